@@ -5,14 +5,14 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use stanchion_e2e::{ADDRESS, Maintenance, NAME, Stage};
+use stanchion_fault_injection::FaultInjector;
 use stanchion_lab::tools::{self, Tool};
 use stanchion_roll::api::Role;
 use stanchion_roll::options::Options;
 use stanchion_roll::picture::Source;
 use stanchion_roll::run::Outcome;
 use stanchion_roll_sim::{Cluster, Simulation};
-use stanchion_sim::Chaos;
-use stanchion_story::{ADDRESS, Maintenance, NAME, Stage};
 
 use crate::cargo::{self, Profile};
 
@@ -34,10 +34,10 @@ pub fn run(Arguments { keep }: Arguments) -> Result<()> {
         println!(
             "Left out: real kubelets, the stand-in AWS, the stanchion binary, the other jobs and real requests.\n"
         );
-        return stanchion_sim::run("the demo", simulated());
+        return stanchion_fault_injection::run("the demo", simulated());
     }
     let binary = cargo::stanchion(Profile::Debug)?;
-    stanchion_story::install()?;
+    stanchion_e2e::install()?;
     stanchion_lab::run(async |lab| {
         let started = Instant::now();
         println!("==> Starting two federated clusters of real kubelets, on a stand-in AWS");
@@ -85,7 +85,7 @@ async fn simulated() -> Result<()> {
     let cluster = Cluster::new(Source::Kops)
         .pool("nodes", Role::Node, 4, |pool| pool.balancer = Some("web".into()))
         .deployment("web", 4, |web| web.min_available = Some(3));
-    let simulation = Simulation::new(cluster.outdated(), Chaos::killing_after(FATAL_WRITE));
+    let simulation = Simulation::new(cluster.outdated(), FaultInjector::killing_after(FATAL_WRITE));
     let report = simulation.roll(&Options::default()).await;
 
     let cluster = simulation.cluster();

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use stanchion_story::{Maintenance, Stage};
+use stanchion_e2e::{Maintenance, Stage};
 
 use crate::cargo::{self, Profile};
 
@@ -26,7 +26,7 @@ pub struct Arguments {
 
 pub fn run(Arguments { minutes, seed, binary }: Arguments) -> Result<()> {
     let binary = binary.map_or_else(|| cargo::stanchion(Profile::Debug), |path| Ok(path.canonicalize()?))?;
-    stanchion_story::install()?;
+    stanchion_e2e::install()?;
     stanchion_lab::run(async |lab| {
         let seed = seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
         println!("Seed {seed}");

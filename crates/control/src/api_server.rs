@@ -6,7 +6,7 @@ use http::{Request, StatusCode, Uri};
 use kube::client::Body;
 use kube::{Client, Config};
 
-use crate::describe;
+use crate::error_chain;
 use crate::tunnel::{PodPort, Tunnel};
 
 /// The name by which pods know the API server, and so one that its certificate should carry.
@@ -57,7 +57,7 @@ async fn probe(config: &Config, tunnel: &Tunnel, server_name: &str) -> Result<(S
         Ok((StatusCode::NOT_FOUND, _)) => get(&client, "/healthz").await,
         answer => answer,
     }
-    .map_err(|error| describe(&error))
+    .map_err(|error| error_chain(&error))
 }
 
 /// Making a client runs the kubeconfig's credential plugin, and blocks until it ends.

@@ -7,12 +7,12 @@ use http::HeaderValue;
 use kube::config::Kubeconfig;
 use kube::{Client, Config};
 
-use crate::describe;
+use crate::error_chain;
 
 /// That file, or the usual ones. The error quotes nothing of them.
 pub fn read_kubeconfig(file: Option<&Path>) -> Result<Kubeconfig, String> {
     let read = file.map_or_else(Kubeconfig::read, Kubeconfig::read_from);
-    read.map_err(|error| format!("cannot load a kubeconfig: {}", describe(&error)))
+    read.map_err(|error| format!("cannot load a kubeconfig: {}", error_chain(&error)))
 }
 
 /// kube panics on a token that cannot be a header, as one in a YAML block with its final line break.
@@ -24,5 +24,5 @@ pub fn connect(config: Config) -> Result<Client, String> {
     }
     // A credential plugin's token is not known until now.
     let made = catch_unwind(AssertUnwindSafe(|| Client::try_from(config))).map_err(|_| unusable())?;
-    made.map_err(|error| describe(&error))
+    made.map_err(|error| error_chain(&error))
 }

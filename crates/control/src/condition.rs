@@ -21,8 +21,8 @@ pub struct Condition {
 }
 
 impl Condition {
-    pub fn new(kind: &str, holds: bool, reason: impl ToString, message: impl ToString) -> Self {
-        let status = if holds { "True" } else { "False" }.to_owned();
+    pub fn new(kind: &str, is_true: bool, reason: impl ToString, message: impl ToString) -> Self {
+        let status = if is_true { "True" } else { "False" }.to_owned();
         Self {
             kind: kind.to_owned(),
             status,
@@ -32,12 +32,12 @@ impl Condition {
         }
     }
 
-    pub fn holds(&self) -> bool {
+    pub fn is_true(&self) -> bool {
         self.status == "True"
     }
 
     /// Takes its times from its namesake in `previous` as far as it says the same, and otherwise from `now`.
-    pub fn following(mut self, previous: &[Self], now: Timestamp) -> Self {
+    pub fn with_times_from(mut self, previous: &[Self], now: Timestamp) -> Self {
         let now = Timestamp::from_second(now.as_second()).ok();
         let same_status = find(previous, &self.kind).filter(|old| old.status == self.status);
         let same_words = same_status.filter(|old| old.reason == self.reason && old.message == self.message);
@@ -58,9 +58,9 @@ mod tests {
     #[test]
     fn times_move_only_with_what_they_describe() {
         let at = |second| Timestamp::from_second(second).unwrap();
-        let first = [Condition::new(READY, false, "Offline", "refused").following(&[], at(1))];
-        let times = |holds, message| {
-            let next = Condition::new(READY, holds, "Offline", message).following(&first, at(2));
+        let first = [Condition::new(READY, false, "Offline", "refused").with_times_from(&[], at(1))];
+        let times = |is_true, message| {
+            let next = Condition::new(READY, is_true, "Offline", message).with_times_from(&first, at(2));
             (next.last_transition_time.unwrap(), next.last_update_time.unwrap())
         };
         assert_eq!(times(false, "refused"), (at(1), at(1)));

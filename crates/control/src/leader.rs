@@ -77,7 +77,7 @@ async fn stand_by<S: Store + Clone>(
     loop {
         let attempt = Lock::acquire(store.clone(), identity, timing, timing.duration() * 2).await;
         let obstacle = attempt.as_ref().err().filter(|error| matches!(error, Error::Store(_)));
-        telemetry.set_obstacle("lease", obstacle.map(Error::to_string));
+        telemetry.set_not_ready("lease", obstacle.map(Error::to_string));
         match attempt {
             Ok(lock) => return lock,
             Err(Error::Held { holder, .. } | Error::NotLapsed { holder, .. }) => {

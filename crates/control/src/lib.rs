@@ -1,30 +1,34 @@
 //! What the jobs share in Kubernetes: Lease election, holds on nodes, tunnels to pods, and the parts of a controller.
 
+pub mod access;
 pub mod api_server;
+mod backoff;
 mod client;
 pub mod condition;
 pub mod event;
-pub mod follow;
 pub mod hold;
 pub mod leader;
 pub mod lease;
 pub mod nodes;
+pub mod paging;
 pub mod queue;
 mod redact;
 mod retry;
 pub mod task;
 pub mod telemetry;
 pub mod tunnel;
+pub mod watch;
 pub mod write;
 
 use std::error::Error;
 
+pub use backoff::Backoff;
 pub use client::{connect, read_kubeconfig};
-pub use retry::persistently;
+pub use retry::retry_transient;
 
 /// An error with its causes on one line. Clients keep the useful part, such as "connection refused", deep in the chain.
-/// What they are known to quote of credentials is left out.
-pub fn describe(error: &(dyn Error + 'static)) -> String {
+/// Credentials that they are known to quote are left out.
+pub fn error_chain(error: &(dyn Error + 'static)) -> String {
     if let Some(kube::Error::Api(status)) = error.downcast_ref() {
         return format!("{} (HTTP {})", status.message.trim(), status.code);
     }

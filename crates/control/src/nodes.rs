@@ -12,8 +12,8 @@ use kube::api::{Api, ObjectMeta};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::follow::Follower;
 use crate::task::Task;
+use crate::watch::ListWatcher;
 use crate::write::RequestError;
 
 const AFTER_PANIC: Duration = Duration::from_secs(1);
@@ -97,8 +97,8 @@ impl Subscription {
     }
 }
 
-fn follower(client: kube::Client) -> Follower<Node, Arc<Node>> {
-    Follower { api: Api::all(client), labels: None, keep: |node| Arc::new(slim(node)) }
+fn follower(client: kube::Client) -> ListWatcher<Node, Arc<Node>> {
+    ListWatcher { api: Api::all(client), labels: None, keep: |node| Arc::new(slim(node)) }
 }
 
 /// Most of a Node is its images and managed fields.

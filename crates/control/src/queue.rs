@@ -1,10 +1,10 @@
-//! Works on objects one by one, most pressing first, so that none can harm another.
+//! A work queue that reconciles objects one by one, the most urgent first.
 //!
-//! A key is queued once however often it is pushed, and is never worked on twice at a time. A panic ends only the turn
-//! in which it happens: it is counted, and the key is tried again later.
+//! A key is queued once however often it is pushed, and is never reconciled twice at a time. A panic ends only the
+//! reconcile in which it happens: it is counted, and the key is tried again later.
 //!
-//! kube-runtime's `Controller` is the first choice. This is for work that it cannot order: its scheduler knows only
-//! due times, so an edit waits behind a backlog, and its keys are objects of one kind in one cluster.
+//! The jobs use this in place of kube-runtime's `Controller`. Its scheduler knows only due times, so an edit would wait
+//! behind a backlog, and its keys are objects of one kind in one cluster.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
+use crate::Backoff;
 use crate::task::supervise;
 use crate::telemetry::Telemetry;
 
@@ -26,31 +27,32 @@ pub enum Priority {
     Edited,
     New,
     /// Initial lists, retries, and changes that touch many objects.
-    Sweep,
+    Resync,
 }
 
-/// What follows a turn.
+/// What to do with a key after a reconcile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
-pub enum Next {
+pub enum Action {
     /// Nothing, until the key is pushed again.
-    Idle,
-    After(Duration),
-    /// Another turn after a pause that doubles with each failure in a row.
-    Backoff {
-        first: Duration,
-        longest: Duration,
-    },
+    AwaitChange,
+    Requeue(Duration),
+    /// Requeue it after a pause that grows with each failure in a row.
+    Backoff(Backoff),
 }
 
-impl Next {
-    pub const RETRY: Self = Self::Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(30) };
+impl Action {
+    pub const RETRY: Self = Self::backoff(Duration::from_millis(100), Duration::from_secs(30));
+
+    pub const fn backoff(first: Duration, longest: Duration) -> Self {
+        Self::Backoff(Backoff::new(first, longest))
+    }
 }
 
-pub struct Turn<K> {
+pub struct WorkItem<K> {
     pub key: K,
     pub priority: Priority,
-    /// How many turns in a row have ended in [`Next::Backoff`].
+    /// How many reconciles in a row have ended in [`Action::Backoff`].
     pub failures: u32,
 }
 
@@ -61,7 +63,7 @@ pub struct Queue<K> {
 
 impl<K> Default for Queue<K> {
     fn default() -> Self {
-        let (ready, timers) = (Line::default(), Line::default());
+        let (ready, timers) = (PriorityMap::default(), PriorityMap::default());
         let state = State { ready, timers, active: HashMap::new(), failures: HashMap::new() };
         Self { state: Mutex::new(state), pushed: Notify::new() }
     }
@@ -73,66 +75,66 @@ impl<K: Clone + Eq + Hash + Display> Queue<K> {
         self.pushed.notify_one();
     }
 
-    /// Keys that wait for a turn or are having one.
+    /// Keys that are waiting or are being reconciled.
     pub fn depth(&self) -> usize {
         let state = self.state.lock();
         state.ready.places.len() + state.active.len()
     }
 
-    /// Gives turns to at most `workers` keys at a time, until dropped. `name` labels the metrics.
-    pub async fn serve<F>(&self, name: &str, workers: usize, telemetry: &Telemetry, work: impl Fn(Turn<K>) -> F)
+    /// Reconciles at most `workers` keys at a time, until dropped. `name` labels the metrics.
+    pub async fn serve<F>(&self, name: &str, workers: usize, telemetry: &Telemetry, work: impl Fn(WorkItem<K>) -> F)
     where
-        F: Future<Output = Next>,
+        F: Future<Output = Action>,
     {
         let mut running = FuturesUnordered::new();
         loop {
             while running.len() < workers
-                && let Some(turn) = self.start()
+                && let Some(item) = self.start()
             {
-                running.push(take_turn(name, telemetry, turn, &work));
+                running.push(process(name, telemetry, item, &work));
             }
             let due = self.state.lock().timers.first().filter(|_| running.len() < workers);
             tokio::select! {
-                Some((key, next)) = running.next() => self.state.lock().finish(key, next),
+                Some((key, action)) = running.next() => self.state.lock().finish(key, action),
                 () = self.pushed.notified() => {}
                 () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
             }
-            // Turns that need no request would otherwise keep the thread for a whole sweep.
+            // Reconciles that need no request would otherwise keep the thread for a whole resync.
             tokio::task::coop::consume_budget().await;
         }
     }
 
-    fn start(&self) -> Option<Turn<K>> {
+    fn start(&self) -> Option<WorkItem<K>> {
         let (mut state, now) = (self.state.lock(), Instant::now());
         while state.timers.first().is_some_and(|due| due <= now) {
             let (_, key) = state.timers.pop()?;
-            state.push(key, Priority::Sweep);
+            state.push(key, Priority::Resync);
         }
         let (priority, key) = state.ready.pop()?;
         state.timers.remove(&key);
         state.active.insert(key.clone(), None);
-        Some(Turn { failures: state.failures.get(&key).copied().unwrap_or(0), key, priority })
+        Some(WorkItem { failures: state.failures.get(&key).copied().unwrap_or(0), key, priority })
     }
 }
 
-async fn take_turn<K: Clone + Display, F: Future<Output = Next>>(
+async fn process<K: Clone + Display, F: Future<Output = Action>>(
     name: &str,
     telemetry: &Telemetry,
-    turn: Turn<K>,
-    work: &impl Fn(Turn<K>) -> F,
-) -> (K, Next) {
-    let key = turn.key.clone();
-    let next = supervise(name, telemetry, async { work(turn).await }).await.unwrap_or_else(|| {
+    item: WorkItem<K>,
+    work: &impl Fn(WorkItem<K>) -> F,
+) -> (K, Action) {
+    let key = item.key.clone();
+    let action = supervise(name, telemetry, async { work(item).await }).await.unwrap_or_else(|| {
         tracing::error!("{name}: work on {key} panicked and will be tried again; please report this");
-        Next::RETRY
+        Action::RETRY
     });
-    (key, next)
+    (key, action)
 }
 
 struct State<K> {
-    ready: Line<Priority, K>,
-    timers: Line<Instant, K>,
-    /// With the priority at which the key was pushed during its turn.
+    ready: PriorityMap<Priority, K>,
+    timers: PriorityMap<Instant, K>,
+    /// With the priority at which the key was pushed while it was being reconciled.
     active: HashMap<K, Option<Priority>>,
     failures: HashMap<K, u32>,
 }
@@ -145,14 +147,14 @@ impl<K: Clone + Eq + Hash> State<K> {
         }
     }
 
-    fn finish(&mut self, key: K, next: Next) {
+    fn finish(&mut self, key: K, action: Action) {
         let failures = self.failures.remove(&key).unwrap_or(0);
-        let pause = match next {
-            Next::Idle => None,
-            Next::After(pause) => Some(pause),
-            Next::Backoff { first, longest } => {
+        let pause = match action {
+            Action::AwaitChange => None,
+            Action::Requeue(pause) => Some(pause),
+            Action::Backoff(backoff) => {
                 self.failures.insert(key.clone(), failures.saturating_add(1));
-                Some(first.saturating_mul(2_u32.saturating_pow(failures)).min(longest))
+                Some(backoff.pause(failures))
             }
         };
         if let Some(due) = pause.and_then(|pause| Instant::now().checked_add(pause)) {
@@ -165,19 +167,19 @@ impl<K: Clone + Eq + Hash> State<K> {
 }
 
 /// Distinct keys in order of rank, and of arrival within a rank.
-struct Line<R, K> {
+struct PriorityMap<R, K> {
     order: BTreeMap<(R, u64), K>,
     places: HashMap<K, (R, u64)>,
     arrivals: u64,
 }
 
-impl<R, K> Default for Line<R, K> {
+impl<R, K> Default for PriorityMap<R, K> {
     fn default() -> Self {
         Self { order: BTreeMap::new(), places: HashMap::new(), arrivals: 0 }
     }
 }
 
-impl<R: Copy + Ord, K: Clone + Eq + Hash> Line<R, K> {
+impl<R: Copy + Ord, K: Clone + Eq + Hash> PriorityMap<R, K> {
     /// Adds the key, or moves it forward. It never moves back.
     fn advance(&mut self, key: K, rank: R) {
         if self.places.get(&key).is_none_or(|(present, _)| rank < *present) {
@@ -211,45 +213,45 @@ mod tests {
 
     use super::*;
 
-    /// Each turn of the first minute: its key and the millisecond at which it began.
-    async fn turns(
+    /// Each reconcile of the first minute: its key and the millisecond at which it began.
+    async fn reconciles(
         queue: &Queue<&'static str>,
         workers: usize,
         telemetry: &Telemetry,
-        work: impl AsyncFn(Turn<&'static str>) -> Next,
+        work: impl AsyncFn(WorkItem<&'static str>) -> Action,
     ) -> Vec<(&'static str, u128)> {
         let (log, start) = (Mutex::new(Vec::new()), Instant::now());
-        let serving = queue.serve("test", workers, telemetry, |turn| {
-            log.lock().push((turn.key, start.elapsed().as_millis()));
-            work(turn)
+        let serving = queue.serve("test", workers, telemetry, |item| {
+            log.lock().push((item.key, start.elapsed().as_millis()));
+            work(item)
         });
         timeout(Duration::from_secs(60), serving).await.unwrap_err();
         log.into_inner()
     }
 
     #[tokio::test(start_paused = true)]
-    async fn an_edit_overtakes_a_sweep_and_repeated_pushes_give_one_turn() {
+    async fn an_edit_overtakes_a_resync_and_repeated_pushes_give_one_reconcile() {
         let queue = Queue::default();
         for key in ["a", "b", "c", "b"] {
-            queue.push(key, Priority::Sweep);
+            queue.push(key, Priority::Resync);
         }
         queue.push("new", Priority::New);
         queue.push("c", Priority::Edited);
-        queue.push("c", Priority::Sweep);
-        let log = turns(&queue, 1, &Telemetry::default(), async |_| Next::Idle).await;
+        queue.push("c", Priority::Resync);
+        let log = reconciles(&queue, 1, &Telemetry::default(), async |_| Action::AwaitChange).await;
         assert_eq!(log, [("c", 0), ("new", 0), ("a", 0), ("b", 0)]);
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_key_pushed_during_its_turn_gets_another_afterwards() {
+    async fn a_key_pushed_during_its_reconcile_gets_another_afterwards() {
         let (queue, telemetry) = (Queue::default(), Telemetry::default());
-        queue.push("a", Priority::Sweep);
-        let log = turns(&queue, 4, &telemetry, async |turn| {
-            if turn.priority == Priority::Sweep {
+        queue.push("a", Priority::Resync);
+        let log = reconciles(&queue, 4, &telemetry, async |item| {
+            if item.priority == Priority::Resync {
                 queue.push("a", Priority::Edited);
             }
             sleep(Duration::from_secs(1)).await;
-            Next::Idle
+            Action::AwaitChange
         });
         assert_eq!(log.await, [("a", 0), ("a", 1000)]);
     }
@@ -260,10 +262,10 @@ mod tests {
         for key in ["hangs", "panics", "healthy"] {
             queue.push(key, Priority::New);
         }
-        let log = turns(&queue, 2, &telemetry, async |turn| match turn.key {
+        let log = reconciles(&queue, 2, &telemetry, async |item| match item.key {
             "hangs" => std::future::pending().await,
-            "panics" if turn.failures < 2 => panic!("in a dependency"),
-            _ => Next::Idle,
+            "panics" if item.failures < 2 => panic!("in a dependency"),
+            _ => Action::AwaitChange,
         });
         assert_eq!(log.await, [("hangs", 0), ("panics", 0), ("healthy", 0), ("panics", 100), ("panics", 300)]);
         assert!(telemetry.metrics().contains("stanchion_panics_total{queue=\"test\"} 2"));

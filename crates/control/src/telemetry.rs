@@ -83,7 +83,7 @@ impl Telemetry {
     }
 
     /// Records why `part` cannot work, which fails `/readyz`, or that it can again. Each new obstacle is logged once.
-    pub fn set_obstacle(&self, part: &'static str, obstacle: Option<String>) {
+    pub fn set_not_ready(&self, part: &'static str, obstacle: Option<String>) {
         let mut board = self.shared.board.lock();
         let obstacles = &mut board.shares.entry(self.job).or_default().obstacles;
         match obstacle {
@@ -247,8 +247,8 @@ mod tests {
     fn no_job_overwrites_what_another_has_said() {
         let process = Telemetry::default();
         let [etcd, fip] = ["etcd", "fip"].map(|job| started(&process, job));
-        etcd.set_obstacle("lease", Some("forbidden".into()));
-        fip.set_obstacle("lease", None);
+        etcd.set_not_ready("lease", Some("forbidden".into()));
+        fip.set_not_ready("lease", None);
         assert_eq!(process.obstacles(), ["etcd: forbidden"]);
         let metrics = process.metrics();
         for series in
@@ -263,7 +263,7 @@ mod tests {
         let process = Telemetry::default();
         let [_, fip] = ["etcd", "fip"].map(|job| started(&process, job));
         fip.register("old_name", "", Gauge::<i64>::default());
-        fip.set_obstacle("cloud", Some("denied".into()));
+        fip.set_not_ready("cloud", Some("denied".into()));
         fip.set_failed("no token".into());
         assert_eq!(process.obstacles(), ["fip: no token"]);
         let metrics = process.metrics();

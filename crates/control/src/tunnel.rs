@@ -85,7 +85,7 @@ async fn serve(listener: TcpListener, pods: Api<Pod>, target: PodPort, report: w
 async fn carry(socket: &mut TcpStream, pods: &Api<Pod>, target: &PodPort) -> Result<(), String> {
     let opened = timeout(OPEN_TIMEOUT, pods.portforward(&target.pod, &[target.port])).await;
     let opened = opened.map_err(|_| format!("no answer within {OPEN_TIMEOUT:?}"))?;
-    let mut forward = Forward(opened.map_err(|error| crate::describe(&error))?);
+    let mut forward = Forward(opened.map_err(|error| crate::error_chain(&error))?);
     let (Some(stream), Some(explanation)) = (forward.0.take_stream(target.port), forward.0.take_error(target.port))
     else {
         return Err("the API server opened no stream".to_owned());

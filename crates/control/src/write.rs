@@ -37,13 +37,13 @@ impl From<kube::Error> for RequestError {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) => Self::Refused { code: status.code, message: status.message.trim().to_owned() },
-            other => Self::Failed(crate::describe(&other)),
+            other => Self::Failed(crate::error_chain(&other)),
         }
     }
 }
 
 /// Bounds a request.
-pub async fn within<T, E: Into<RequestError>>(
+pub async fn with_timeout<T, E: Into<RequestError>>(
     deadline: Duration,
     request: impl Future<Output = Result<T, E>>,
 ) -> Result<T, RequestError> {
@@ -95,7 +95,7 @@ impl Writer {
             }
             Mode::Live { permitted } if !permitted() => Err(RequestError::Failed("no longer the leader".into())),
             Mode::Live { .. } => {
-                let reply = within(DEADLINE, request).await;
+                let reply = with_timeout(DEADLINE, request).await;
                 self.telemetry.count_write(target, verb, reply.is_ok());
                 tracing::debug!(succeeded = reply.is_ok(), "{target}: {verb} {what}");
                 reply.map(Some)

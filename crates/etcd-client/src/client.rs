@@ -158,7 +158,7 @@ impl Client {
     pub async fn snapshot(&self) -> Result<Snapshot, Error> {
         let (request, path) = (tonic::Request::new(wire::Empty {}), PathAndQuery::from_static(wire::SNAPSHOT));
         let call = async { Ok(self.ready().await?.server_streaming(request, path, ProstCodec::default()).await?) };
-        Ok(Snapshot { pieces: within(self.deadline, call).await?.into_inner(), deadline: self.deadline })
+        Ok(Snapshot { pieces: with_timeout(self.deadline, call).await?.into_inner(), deadline: self.deadline })
     }
 
     /// A call whose reply says nothing but that it worked.
@@ -173,7 +173,7 @@ impl Client {
     {
         let path = PathAndQuery::from_static(path);
         let call = async { Ok(self.ready().await?.unary(request, path, ProstCodec::default()).await?.into_inner()) };
-        within(self.deadline, call).await
+        with_timeout(self.deadline, call).await
     }
 
     async fn ready(&self) -> Result<Grpc<Channel>, Error> {
@@ -191,11 +191,11 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub async fn next_piece(&mut self) -> Result<Option<Vec<u8>>, Error> {
-        within(self.deadline, async { Ok(self.pieces.message().await?.map(|piece| piece.blob)) }).await
+        with_timeout(self.deadline, async { Ok(self.pieces.message().await?.map(|piece| piece.blob)) }).await
     }
 }
 
-async fn within<T>(deadline: Duration, call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+async fn with_timeout<T>(deadline: Duration, call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
     tokio::time::timeout(deadline, call).await.unwrap_or(Err(Error::TimedOut(deadline)))
 }
 

@@ -21,7 +21,7 @@ pub trait Context<T> {
 
 impl<T, E: std::error::Error + 'static> Context<T> for std::result::Result<T, E> {
     fn context(self, attempt: impl Display) -> Result<T> {
-        self.map_err(|cause| Error(format!("{attempt}: {}", stanchion_control::describe(&cause))))
+        self.map_err(|cause| Error(format!("{attempt}: {}", stanchion_control::error_chain(&cause))))
     }
 }
 

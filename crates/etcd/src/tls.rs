@@ -10,7 +10,7 @@ use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose,
 };
-use stanchion_control::write::{DEADLINE, within};
+use stanchion_control::write::{DEADLINE, with_timeout};
 use stanchion_etcd_client::Tls;
 use time::OffsetDateTime;
 use x509_parser::extensions::GeneralName;
@@ -101,7 +101,8 @@ pub fn read_folder(folder: &std::path::Path) -> SecretData {
 }
 
 pub async fn read_secret(secrets: &Api<Secret>, name: &str) -> Result<Option<SecretData>> {
-    let secret = within(DEADLINE, secrets.get_opt(name)).await.context(format_args!("cannot read Secret {name}"))?;
+    let secret =
+        with_timeout(DEADLINE, secrets.get_opt(name)).await.context(format_args!("cannot read Secret {name}"))?;
     Ok(secret.map(|secret| secret.data.into_iter().flatten().map(|(name, value)| (name, value.0)).collect()))
 }
 

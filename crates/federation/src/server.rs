@@ -11,7 +11,7 @@ use kube::core::Request as Requests;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
-use stanchion_control::write::{DEADLINE, RequestError, Writer, within};
+use stanchion_control::write::{DEADLINE, RequestError, Writer, with_timeout};
 
 use crate::api::{FIELD_MANAGER, Key, Kind, Meta, drop_nulls};
 
@@ -83,7 +83,7 @@ impl Server {
 
     pub(crate) async fn get(&self, kind: &Kind, key: &Key) -> Result<Option<String>, RequestError> {
         let request = requests(kind, key).get(key.name(), &GetParams::default());
-        match within(DEADLINE, self.send(request)).await {
+        match with_timeout(DEADLINE, self.send(request)).await {
             Err(error) if error.code() == NOT_FOUND => Ok(None),
             reply => reply.map(Some),
         }
@@ -95,7 +95,7 @@ impl Server {
 
     pub(crate) async fn get_path(&self, path: &str) -> Result<String, RequestError> {
         let request = Request::get(path).body(Vec::new()).map_err(kube::core::request::Error::BuildRequest);
-        within(DEADLINE, self.send(request)).await
+        with_timeout(DEADLINE, self.send(request)).await
     }
 
     /// Shows each object to `visit`, a page at a time, and returns the list's resource version.
@@ -109,7 +109,7 @@ impl Server {
             {
                 request.headers_mut().insert(ACCEPT, HeaderValue::from_static(METADATA_ONLY));
             }
-            let text = within(DEADLINE, self.send(request)).await?;
+            let text = with_timeout(DEADLINE, self.send(request)).await?;
             let page: Page = parse(&text)?;
             page.items.into_iter().flatten().for_each(|item| visit(item.get()));
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());

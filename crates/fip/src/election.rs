@@ -108,7 +108,7 @@ impl Seat {
             let patience = (self.timing.duration() * 2).max(leader.as_ref().map_or(Duration::ZERO, |(_, left)| *left));
             let attempt = Lock::acquire(self.clone(), &self.identity, self.timing, patience).await;
             let obstacle = attempt.as_ref().err().filter(|error| matches!(error, Error::Store(_)));
-            replica.telemetry.set_obstacle("lease", obstacle.map(Error::to_string));
+            replica.telemetry.set_not_ready("lease", obstacle.map(Error::to_string));
             let (holder, needed) = match attempt {
                 Ok(lock) => return lock,
                 Err(Error::Held { holder, .. }) => (holder, Duration::ZERO),

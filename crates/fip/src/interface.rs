@@ -59,7 +59,7 @@ pub async fn keep(interface: &str, mut record: watch::Receiver<Record>, writer: 
                 }
             }
         }
-        telemetry.set_obstacle("interface", obstacle);
+        telemetry.set_not_ready("interface", obstacle);
         let _ = tokio::time::timeout(RECHECK, record.changed()).await;
     }
 }

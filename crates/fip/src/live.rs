@@ -10,7 +10,7 @@ use kube::api::{Api, Patch, PatchParams};
 use serde_json::json;
 use stanchion_control::hold::{ANNOTATION_PREFIX, Hold};
 use stanchion_control::task::supervise;
-use stanchion_control::write::{RequestError, Writer, within};
+use stanchion_control::write::{RequestError, Writer, with_timeout};
 
 use crate::cloud::Cloud;
 use crate::observe::cluster::{self, Cluster};
@@ -66,7 +66,7 @@ impl World for Live<'_> {
 
     fn cluster(&self) -> Option<ClusterView> {
         let view = self.cluster.view()?;
-        self.replica.report.set_obstacle("cluster", view.as_ref().err().cloned());
+        self.replica.report.set_not_ready("cluster", view.as_ref().err().cloned());
         Some(view)
     }
 
@@ -79,7 +79,7 @@ impl World for Live<'_> {
     }
 
     async fn node(&self, name: &str) -> Result<Node, RequestError> {
-        Ok(cluster::node(&within(READ_PATIENCE, self.nodes.get(name)).await?))
+        Ok(cluster::node(&with_timeout(READ_PATIENCE, self.nodes.get(name)).await?))
     }
 
     async fn inventory(&self) -> Result<Inventory, Failure> {
@@ -114,7 +114,7 @@ impl World for Live<'_> {
         let metadata =
             json!({"resourceVersion": marking.resource_version, "annotations": annotations, "labels": labels});
         let (patch, options) = (Patch::Merge(json!({"metadata": metadata})), PatchParams::default());
-        let request = within(WRITE_PATIENCE, self.nodes.patch_metadata(&marking.node, &options, &patch));
+        let request = with_timeout(WRITE_PATIENCE, self.nodes.patch_metadata(&marking.node, &options, &patch));
         let written = self.writer.write("kubernetes", "patch", marking, request).await.map(drop);
         // A conflict is news of the node, and a refusal was explained with the role.
         written.inspect_err(|error| match error.code() {

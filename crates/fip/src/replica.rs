@@ -13,7 +13,7 @@ use stanchion_control::leader;
 use stanchion_control::nodes::Nodes;
 use stanchion_control::task::Task;
 use stanchion_control::telemetry::Telemetry;
-use stanchion_control::write::{Writer, within};
+use stanchion_control::write::{Writer, with_timeout};
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
@@ -133,7 +133,7 @@ impl Replica {
     /// For a first run with an administrator's kubeconfig. Any failure shows when the Lease is created.
     async fn create_namespace(&self, writer: &Writer) {
         let (namespaces, name) = (Api::<Namespace>::all(self.client.clone()), &self.rules.lease.namespace);
-        if let Ok(None) = within(FAREWELL, namespaces.get_metadata_opt(name)).await {
+        if let Ok(None) = with_timeout(FAREWELL, namespaces.get_metadata_opt(name)).await {
             let metadata = ObjectMeta { name: Some(name.clone()), ..ObjectMeta::default() };
             let (namespace, options) = (Namespace { metadata, ..Namespace::default() }, PostParams::default());
             let create = namespaces.create(&options, &namespace);

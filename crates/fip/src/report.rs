@@ -90,9 +90,9 @@ impl Report {
             self.managed.set(0);
             self.show(&Record::default());
             self.telemetry.set_starting("fip", false);
-            self.telemetry.set_obstacle("cluster", None);
+            self.telemetry.set_not_ready("cluster", None);
             if !self.is_denied.get() {
-                self.telemetry.set_obstacle("cloud", None);
+                self.telemetry.set_not_ready("cloud", None);
             }
         }
     }
@@ -102,14 +102,14 @@ impl Report {
         let fault = failure.filter(|failure| !matches!(failure, Failure::RateLimited(_)));
         self.is_denied.set(matches!(fault, Some(Failure::Denied(_))));
         self.reaches_cloud.set(fault.is_none());
-        self.set_obstacle("cloud", fault.map(Failure::to_string));
+        self.set_not_ready("cloud", fault.map(Failure::to_string));
         self.telemetry.set_starting("fip", false);
     }
 
     /// Fails `/readyz`, which logs the cause. [`Self::show`] will not log it again.
-    pub fn set_obstacle(&self, part: &'static str, obstacle: Option<String>) {
+    pub fn set_not_ready(&self, part: &'static str, obstacle: Option<String>) {
         self.logged.borrow_mut().extend(obstacle.clone());
-        self.telemetry.set_obstacle(part, obstacle);
+        self.telemetry.set_not_ready(part, obstacle);
     }
 
     /// Whether this replica's latest call to the cloud was answered and not denied.
@@ -150,7 +150,7 @@ impl Report {
                 self.count(took, Some(planned), failure);
                 if matches!(failure, None | Some(Failure::Denied(_))) {
                     // A token that may only read shows no sooner than this.
-                    self.telemetry.set_obstacle("assignment", failure.map(Failure::to_string));
+                    self.telemetry.set_not_ready("assignment", failure.map(Failure::to_string));
                 }
                 failure.is_none().then(|| self.moved(planned, took)).into_iter().collect()
             }

@@ -5,7 +5,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use kube::api::{Api, ListParams};
 use serde::Serialize;
-use stanchion_control::write::{DEADLINE, RequestError, within};
+use stanchion_control::write::{DEADLINE, RequestError, with_timeout};
 
 use crate::record::Record;
 
@@ -27,7 +27,7 @@ pub async fn read(client: kube::Client, namespace: Option<&str>) -> Result<Vec<S
         None => Api::all(client),
     };
     let query = ListParams::default().fields("metadata.namespace!=kube-node-lease");
-    let leases = within(DEADLINE, leases.list(&query)).await?;
+    let leases = with_timeout(DEADLINE, leases.list(&query)).await?;
     Ok(leases.items.iter().filter_map(|lease| Status::of(lease, Timestamp::now())).collect())
 }
 

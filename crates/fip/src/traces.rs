@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use prost::Message;
 use reqwest::{Client, Response, Url};
-use stanchion_control::describe;
+use stanchion_control::error_chain;
 use stanchion_control::task::Task;
 use tokio::sync::mpsc;
 
@@ -32,7 +32,7 @@ impl Traces {
         let url = url.map_err(|_| "write it as HOST:PORT or as a URL".to_owned())?;
         let http = Client::builder().http2_prior_knowledge().no_proxy().timeout(PATIENCE);
         let http = if url.scheme() == "http" { http.tls_certs_only([]) } else { http };
-        let http = http.build().map_err(|error| describe(&error))?;
+        let http = http.build().map_err(|error| error_chain(&error))?;
         let (spans, queue) = mpsc::channel(SPANS_QUEUED);
         Ok(Self { spans, _exporter: Task::spawn(export(http, url, queue)) })
     }
@@ -82,10 +82,10 @@ async fn call(http: &Client, url: &Url, export: &Export) -> Result<(), String> {
     let frame = [[0].as_slice(), &(message.len() as u32).to_be_bytes(), &message].concat();
     let request = http.post(url.clone()).header("content-type", "application/grpc").header("te", "trailers");
     let response = request.body(frame).send().await.and_then(Response::error_for_status);
-    let response = response.map_err(|error| describe(&error.without_url()))?;
+    let response = response.map_err(|error| error_chain(&error.without_url()))?;
     match response.headers().get("grpc-status").filter(|status| *status != "0") {
         Some(status) => Err(format!("the collector answers with the gRPC status {status:?}")),
-        None => response.bytes().await.map(drop).map_err(|error| describe(&error.without_url())),
+        None => response.bytes().await.map(drop).map_err(|error| error_chain(&error.without_url())),
     }
 }
 

@@ -75,7 +75,7 @@ fn main() -> ExitCode {
         }
     };
     run(cli.command).unwrap_or_else(|error| {
-        logging::last_words(&stanchion_control::describe(error.as_ref()));
+        logging::last_words(&stanchion_control::error_chain(error.as_ref()));
         ExitCode::FAILURE
     })
 }

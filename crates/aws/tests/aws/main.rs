@@ -2,10 +2,10 @@
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::string_slice, clippy::unwrap_used)]
 
 mod conformance;
-mod damage;
 mod elastic_ip;
 mod environment;
 mod fixture;
+mod mutation;
 mod paging;
 mod retries;
 mod s3;

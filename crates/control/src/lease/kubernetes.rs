@@ -21,7 +21,7 @@ impl KubernetesLease {
     }
 
     fn failed(&self, verb: &str, error: &kube::Error) -> StoreError {
-        let message = format!("cannot {verb} Lease {}/{}: {}", self.namespace, self.name, crate::describe(error));
+        let message = format!("cannot {verb} Lease {}/{}: {}", self.namespace, self.name, crate::error_chain(error));
         match error {
             kube::Error::Api(status) => match status.code {
                 409 => StoreError::Conflict,

@@ -9,7 +9,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::election::{Moment, Observer, Verdict};
-use super::store::within;
+use super::store::with_timeout;
 use super::{Record, Store, StoreError, Stored, Timing};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -29,7 +29,7 @@ pub enum Error {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
-pub enum Tenure {
+pub enum Continuity {
     /// Nobody else has had the lock since we took it or last asked.
     Unbroken,
     /// Somebody else held or removed it in between. Read the payload and the world again.
@@ -70,18 +70,18 @@ impl<S: Store> Lock<S> {
     }
 
     /// Returns at once while the lock is held. Otherwise takes it again, as [`acquire`](Self::acquire) does.
-    pub async fn ensure(&self, patience: Duration) -> Result<Tenure, Error> {
+    pub async fn ensure(&self, patience: Duration) -> Result<Continuity, Error> {
         if self.is_held() {
-            return Ok(Tenure::Unbroken);
+            return Ok(Continuity::Unbroken);
         }
         let started = Instant::now();
         match self.candidate.write_patiently(Write::Renew, patience).await {
             Err(Error::Lost) => {}
-            result => return result.map(|()| Tenure::Unbroken),
+            result => return result.map(|()| Continuity::Unbroken),
         }
         let mut term = self.candidate.term.lock().await;
         *term = Some(self.candidate.take(patience.saturating_sub(started.elapsed()), OnPermanentError::Retry).await?);
-        Ok(Tenure::Interrupted)
+        Ok(Continuity::Interrupted)
     }
 
     /// The payload as of our last successful write: at first, what the previous holder left.
@@ -234,8 +234,8 @@ impl<S: Store> Candidate<S> {
         };
         let limit = self.timing.request_timeout();
         let version = match current {
-            Some(current) => within(limit, self.store.replace(&record, &payload, &current.version)).await?,
-            None => within(limit, self.store.create(&record, &payload)).await?,
+            Some(current) => with_timeout(limit, self.store.replace(&record, &payload, &current.version)).await?,
+            None => with_timeout(limit, self.store.create(&record, &payload)).await?,
         };
         self.payload.send_replace(payload.clone());
         self.renewed.send_replace((record.holder == self.identity).then_some(sent));
@@ -243,7 +243,7 @@ impl<S: Store> Candidate<S> {
     }
 
     async fn read(&self) -> Result<Option<Stored<S>>, StoreError> {
-        within(self.timing.request_timeout(), self.store.read()).await
+        with_timeout(self.timing.request_timeout(), self.store.read()).await
     }
 
     /// Spreads out candidates that started together.

@@ -16,7 +16,7 @@ mod timing;
 
 pub use election::Record;
 pub use kubernetes::{KubernetesLease, record_of};
-pub use lock::{Error, Lock, Tenure};
+pub use lock::{Continuity, Error, Lock};
 pub use owner::{Owner, watch_owner, watch_owner_or_standby};
 pub use store::{Store, StoreError, Stored};
 pub use timing::{InvalidTiming, Timing};

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::election::{Observer, Verdict};
-use super::store::within;
+use super::store::with_timeout;
 use super::{Store, StoreError};
 
 const POLL: Duration = Duration::from_secs(1);
@@ -32,7 +32,7 @@ pub async fn watch_owner(store: &impl Store, patience: Duration) -> Owner {
     let watching = async {
         loop {
             let mut pause = POLL;
-            match within(REQUEST_TIMEOUT, store.read()).await {
+            match with_timeout(REQUEST_TIMEOUT, store.read()).await {
                 Ok(stored) => {
                     let record = stored.map(|stored| stored.record);
                     let verdict = observer.observe(record.as_ref(), Instant::now().into_std());
@@ -63,7 +63,7 @@ pub async fn watch_owner_or_standby(store: &impl Store, patience: Duration) -> O
         return owner;
     }
     sleep(HAND_OVER).await;
-    match within(REQUEST_TIMEOUT, store.read()).await.map(|stored| stored.map(|stored| stored.record.holder)) {
+    match with_timeout(REQUEST_TIMEOUT, store.read()).await.map(|stored| stored.map(|stored| stored.record.holder)) {
         Ok(Some(holder)) if matches!(&owner, Owner::Dead(dead) if *dead == holder) => owner,
         _ => watch_owner(store, patience).await,
     }

@@ -48,7 +48,7 @@ pub enum StoreError {
     Permanent(String),
 }
 
-pub(super) async fn within<T>(
+pub(super) async fn with_timeout<T>(
     timeout: Duration,
     request: impl Future<Output = Result<T, StoreError>>,
 ) -> Result<T, StoreError> {

@@ -13,7 +13,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config, ResourceExt};
 use serde_json::json;
 use stanchion_control::api_server::{Readiness, ask_api_server};
-use stanchion_control::lease::{Error, KubernetesLease, Lock, Owner, StoreError, Tenure, Timing, watch_owner};
+use stanchion_control::lease::{Continuity, Error, KubernetesLease, Lock, Owner, StoreError, Timing, watch_owner};
 use stanchion_control::tunnel::{PodPort, Tunnel};
 use stanchion_lab::wait::{self, PATIENCE};
 use stanchion_lab::{Cluster, Lab, image, pod_is_ready};
@@ -80,7 +80,7 @@ fn a_lease_changes_hands_under_a_role_without_patch_or_watch() -> Result<()> {
         let last = acquire("last").await?;
         Api::<Lease>::default_namespaced(cluster.client()).delete("sparse", &DeleteParams::default()).await?;
         assert_eq!(last.save(&payload, PATIENCE).await, Err(Error::Lost));
-        assert_eq!(last.ensure(PATIENCE).await?, Tenure::Interrupted);
+        assert_eq!(last.ensure(PATIENCE).await?, Continuity::Interrupted);
 
         let forbidden = KubernetesLease::new(client, "kube-system", "sparse");
         let refusal = Lock::acquire(forbidden, "one", Timing::TEN_SECONDS, PATIENCE).await.err().unwrap();

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use stanchion_control::lease::{
-    Error, Lock, Owner, Record, StoreError, Tenure, Timing, watch_owner, watch_owner_or_standby,
+    Continuity, Error, Lock, Owner, Record, StoreError, Timing, watch_owner, watch_owner_or_standby,
 };
 use tokio::time::{Instant, advance, sleep};
 
@@ -93,7 +93,7 @@ async fn lost_replies_cost_neither_the_lock_nor_the_payload() {
     }
     store.set_link(Link::LosingOneReply);
     sleep(seconds(30)).await;
-    assert_eq!(a.ensure(PATIENCE).await, Ok(Tenure::Unbroken));
+    assert_eq!(a.ensure(PATIENCE).await, Ok(Continuity::Unbroken));
     assert_eq!((a.payload().as_str(), store.record().transitions), ("targets", 0));
 }
 
@@ -125,7 +125,7 @@ async fn a_paused_process_knows_before_any_request_that_its_time_is_up() {
     let a = acquire(&Memory::default(), "a").await.unwrap();
     advance(TIMING.renew_deadline()).await;
     assert!(!a.is_held());
-    assert_eq!(a.ensure(PATIENCE).await, Ok(Tenure::Unbroken));
+    assert_eq!(a.ensure(PATIENCE).await, Ok(Continuity::Unbroken));
     assert!(a.is_held());
 }
 
@@ -152,7 +152,7 @@ async fn an_outage_that_nobody_used_leaves_the_tenure_unbroken() {
         sleep(seconds(20)).await;
         store.set_link(Link::Up);
     };
-    assert_eq!(tokio::join!(a.ensure(PATIENCE), recovery).0, Ok(Tenure::Unbroken));
+    assert_eq!(tokio::join!(a.ensure(PATIENCE), recovery).0, Ok(Continuity::Unbroken));
 }
 
 #[tokio::test(start_paused = true)]
@@ -168,11 +168,11 @@ async fn a_holder_in_between_is_reported_once() {
     sleep(seconds(30)).await;
     assert!(!a.is_held(), "renewals must not take back a lock that was lost");
     store.set_link(Link::LosingOneReply);
-    assert_eq!(a.ensure(PATIENCE).await, Ok(Tenure::Interrupted));
+    assert_eq!(a.ensure(PATIENCE).await, Ok(Continuity::Interrupted));
     assert_eq!(a.payload(), "from b");
     sleep(seconds(30)).await;
     assert!(a.is_held());
-    assert_eq!(a.ensure(PATIENCE).await, Ok(Tenure::Unbroken));
+    assert_eq!(a.ensure(PATIENCE).await, Ok(Continuity::Unbroken));
 }
 
 #[tokio::test(start_paused = true)]
@@ -182,7 +182,7 @@ async fn a_deleted_record_interrupts_the_tenure() {
     store.overwrite(None);
     sleep(TIMING.retry() + seconds(1)).await;
     assert!(!a.is_held());
-    assert_eq!(a.ensure(PATIENCE).await, Ok(Tenure::Interrupted));
+    assert_eq!(a.ensure(PATIENCE).await, Ok(Continuity::Interrupted));
 }
 
 #[tokio::test(start_paused = true)]

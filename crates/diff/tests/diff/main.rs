@@ -3,10 +3,10 @@
 #![allow(clippy::unwrap_used, clippy::panic, clippy::indexing_slicing)]
 
 mod bad_input;
-mod damage;
 mod field_reports;
 mod impact;
 mod meaning;
+mod mutation;
 mod nesting;
 mod output;
 mod projection;

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use serde_json::{Map, Value, json};
 use stanchion_diff::Options;
-use stanchion_sim::damage::{pointers, wounded, wounds};
+use stanchion_fault_injection::mutation::{mutated, mutations, pointers};
 
 use crate::support::*;
 
@@ -109,11 +109,11 @@ fn respelled(value: &Value, coin: &mut impl FnMut() -> bool) -> String {
 /// The template with the node deleted, with each other type in its place, and with a choice between two.
 pub fn damaged(template: &Value, pointer: &str) -> Vec<Value> {
     let choice = Some(json!({"Fn::If": ["Open", [], {}]}));
-    wounds().into_iter().chain([choice]).map(|wound| wounded(template, pointer, wound)).collect()
+    mutations().into_iter().chain([choice]).map(|mutation| mutated(template, pointer, mutation)).collect()
 }
 
 pub fn with(template: &Value, pointer: &str, value: Value) -> Value {
-    wounded(template, pointer, Some(value))
+    mutated(template, pointer, Some(value))
 }
 
 /// Either a report that renders or an error with a place, in both directions.

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 use stanchion_diff::Report;
+use stanchion_fault_injection::mutation::pointers;
 use stanchion_lab::needs;
-use stanchion_sim::damage::pointers;
 
 use crate::properties::{damaged, survives, with};
 use crate::support::*;

@@ -16,7 +16,7 @@ use kube::api::{DynamicObject, ListParams};
 use kube::{Api, Client, ResourceExt};
 use serde::de::DeserializeOwned;
 use stanchion_control::hold::LeaseName;
-use stanchion_control::write::{DEADLINE, RequestError, within};
+use stanchion_control::write::{DEADLINE, RequestError, with_timeout};
 
 pub use endpoints::{Asked, ask_endpoints};
 pub use objects::{node, pod};
@@ -64,7 +64,7 @@ pub async fn observe(
     let (pods, secrets) =
         (Api::<core::Pod>::namespaced(client.clone(), namespace), Api::namespaced(client.clone(), namespace));
     let service = async |name: &str| {
-        let found = within(DEADLINE, Api::<Service>::namespaced(client.clone(), namespace).get_opt(name)).await;
+        let found = with_timeout(DEADLINE, Api::<Service>::namespaced(client.clone(), namespace).get_opt(name)).await;
         found.context(format_args!("cannot read Service {name}"))
     };
     let budgets = async {
@@ -141,13 +141,13 @@ pub(crate) async fn list<K: Clone + DeserializeOwned + Debug>(
     api: &Api<K>,
     labels: &str,
 ) -> std::result::Result<Vec<K>, RequestError> {
-    Ok(within(DEADLINE, api.list(&ListParams::default().labels(labels))).await?.items)
+    Ok(with_timeout(DEADLINE, api.list(&ListParams::default().labels(labels))).await?.items)
 }
 
 /// If that cannot be told, the member is replaced, which is always safe.
 async fn can_move(client: &Client, claim: &PersistentVolumeClaim) -> bool {
     let Some(name) = claim.spec.as_ref().and_then(|spec| spec.volume_name.as_ref()) else { return false };
-    within(DEADLINE, Api::<PersistentVolume>::all(client.clone()).get(name))
+    with_timeout(DEADLINE, Api::<PersistentVolume>::all(client.clone()).get(name))
         .await
         .is_ok_and(|volume| objects::can_move(&volume))
 }

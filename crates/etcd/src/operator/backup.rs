@@ -10,8 +10,8 @@ use k8s_openapi::api::core::v1::Service;
 use kube::api::{DynamicObject, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
-use stanchion_control::queue::Next;
-use stanchion_control::write::{DEADLINE, within};
+use stanchion_control::queue::Action;
+use stanchion_control::write::{DEADLINE, with_timeout};
 
 use super::Turn;
 use super::status::{self, LAST_BACKUP};
@@ -27,7 +27,7 @@ use crate::{Context, Result};
 pub const SECTION: &str = "backupServiceStatus";
 /// The old operator put this on periodic backups, and only it would take it off.
 const OLD_FINALIZER: &str = "backup-operator-periodic";
-const AFTER_FAILURE: Next = Next::Backoff { first: Duration::from_secs(2), longest: Duration::from_mins(5) };
+const AFTER_FAILURE: Action = Action::backoff(Duration::from_secs(2), Duration::from_mins(5));
 
 pub(super) struct Taken {
     pub location: Location,
@@ -63,7 +63,7 @@ async fn backups_of(client: &Client, cluster: &Key) -> Result<Vec<(BackupSpec, D
         let (services, name) =
             (Api::namespaced(client.clone(), &cluster.namespace), names::client_service(&cluster.name));
         let service: Option<Service> =
-            within(DEADLINE, services.get_opt(&name)).await.context("cannot read the client Service")?;
+            with_timeout(DEADLINE, services.get_opt(&name)).await.context("cannot read the client Service")?;
         address = service.and_then(|service| service.spec?.cluster_ip?.parse().ok());
     }
     backups.retain(|(spec, _)| {
@@ -92,25 +92,25 @@ fn last_success(status: &Value) -> Option<Timestamp> {
 }
 
 impl Turn<'_> {
-    pub(super) async fn back_up(&mut self) -> Next {
+    pub(super) async fn back_up(&mut self) -> Action {
         let section = (self.key.kind != Kind::EtcdBackup).then_some(SECTION);
         let spec = if section.is_some() {
             let spec = Spec::read(&self.key, &self.object.data, &self.operator.settings.defaults);
-            let Some(schedule) = spec.ok().and_then(|spec| spec.backup) else { return Next::Idle };
+            let Some(schedule) = spec.ok().and_then(|spec| spec.backup) else { return Action::AwaitChange };
             if Record::of(&self.object).oldest.is_none() {
-                return Next::After(Duration::from_secs(5));
+                return Action::Requeue(Duration::from_secs(5));
             }
             BackupSpec { subject: Subject::Cluster(self.key.name.clone()), schedule, unsupported: Vec::new() }
         } else {
             match (self.drop_old_finalizer().await, BackupSpec::read(&self.key, &self.object.data)) {
-                (Err(_), _) => return Next::RETRY,
-                _ if self.object.metadata.deletion_timestamp.is_some() => return Next::Idle,
+                (Err(_), _) => return Action::RETRY,
+                _ if self.object.metadata.deletion_timestamp.is_some() => return Action::AwaitChange,
                 (Ok(()), Ok(spec)) => spec,
                 (Ok(()), Err(error)) => {
                     let reason = Why::InvalidSpec.because(error);
                     let reported =
                         self.report(None, json!({"Reason": reason.message}), vec![status::ready(&reason)]).await;
-                    return if reported.is_ok() { Next::Idle } else { Next::RETRY };
+                    return if reported.is_ok() { Action::AwaitChange } else { Action::RETRY };
                 }
             }
         };
@@ -118,22 +118,27 @@ impl Turn<'_> {
         let before = section.map_or(self.status(), |section| self.status().get(section).cloned().unwrap_or_default());
         let has_succeeded = before.get("succeeded") == Some(&json!(true));
         let pause = |since: Option<Timestamp>| match (spec.schedule.interval, since) {
-            (None, _) => Next::Idle,
+            (None, _) => Action::AwaitChange,
             (Some(interval), since) => {
                 let age = since.map_or(Ok(interval), |since| Timestamp::now().duration_since(since).try_into());
-                Next::After(interval.saturating_sub(age.unwrap_or_default()))
+                Action::Requeue(interval.saturating_sub(age.unwrap_or_default()))
             }
         };
         let mut findings = vec![status::supported(&spec.unsupported)];
-        let (fields, reason, next) = if has_succeeded && pause(last_success(&before)) != Next::After(Duration::ZERO) {
+        let (fields, reason, next) = if has_succeeded && pause(last_success(&before)) != Action::Requeue(Duration::ZERO)
+        {
             let pruned = status::conditions(&before).into_iter().find(|it| it.kind == "Pruned");
             findings.extend(pruned.map(|it| {
-                ("Pruned", it.holds(), if it.holds() { Why::Succeeded } else { Why::PruningFailed }.because(it.message))
+                (
+                    "Pruned",
+                    it.is_true(),
+                    if it.is_true() { Why::Succeeded } else { Why::PruningFailed }.because(it.message),
+                )
             }));
             (json!({"Reason": null}), succeeded(), pause(last_success(&before)))
         } else {
             match self.back_up_now(&spec).await {
-                Ok(None) => return Next::Idle,
+                Ok(None) => return Action::AwaitChange,
                 Ok(Some((Taken { location, status, at, bytes }, pruned))) => {
                     findings.extend(pruned.map(|reason| ("Pruned", reason.is_good(), reason)));
                     let fields = json!({
@@ -163,7 +168,7 @@ impl Turn<'_> {
         }
         findings.insert(0, status::ready(&reason));
         // Where the status is written with the object, a long backup has outlasted the version that was read.
-        if let Ok(fresh) = within(DEADLINE, self.key.api(&self.operator.client).get(&self.key.name)).await
+        if let Ok(fresh) = with_timeout(DEADLINE, self.key.api(&self.operator.client).get(&self.key.name)).await
             && fresh.uid() == self.object.uid()
             && !self.operator.may.status
         {
@@ -230,7 +235,7 @@ impl Turn<'_> {
         for name in names {
             for kind in Kind::CLUSTERS.into_iter().filter(|kind| self.operator.may.kinds.contains(kind)) {
                 let key = Key::new(kind, &self.key.namespace, name);
-                let found = within(DEADLINE, key.api(&self.operator.client).get_opt(name)).await;
+                let found = with_timeout(DEADLINE, key.api(&self.operator.client).get_opt(name)).await;
                 if let Some(object) = found.context(format_args!("cannot read {key}"))? {
                     return Ok(Some((key, object)));
                 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use kube::ResourceExt;
 use serde_json::json;
 use stanchion_control::condition::{self, READY};
-use stanchion_control::queue::Next;
+use stanchion_control::queue::Action;
 
 use super::act::Failure;
 use super::status::{self, Finding, HEALTHY};
@@ -19,11 +19,11 @@ use crate::reason::{Reason, Why};
 use crate::record::Stage;
 use crate::{Result, fingerprint};
 
-const AFTER_FAILURE: Next = Next::Backoff { first: Duration::from_millis(200), longest: Duration::from_secs(10) };
-const IN_DRY_RUN: Next = Next::After(Duration::from_secs(10));
+const AFTER_FAILURE: Action = Action::backoff(Duration::from_millis(200), Duration::from_secs(10));
+const IN_DRY_RUN: Action = Action::Requeue(Duration::from_secs(10));
 
 impl Turn<'_> {
-    pub(super) async fn reconcile(&mut self) -> Next {
+    pub(super) async fn reconcile(&mut self) -> Action {
         let operator = self.operator;
         let mut restores = match self.open_restores().await {
             Ok(restores) => restores,
@@ -65,7 +65,7 @@ impl Turn<'_> {
         let mut plan = plan(&seen.picture);
         plan.warnings.extend(warnings);
         let Some(next) = self.carry_out(&seen, &mut plan).await else {
-            return Next::Backoff { first: Duration::from_millis(10), longest: Duration::from_secs(1) };
+            return Action::backoff(Duration::from_millis(10), Duration::from_secs(1));
         };
         let mut reported = self.report_cluster(&seen.picture, &plan).await;
         for restore in &mut restores {
@@ -83,18 +83,18 @@ impl Turn<'_> {
     }
 
     /// Says why there is no plan. What the status said of the members stays, as the last that was known.
-    async fn give_up(&mut self, reason: Reason, restores: &mut [super::restore::Open<'_>]) -> Next {
+    async fn give_up(&mut self, reason: Reason, restores: &mut [super::restore::Open<'_>]) -> Action {
         let fields = json!({"reason": reason.message});
         let mut reported = self.report(None, fields, vec![status::ready(&reason)]).await;
         for restore in restores {
             reported =
                 reported.and(restore.report(&Why::Obstructed.because(format!("the cluster: {reason}")), None).await);
         }
-        if reason.why == Why::InvalidSpec && reported.is_ok() { Next::Idle } else { AFTER_FAILURE }
+        if reason.why == Why::InvalidSpec && reported.is_ok() { Action::AwaitChange } else { AFTER_FAILURE }
     }
 
     /// Puts what fails into the plan's state. `None` if the object has changed since it was read.
-    async fn carry_out(&mut self, seen: &Seen, plan: &mut Plan) -> Option<Next> {
+    async fn carry_out(&mut self, seen: &Seen, plan: &mut Plan) -> Option<Action> {
         let has_new_record = plan.record != seen.picture.record;
         let failed = |step: &Step, why| Why::StepFailed.because(format!("cannot {step}: {why}"));
         if has_new_record {
@@ -137,8 +137,8 @@ impl Turn<'_> {
                 plan.state = reason;
                 AFTER_FAILURE
             }
-            None if has_acted => Next::Backoff { first: Duration::from_millis(10), longest: plan.recheck },
-            None => Next::After(plan.recheck),
+            None if has_acted => Action::backoff(Duration::from_millis(10), plan.recheck),
+            None => Action::Requeue(plan.recheck),
         })
     }
 
@@ -189,8 +189,8 @@ impl Turn<'_> {
             // The backup's own turn has raised the alarm.
             (
                 "BackedUp",
-                last.holds(),
-                if last.holds() { Why::Succeeded.because("") } else { Why::BackingUp.because(&last.message) },
+                last.is_true(),
+                if last.is_true() { Why::Succeeded.because("") } else { Why::BackingUp.because(&last.message) },
             )
         }));
         let robust = if plan.warnings.is_empty() {

@@ -23,9 +23,9 @@ use serde_json::Value;
 use stanchion_control::event::Events;
 use stanchion_control::hold::LeaseName;
 use stanchion_control::nodes::Nodes;
-use stanchion_control::queue::{Next, Queue};
+use stanchion_control::queue::{Action, Queue};
 use stanchion_control::telemetry::Telemetry;
-use stanchion_control::write::{DEADLINE, RequestError, Writer, within};
+use stanchion_control::write::{DEADLINE, RequestError, Writer, with_timeout};
 
 pub use backup::{SECTION as BACKUP_SECTION, last_backup, schedules_of};
 pub use old_lock::EndpointsLock;
@@ -138,21 +138,21 @@ struct Turn<'a> {
 }
 
 impl Operator {
-    async fn turn(&self, key: Key, is_backup: bool) -> Next {
-        let object = match within(DEADLINE, key.api(&self.client).get_opt(&key.name)).await {
+    async fn turn(&self, key: Key, is_backup: bool) -> Action {
+        let object = match with_timeout(DEADLINE, key.api(&self.client).get_opt(&key.name)).await {
             Ok(Some(object)) if object.metadata.deletion_timestamp.is_none() || key.kind == Kind::EtcdBackup => object,
             Ok(_) => return self.forget(&key).await,
             Err(error) => {
                 tracing::warn!("{key}: cannot read it: {error}");
-                return Next::RETRY;
+                return Action::RETRY;
             }
         };
         if !self.settings.covers(&object) {
-            return Next::Idle;
+            return Action::AwaitChange;
         }
         let mut turn = match self.begin(key, object).await {
             Some(turn) => turn,
-            None => return Next::After(old_lock::RETRY),
+            None => return Action::Requeue(old_lock::RETRY),
         };
         match turn.key.kind {
             _ if is_backup => Box::pin(turn.back_up()).await,

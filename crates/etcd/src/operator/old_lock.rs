@@ -11,7 +11,7 @@ use kube::{Api, Client, ResourceExt};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use stanchion_control::lease::{Lock, Record, Store, StoreError, Stored, Timing};
-use stanchion_control::write::{DEADLINE, RequestError, within};
+use stanchion_control::write::{DEADLINE, RequestError, with_timeout};
 
 use super::{Permissions, Scope, Settings, is_cluster_wide};
 use crate::api::{Key, Kind};
@@ -59,7 +59,7 @@ impl From<Written> for Record {
 
 async fn cluster_locks(client: &Client) -> Result<Vec<Endpoints>, RequestError> {
     let named = ListParams::default().fields(&format!("metadata.name={CLUSTER_LOCK}"));
-    Ok(within(DEADLINE, Api::<Endpoints>::all(client.clone()).list(&named)).await?.items)
+    Ok(with_timeout(DEADLINE, Api::<Endpoints>::all(client.clone()).list(&named)).await?.items)
 }
 
 fn electing_lock(may: &Permissions) -> &'static str {
@@ -204,8 +204,8 @@ impl OldLocks {
                 namespaces.extend((holder == self.identity).then_some(namespace));
                 continue;
             }
-            let pod =
-                within(DEADLINE, Api::<Pod>::namespaced(self.client.clone(), &namespace).get_opt(&holder)).await?;
+            let pod = with_timeout(DEADLINE, Api::<Pod>::namespaced(self.client.clone(), &namespace).get_opt(&holder))
+                .await?;
             let containers = pod.and_then(|pod| pod.spec).map(|spec| spec.containers).unwrap_or_default();
             let mut words =
                 containers.iter().flat_map(|container| container.command.iter().chain(&container.args).flatten());

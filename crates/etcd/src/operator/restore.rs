@@ -5,7 +5,7 @@ use std::time::Duration;
 use kube::ResourceExt;
 use kube::api::{DynamicObject, PostParams};
 use serde_json::json;
-use stanchion_control::queue::{Next, Priority};
+use stanchion_control::queue::{Action, Priority};
 use stanchion_control::write::RequestError;
 
 use super::{Turn, status};
@@ -17,7 +17,7 @@ use crate::reason::{Reason, Why};
 use crate::record::Restored;
 use crate::{Context, Result};
 
-const WHILE_CLUSTER_IS_MISSING: Next = Next::After(Duration::from_secs(10));
+const WHILE_CLUSTER_IS_MISSING: Action = Action::Requeue(Duration::from_secs(10));
 
 /// An EtcdRestore that has not succeeded yet.
 pub(super) struct Open<'a> {
@@ -86,20 +86,22 @@ impl<'a> Turn<'a> {
     }
 
     /// In its own turn: checks it, and hands it to its cluster.
-    pub(super) async fn admit_restore(&mut self) -> Next {
+    pub(super) async fn admit_restore(&mut self) -> Action {
         let (reason, next) = match RestoreSpec::read(&self.key, &self.object.data) {
-            _ if self.has_succeeded() && !status::conditions(&self.status()).is_empty() => return Next::Idle,
-            _ if self.has_succeeded() => (Why::Succeeded.because("the old operator reported success"), Next::Idle),
-            Err(error) => (Why::InvalidSpec.because(error), Next::Idle),
+            _ if self.has_succeeded() && !status::conditions(&self.status()).is_empty() => return Action::AwaitChange,
+            _ if self.has_succeeded() => {
+                (Why::Succeeded.because("the old operator reported success"), Action::AwaitChange)
+            }
+            Err(error) => (Why::InvalidSpec.because(error), Action::AwaitChange),
             Ok(spec) => match self.find_or_create_cluster(&spec).await {
                 Ok(cluster) => {
                     self.operator.queue.push(cluster, Priority::Edited);
-                    return Next::Idle;
+                    return Action::AwaitChange;
                 }
                 Err(error) => (Why::Obstructed.because(error), WHILE_CLUSTER_IS_MISSING),
             },
         };
-        if self.report_restore(&reason, None).await.is_ok() { next } else { Next::RETRY }
+        if self.report_restore(&reason, None).await.is_ok() { next } else { Action::RETRY }
     }
 
     async fn find_or_create_cluster(&self, spec: &RestoreSpec) -> Result<Key> {

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use futures::future::join_all;
-use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
 use k8s_openapi::api::core::v1::{Namespace, Pod};
 use kube::api::{ApiResource, DynamicObject, ListParams, ObjectMeta, Patch, PatchParams, PostParams};
 use kube::core::GroupVersionKind;
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
-use stanchion_control::write::{DEADLINE, RequestError, Writer, within};
+use stanchion_control::access::can_i;
+use stanchion_control::write::{DEADLINE, RequestError, Writer, with_timeout};
 
 use super::Settings;
 use crate::api::{Kind, definition};
@@ -33,22 +33,7 @@ pub struct Permissions {
 impl Permissions {
     pub async fn ask(client: &Client, settings: &Settings) -> Result<Self> {
         let may = async |verb: &str, group: &str, resource: &str, namespace: Option<&str>| {
-            let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
-            let attributes = ResourceAttributes {
-                verb: Some(verb.to_owned()),
-                group: Some(group.to_owned()),
-                resource: Some(resource.to_owned()),
-                subresource: Some(subresource.to_owned()),
-                namespace: namespace.map(str::to_owned),
-                ..ResourceAttributes::default()
-            };
-            let spec =
-                SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), non_resource_attributes: None };
-            let (reviews, review) = (Api::all(client.clone()), SelfSubjectAccessReview { spec, ..Default::default() });
-            let reply = within(DEADLINE, reviews.create(&PostParams::default(), &review)).await;
-            Ok::<_, crate::Error>(
-                reply.context("cannot reach the API server")?.status.is_some_and(|status| status.allowed),
-            )
+            can_i(client, verb, group, resource, namespace).await.context("cannot reach the API server")
         };
         let watched = settings.watched_namespace();
         let mut kinds = Vec::new();
@@ -106,7 +91,7 @@ pub async fn install(
     writer: &Writer,
 ) -> Result<()> {
     let (namespaces, name) = (Api::<Namespace>::all(client.clone()), &settings.namespace);
-    if within(DEADLINE, namespaces.get_opt(name)).await == Ok(None) {
+    if with_timeout(DEADLINE, namespaces.get_opt(name)).await == Ok(None) {
         let namespace =
             Namespace { metadata: ObjectMeta { name: Some(name.clone()), ..Default::default() }, ..Default::default() };
         match writer
@@ -146,7 +131,7 @@ async fn install_crd(
     let (crds, ApiResource { plural, group, .. }) =
         (Api::<DynamicObject>::all_with(client.clone(), &resource), kind.resource());
     let name = format!("{plural}.{group}");
-    let present = within(DEADLINE, crds.get_opt(&name)).await?;
+    let present = with_timeout(DEADLINE, crds.get_opt(&name)).await?;
     let has_status = present.as_ref().is_some_and(|crd| crd.data.pointer(&format!("{SUBRESOURCES}/status")).is_some());
     let wanted = without_nulls(definition(kind, may.status || has_status));
     let version = fingerprint(&wanted.to_string());
@@ -172,13 +157,13 @@ async fn install_crd(
         }
         Ok::<_, RequestError>(())
     };
-    within(DEADLINE, established).await
+    with_timeout(DEADLINE, established).await
 }
 
 /// The image of the pod that this process runs in, if it runs in one.
 pub async fn own_image(client: &Client) -> Option<String> {
     std::env::var_os("KUBERNETES_SERVICE_HOST")?;
     let name = ["MY_POD_NAME", "HOSTNAME"].into_iter().find_map(|variable| std::env::var(variable).ok())?;
-    let pod = within(DEADLINE, Api::<Pod>::default_namespaced(client.clone()).get(&name)).await.ok()?;
+    let pod = with_timeout(DEADLINE, Api::<Pod>::default_namespaced(client.clone()).get(&name)).await.ok()?;
     pod.spec?.containers.into_iter().next()?.image
 }

@@ -60,7 +60,7 @@ impl Turn<'_> {
         let before = section.map_or(Some(&whole), |section| whole.get(section)).cloned().unwrap_or_default();
         let (previous, now) = (conditions(&before), Timestamp::now());
         let written = |(kind, holds, reason): &Finding| {
-            let condition = reason.condition(kind, *holds).following(&previous, now);
+            let condition = reason.condition(kind, *holds).with_times_from(&previous, now);
             let in_v1beta1 = condition.last_transition_time.filter(|_| self.key.kind == Kind::Cluster);
             without_nulls(merged(json!(condition), json!({"transitionTime": in_v1beta1})))
         };

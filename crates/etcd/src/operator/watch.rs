@@ -16,10 +16,10 @@ use kube::{Api, Resource, ResourceExt};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::json;
-use stanchion_control::describe;
+use stanchion_control::error_chain;
 use stanchion_control::hold::{ANNOTATION_PREFIX, Hold};
 use stanchion_control::nodes::{Nodes, Snapshot};
-use stanchion_control::queue::{Next, Priority};
+use stanchion_control::queue::{Action, Priority};
 use stanchion_control::write::RequestError;
 
 use super::{Operator, is_cluster_wide};
@@ -116,7 +116,7 @@ impl Operator {
                 Some(Event::InitApply(object)) => drop(listed.insert(Key::of(kind, &object), edition(&object))),
                 Some(Event::InitDone) => {
                     let before = known.insert(kind, listed.clone()).unwrap_or_default();
-                    before.keys().chain(listed.keys()).for_each(|key| wake(key, Priority::Sweep));
+                    before.keys().chain(listed.keys()).for_each(|key| wake(key, Priority::Resync));
                 }
                 Some(Event::Apply(object)) => {
                     let key = Key::of(kind, &object);
@@ -228,11 +228,11 @@ impl Operator {
     }
 
     /// After an object has gone. A cluster's pods go with it, once they are let go.
-    pub(super) async fn forget(&self, key: &Key) -> Next {
+    pub(super) async fn forget(&self, key: &Key) -> Action {
         self.drop_gauges(key);
         if !Kind::CLUSTERS.contains(&key.kind) {
             self.wake_clusters(|cluster| cluster.namespace == key.namespace && key.kind == Kind::EtcdRestore);
-            return Next::Idle;
+            return Action::AwaitChange;
         }
         let release = async {
             for kind in Kind::CLUSTERS.into_iter().filter(|kind| *kind != key.kind && self.may.kinds.contains(kind)) {
@@ -257,8 +257,8 @@ impl Operator {
         };
         match release.await {
             // A name that is too long for a label has no pods.
-            Err(error) if error.code() != Some(400) => Next::RETRY,
-            _ => Next::Idle,
+            Err(error) if error.code() != Some(400) => Action::RETRY,
+            _ => Action::AwaitChange,
         }
     }
 }
@@ -276,9 +276,9 @@ where
                 if matches!(&error, watcher::Error::InitialListFailed(kube::Error::Api(status)) if status.code == 404) {
                     handle(None);
                 }
-                let why = Some(describe(&error));
+                let why = Some(error_chain(&error));
                 if std::mem::replace(&mut complaint, why.clone()) != why {
-                    tracing::warn!("cannot watch {what}, and will keep trying: {}", describe(&error));
+                    tracing::warn!("cannot watch {what}, and will keep trying: {}", error_chain(&error));
                 }
             }
         }

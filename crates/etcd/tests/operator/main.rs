@@ -2,7 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::panic, clippy::indexing_slicing)]
 
-mod damage;
+mod mutation;
 mod scenarios;
 mod snapshots;
 mod specs;

@@ -9,7 +9,7 @@ use stanchion_etcd::plan::Plan;
 use stanchion_etcd::reason::Why;
 use stanchion_etcd::record::{Record, Source};
 use stanchion_etcd_client::{Alarm, AlarmKind};
-use stanchion_sim::{Chaos, run, storm, sweep};
+use stanchion_fault_injection::{FaultInjector, random_faults, run, sweep};
 
 use crate::world::{World, operate, operate_for};
 
@@ -23,9 +23,9 @@ fn on_volumes(more: Value) -> Value {
 fn crash_test(mut world: World, disturb: impl FnOnce(&mut World), until: Why, check: impl Fn(&World, &Plan)) -> World {
     disturb(&mut world);
     let last = RefCell::new(None);
-    sweep(async |chaos| {
+    sweep(async |injector| {
         let world = RefCell::new(world.clone());
-        let plan = operate(&world, &chaos, until).await;
+        let plan = operate(&world, &injector, until).await;
         let world = world.into_inner();
         if until == Why::Healthy {
             world.assert_whole();
@@ -356,7 +356,7 @@ fn a_moment_without_a_quorum_does_not_excuse_an_upgrade_from_its_snapshot() {
 /// Seeded: edits and faults in any order, some while the last is still being dealt with, and many writes going wrong.
 #[test]
 fn any_sequence_of_edits_and_faults_ends_whole() {
-    storm(0..40, async |chaos: Chaos, seed| {
+    random_faults(0..40, async |injector: FaultInjector, seed| {
         let mut random = fastrand::Rng::with_seed(seed);
         let version = random.choice(["3.2.13", "3.4.16", "3.5.16"]).unwrap();
         let spec = if random.bool() {
@@ -365,7 +365,7 @@ fn any_sequence_of_edits_and_faults_ends_whole() {
             json!({"size": 3, "version": version})
         };
         let world = RefCell::new(World::new(12, spec));
-        operate(&world, &chaos, Why::Healthy).await;
+        operate(&world, &injector, Why::Healthy).await;
         for round in 0..4 {
             {
                 let world = &mut *world.borrow_mut();
@@ -380,7 +380,7 @@ fn any_sequence_of_edits_and_faults_ends_whole() {
             }
             operate_for(&world, random.u32(1..12)).await;
             world.borrow_mut().change(json!({"size": random.usize(3..=5)}));
-            operate(&world, &chaos, Why::Healthy).await;
+            operate(&world, &injector, Why::Healthy).await;
             world.borrow().assert_whole();
         }
         assert_eq!(world.borrow().record.restored, None);

@@ -53,7 +53,7 @@ impl ObjectRow {
         let reported =
             find(conditions, READY).or(find(conditions, PROPAGATION)).filter(|_| observed == meta.generation);
         let condition = match (reported, invalid) {
-            (Some(reported), _) if !reported.holds() || invalid.is_none() => reported.clone(),
+            (Some(reported), _) if !reported.is_true() || invalid.is_none() => reported.clone(),
             (_, Some(invalid)) => Condition::new(READY, false, "InvalidSpec", invalid),
             _ => Condition::new(READY, false, UNREPORTED, "no controller has reported on its latest change"),
         };
@@ -61,7 +61,7 @@ impl ObjectRow {
             kind: kind.name.to_string(),
             namespace: meta.namespace.clone(),
             name: meta.name.clone(),
-            ready: condition.holds(),
+            ready: condition.is_true(),
             reason: condition.reason,
             message: condition.message,
             clusters: Vec::new(),
@@ -114,7 +114,7 @@ fn cluster_row(cluster: KubeFedCluster) -> ClusterRow {
     ClusterRow {
         draining: cluster.meta.is_marked(DRAIN),
         name: cluster.meta.name,
-        ready: condition.holds(),
+        ready: condition.is_true(),
         version: cluster.status.kubernetes_version,
         reason: condition.reason,
         message: condition.message,

@@ -12,7 +12,7 @@ use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::{Body, ConfigExt};
 use kube::{Client, Config};
 use rustls::ClientConfig;
-use stanchion_control::describe;
+use stanchion_control::error_chain;
 use tower::ServiceBuilder;
 
 use super::tls;
@@ -72,6 +72,6 @@ fn secured<C>(connector: C, tls: ClientConfig) -> HttpsConnector<C> {
 fn client(config: &Config, connector: impl Connect + Clone + Send + Sync + 'static) -> Result<Client, String> {
     let mut pool = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
     let http = pool.pool_timer(TokioTimer::new()).build::<_, Body>(connector);
-    let headers = config.extra_headers_layer().map_err(|error| describe(&error))?;
+    let headers = config.extra_headers_layer().map_err(|error| error_chain(&error))?;
     Ok(Client::new(ServiceBuilder::new().layer(config.base_uri_layer()).layer(headers).service(http), "default"))
 }

@@ -7,7 +7,7 @@ use kube::api::WatchParams;
 use kube::core::{Request, Status};
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use stanchion_control::write::{DEADLINE, RequestError, within};
+use stanchion_control::write::{DEADLINE, RequestError, with_timeout};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::cache::{Cache, Change, Identity, Objects};
@@ -118,5 +118,5 @@ async fn open(server: &Server, query: &Query, version: &str) -> Result<impl Asyn
     let (label_selector, field_selector) = (query.labels.clone(), query.fields.clone());
     let params = WatchParams { label_selector, field_selector, ..WatchParams::default() }.timeout(WATCH_SECONDS);
     let request = Request::new(query.kind.path(&query.namespace)).watch(&params, version);
-    within(DEADLINE, server.client().request_stream(request.map_err(kube::Error::BuildRequest)?)).await
+    with_timeout(DEADLINE, server.client().request_stream(request.map_err(kube::Error::BuildRequest)?)).await
 }

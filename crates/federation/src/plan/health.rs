@@ -35,7 +35,7 @@ impl Health {
     /// Carries on from the stored Ready condition, so that a restart resets no delay.
     pub fn resume(ready: Option<&Condition>, now: Timestamp) -> Self {
         let since = ready.and_then(|ready| ready.last_transition_time).unwrap_or(now);
-        Self { verdict: None, since, was_ready: ready.map(Condition::holds), dissent: None }
+        Self { verdict: None, since, was_ready: ready.map(Condition::is_true), dissent: None }
     }
 
     pub fn observe(&mut self, probe: Result<(), Trouble>, check: HealthCheck, now: Timestamp) {

@@ -106,7 +106,7 @@ pub fn report(
         None => Condition::new(kind, true, success, note),
     };
     let conditions = [condition(PROPAGATION, ""), condition(READY, "Propagated")];
-    status.conditions = conditions.map(|condition| condition.following(&stored.conditions, now)).into();
+    status.conditions = conditions.map(|condition| condition.with_times_from(&stored.conditions, now)).into();
     Report { status, is_provisional, is_finished: object.meta.is_deleting() && (object.orphans() || !is_awaited) }
 }
 

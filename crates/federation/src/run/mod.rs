@@ -74,10 +74,10 @@ impl Options {
 pub async fn prepare(host: &Server, options: &Options, telemetry: &Telemetry) -> Timing {
     telemetry.set_starting(JOB, true);
     while let Err(error) = install::namespace(host, &options.namespace).await {
-        telemetry.set_obstacle("fed-host", Some(format!("cannot reach the host cluster: {error}")));
+        telemetry.set_not_ready("fed-host", Some(format!("cannot reach the host cluster: {error}")));
         sleep(RETRY).await;
     }
-    telemetry.set_obstacle("fed-host", None);
+    telemetry.set_not_ready("fed-host", None);
     let stored =
         host.get(&kind::CONFIG, &options.config_key()).await.ok().flatten().filter(|_| !options.ignores_config);
     stored
@@ -148,7 +148,7 @@ impl Controller {
 
     async fn install_crds(&self) -> bool {
         let obstacle = install::crds(&self.host, &Crd::core(), Existing::Upgrade).await.err();
-        self.telemetry.set_obstacle("fed-crds", obstacle.clone());
+        self.telemetry.set_not_ready("fed-crds", obstacle.clone());
         obstacle.is_none()
     }
 
@@ -178,7 +178,7 @@ impl Controller {
                 };
                 let obstacle =
                     read.as_ref().map(publish).err().map(|why| format!("cannot use KubeFedConfig {key}: {why}"));
-                self.telemetry.set_obstacle("fed-config", obstacle);
+                self.telemetry.set_not_ready("fed-config", obstacle);
                 if let Some(config) = config {
                     cache.offer_reply(self.report_config(&config).await);
                 }
@@ -192,7 +192,7 @@ impl Controller {
             Ok(_) => Condition::new(READY, true, "InUse", ""),
             Err(invalid) => Condition::new(READY, false, "InvalidSpec", invalid),
         };
-        let conditions = vec![ready.following(&config.status.conditions, Timestamp::now())];
+        let conditions = vec![ready.with_times_from(&config.status.conditions, Timestamp::now())];
         let status = ReadyStatus { observed_generation: config.meta.generation, conditions };
         self.write_status(&kind::CONFIG, config, &status).await.ok().flatten()
     }

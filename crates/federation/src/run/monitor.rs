@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use stanchion_control::condition::{READY, find};
 use stanchion_control::task::Task;
-use stanchion_control::write::within;
+use stanchion_control::write::with_timeout;
 use tokio::time::sleep;
 
 use super::fleet::{Link, Reading};
@@ -143,8 +143,8 @@ impl Prober {
             zones.extend(ZONE_LABELS.into_iter().find_map(label));
             regions.extend(REGION_LABELS.into_iter().find_map(label));
         };
-        let listing = within(timeout, server.visit(&nodes, note));
-        let (listed, version) = tokio::join!(listing, within(timeout, server.get_path("/version")));
+        let listing = with_timeout(timeout, server.visit(&nodes, note));
+        let (listed, version) = tokio::join!(listing, with_timeout(timeout, server.get_path("/version")));
         let version = version.and_then(|json| parse::<Value>(&json)).unwrap_or_default();
         if let Some(version) = version.get("gitVersion").and_then(Value::as_str) {
             version.clone_into(&mut self.version);
@@ -160,7 +160,7 @@ impl Prober {
         let stored = self.world.clusters.get(&self.cluster.meta.key());
         let (Some(stored), Some(verdict)) = (stored, &self.health.verdict) else { return };
         let follow = |condition: stanchion_control::condition::Condition| {
-            condition.following(&stored.status.conditions, Timestamp::now())
+            condition.with_times_from(&stored.status.conditions, Timestamp::now())
         };
         let status = ClusterStatus {
             observed_generation: self.cluster.meta.generation,
@@ -175,7 +175,7 @@ impl Prober {
 }
 
 async fn probe(server: &Server, timeout: Duration) -> Result<(), Trouble> {
-    match within(timeout, server.get_path("/healthz")).await {
+    match with_timeout(timeout, server.get_path("/healthz")).await {
         Ok(body) if body.trim().eq_ignore_ascii_case("ok") => Ok(()),
         Ok(_) => Err(Trouble::Unhealthy("/healthz responded without ok".into())),
         Err(error) => Err(match error.code() {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use stanchion_control::queue::{Next, Priority, Queue, Turn};
+use stanchion_control::queue::{Action, Priority, Queue, WorkItem};
 use stanchion_control::task::Task;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
@@ -77,25 +77,25 @@ impl Propagator {
     async fn install_crds(&self, world: &World) -> bool {
         let obstacle = install::crds(&world.host, &Crd::of_type(&self.spec), Existing::Upgrade).await.err();
         self.crd_obstacle.lock().clone_from(&obstacle);
-        world.type_statuses.push(self.spec.key(&world.options.namespace), Priority::Sweep);
+        world.type_statuses.push(self.spec.key(&world.options.namespace), Priority::Resync);
         obstacle.is_none()
     }
 
     fn notice(&self, world: &World, change: Change<Federated>) {
         let Change::Object { key, old, new } = change else {
-            world.type_statuses.push(self.spec.key(&world.options.namespace), Priority::Sweep);
+            world.type_statuses.push(self.spec.key(&world.options.namespace), Priority::Resync);
             world.changed.notify_one();
             if self.spec.is_namespace() {
                 world.sweep(None);
             }
-            self.objects.keys().iter().for_each(|key| self.touch(key, Priority::Sweep));
+            self.objects.keys().iter().for_each(|key| self.touch(key, Priority::Resync));
             self.lanes.read().values().for_each(|lane| lane.sweep_copies(self));
             return world.scheduler.sweep(None);
         };
         let priority = match (old, new) {
             (Some(old), Some(new)) if is_same_request(old, new) => {
                 if old.is_guarded() != new.is_guarded() {
-                    self.touch(key, Priority::Sweep);
+                    self.touch(key, Priority::Resync);
                 } else if old.meta.resource_version != new.meta.resource_version && self.is_active {
                     self.reporter.push(key);
                 }
@@ -135,7 +135,7 @@ impl Propagator {
         is_valid && !object.is_guarded() && !object.meta.is_deleting()
     }
 
-    async fn guard(&self, world: &World, Turn { key, priority, .. }: Turn<Key>) -> Next {
+    async fn guard(&self, world: &World, WorkItem { key, priority, .. }: WorkItem<Key>) -> Action {
         let mut written = Ok(None);
         if let Some(object) = self.objects.get(&key).filter(|object| self.lacks_finalizer(object)) {
             written = world.host.set_finalizer(&self.spec.federated, &object.meta, SYNC_FINALIZER, true).await;
@@ -145,14 +145,14 @@ impl Propagator {
         self.reporter.set_hindrance(&key, message.map(|message| Fault::new(Reason::FinalizerFailed, message)));
         let Ok(reply) = written else {
             self.reporter.push(&key);
-            return Next::RETRY;
+            return Action::RETRY;
         };
         if reply.is_some() {
             world.pace.note_write();
         }
         self.objects.offer_reply(reply);
         self.dispatch(&key, priority);
-        Next::Idle
+        Action::AwaitChange
     }
 
     pub fn lane(&self, cluster: &str) -> Option<Arc<Lane>> {

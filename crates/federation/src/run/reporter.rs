@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use stanchion_control::condition::{Condition, READY, find};
-use stanchion_control::queue::{Next, Priority, Queue, Turn};
+use stanchion_control::queue::{Action, Priority, Queue, WorkItem};
 use stanchion_control::write::RequestError;
 use tokio::time::Instant;
 
@@ -54,7 +54,7 @@ impl Reporter {
     }
 
     pub fn push(&self, key: &Key) {
-        let priority = self.hurried.lock().get(key).copied().unwrap_or(Priority::Sweep);
+        let priority = self.hurried.lock().get(key).copied().unwrap_or(Priority::Resync);
         self.queue.push(key.clone(), priority);
     }
 
@@ -84,19 +84,24 @@ impl Reporter {
         tokio::join!(follow_collection, serve);
     }
 
-    async fn turn(&self, world: &World, propagator: &Propagator, Turn { key, priority, failures }: Turn<Key>) -> Next {
+    async fn turn(
+        &self,
+        world: &World,
+        propagator: &Propagator,
+        WorkItem { key, priority, failures }: WorkItem<Key>,
+    ) -> Action {
         if priority != Priority::Edited {
             world.pace.lull().await;
         }
         let Some(object) = propagator.objects.get(&key).filter(|_| propagator.objects.is_live()) else {
             self.forget(&key);
-            return Next::Idle;
+            return Action::AwaitChange;
         };
         let (report, collected) = self.assess(world, propagator, &object);
         if report.is_provisional && !report.is_finished {
             let since = *self.provisional_since.lock().entry(key.clone()).or_insert_with(Instant::now);
             if let Some(left) = GRACE.checked_sub(since.elapsed()) {
-                return Next::After(left);
+                return Action::Requeue(left);
             }
         }
         self.forget(&key);
@@ -108,16 +113,16 @@ impl Reporter {
             self.collect(world, propagator, &object, collected).await.and(status)
         };
         match written {
-            Ok(is_whole) if is_whole || failures >= REWRITES => Next::Idle,
+            Ok(is_whole) if is_whole || failures >= REWRITES => Action::AwaitChange,
             Ok(_) => {
                 propagator.doubts_crd.notify_one();
-                Next::RETRY
+                Action::RETRY
             }
             Err(error) => {
                 if failures == 0 && ![CONFLICT, NOT_FOUND].contains(&error.code()) {
                     tracing::warn!("cannot update {}: {error}", propagator.spec.federated.describe(&key));
                 }
-                Next::RETRY
+                Action::RETRY
             }
         }
     }
@@ -212,7 +217,8 @@ fn news(object: &Federated, status: &Status) -> Vec<(String, String)> {
     if was.is_none() || stored.observed_generation != status.observed_generation {
         news.extend(object.warnings().into_iter().map(|warning| ("FieldIgnored".to_owned(), warning)));
     }
-    let is = find(&status.conditions, READY).filter(|is| !is.holds() && is.reason != Reason::CheckClusters.to_string());
+    let is =
+        find(&status.conditions, READY).filter(|is| !is.is_true() && is.reason != Reason::CheckClusters.to_string());
     // A change to a namespace would otherwise bring an Event for all that is in it.
     let is_namespaces = |is: &Condition| {
         [Reason::NamespaceNotFederated, Reason::ComputePlacementFailed]

@@ -65,10 +65,10 @@ async fn enable_defaults(world: &World) {
             tracing::warn!("{message}");
             break;
         }
-        world.telemetry.set_obstacle("fed-defaults", Some(message));
+        world.telemetry.set_not_ready("fed-defaults", Some(message));
         sleep(RETRY).await;
     }
-    world.telemetry.set_obstacle("fed-defaults", None);
+    world.telemetry.set_not_ready("fed-defaults", None);
 }
 
 #[derive(Default)]
@@ -93,7 +93,7 @@ impl Supervisor {
             Trust::Failed(error) => Some(format!("cannot watch {kind}: {error}")),
             Trust::Starting | Trust::Live => None,
         });
-        world.telemetry.set_obstacle("fed-host", obstacle);
+        world.telemetry.set_not_ready("fed-host", obstacle);
         if trusts.iter().any(|(_, trust)| *trust != Trust::Live) {
             return;
         }
@@ -114,7 +114,7 @@ impl Supervisor {
             world.dns.sweep();
         }
         if types_changed || !std::mem::replace(&mut self.has_begun, true) {
-            world.type_configs.keys().into_iter().for_each(|key| world.type_statuses.push(key, Priority::Sweep));
+            world.type_configs.keys().into_iter().for_each(|key| world.type_statuses.push(key, Priority::Resync));
         }
         if has_defaults && self.types.values().all(|running| running.propagator.objects.trust() != Trust::Starting) {
             world.telemetry.set_starting(JOB, false);

@@ -44,14 +44,14 @@ impl<'a> Predecessor<'a> {
         let (telemetry, namespace) = (&self.controller.telemetry, &self.controller.options.namespace);
         loop {
             let obstacle = match self.leader().await {
-                Ok(None) => return telemetry.set_obstacle("fed-kubefed", None),
+                Ok(None) => return telemetry.set_not_ready("fed-kubefed", None),
                 Ok(Some(leader)) => format!(
                     "KubeFed's controller ({leader}) holds its lock, so nothing is written until that lapses. \
                      Stop it with `kubectl -n {namespace} scale deployment {KUBEFED} --replicas=0`"
                 ),
                 Err(error) => format!("cannot tell whether KubeFed is running: {error}"),
             };
-            telemetry.set_obstacle("fed-kubefed", Some(obstacle));
+            telemetry.set_not_ready("fed-kubefed", Some(obstacle));
             sleep(RETRY / 2).await;
         }
     }
@@ -117,7 +117,7 @@ pub async fn watch_webhooks(controller: &Controller) {
                 found.join(" ")
             )
         });
-        controller.telemetry.set_obstacle("fed-webhooks", obstacle);
+        controller.telemetry.set_not_ready("fed-webhooks", obstacle);
         sleep(if found.is_empty() { WEBHOOK_CHECK } else { RETRY }).await;
     }
 }

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use stanchion_control::condition::{Condition, READY};
-use stanchion_control::queue::Next;
+use stanchion_control::queue::Action;
 use stanchion_control::write::RequestError;
 
 use super::world::World;
@@ -13,8 +13,8 @@ use crate::observe::Trust;
 
 pub async fn run(world: &World) {
     let work = async |key: Key| match world.type_configs.get(&key) {
-        Some(config) if reconcile(world, &config).await.is_err() => Next::RETRY,
-        _ => Next::Idle,
+        Some(config) if reconcile(world, &config).await.is_err() => Action::RETRY,
+        _ => Action::AwaitChange,
     };
     world.type_statuses.serve("fed/type-configs", 4, &world.telemetry, |turn| work(turn.key)).await;
 }
@@ -67,7 +67,7 @@ async fn reconcile(world: &World, config: &TypeConfig) -> Result<(), RequestErro
         observed_generation: config.meta.generation,
         propagation_controller: propagates.into(),
         status_controller: collects.into(),
-        conditions: vec![ready.following(&config.status.conditions, Timestamp::now())],
+        conditions: vec![ready.with_times_from(&config.status.conditions, Timestamp::now())],
     };
     world.type_configs.offer_reply(world.write_status(&kind::TYPE_CONFIG, config, &status).await?);
     Ok(())

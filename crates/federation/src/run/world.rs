@@ -92,7 +92,7 @@ impl World {
     pub fn sweep(&self, namespace: Option<&str>) {
         for propagator in self.propagators() {
             let keys = namespace.map_or_else(|| propagator.objects.keys(), |name| propagator.objects.keys_in(name));
-            keys.iter().for_each(|key| propagator.touch(key, Priority::Sweep));
+            keys.iter().for_each(|key| propagator.touch(key, Priority::Resync));
         }
         self.scheduler.sweep(namespace);
     }

@@ -42,7 +42,7 @@ impl Controller {
             tracing::warn!("cannot update the status of {}: {error}", kind.describe(&object.meta.key()));
         })?;
         let is_news = |ready: &&Condition| object.status.ready().is_none_or(|old| old.reason != ready.reason);
-        if let Some(ready) = status.ready().filter(|ready| !ready.holds()).filter(is_news) {
+        if let Some(ready) = status.ready().filter(|ready| !ready.is_true()).filter(is_news) {
             self.events.warn(&kind.reference(&object.meta), &ready.reason, &ready.message).await;
         }
         Ok(reply)

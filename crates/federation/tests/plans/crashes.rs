@@ -6,13 +6,13 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
+use stanchion_fault_injection::{FaultInjector, Lost};
 use stanchion_federation::api::federated::Federated;
 use stanchion_federation::api::{Labels, SYNC_FINALIZER};
 use stanchion_federation::plan::placement::Cluster;
 use stanchion_federation::plan::render::Desired;
 use stanchion_federation::plan::report::{Cell, Memo, Policy, Sight, report};
 use stanchion_federation::plan::step::{Live, Step, step};
-use stanchion_sim::{Chaos, Lost};
 
 use crate::{situation, types};
 
@@ -29,7 +29,7 @@ struct World {
 
 struct Run {
     world: RefCell<World>,
-    chaos: Chaos,
+    injector: FaultInjector,
 }
 
 impl Run {
@@ -42,7 +42,7 @@ impl Run {
                 world.copies.iter().all(Option::is_none) || world.object["metadata"]["finalizers"][0] == SYNC_FINALIZER
             );
         };
-        self.chaos.write(apply).await
+        self.injector.write(apply).await
     }
 
     fn live(&self, member: usize) -> Option<Live> {
@@ -100,9 +100,9 @@ impl Run {
     /// Lets the controller converge after a change, and returns the value in each cluster.
     async fn after(&self, change: impl FnOnce(&mut World)) -> [Option<Value>; 2] {
         change(&mut self.world.borrow_mut());
-        self.chaos.supervise(async || self.control().await).await;
+        self.injector.supervise(async || self.control().await).await;
         let writes = self.world.borrow().writes;
-        self.chaos.supervise(async || self.control().await).await;
+        self.injector.supervise(async || self.control().await).await;
         assert_eq!(self.world.borrow().writes, writes, "a restart wrote");
         self.world.borrow().copies.clone().map(|copy| copy.map(|copy| copy["data"]["key"].clone()))
     }
@@ -123,8 +123,8 @@ impl World {
     }
 }
 
-async fn life(chaos: Chaos) {
-    let run = Run { world: RefCell::default(), chaos };
+async fn life(injector: FaultInjector) {
+    let run = Run { world: RefCell::default(), injector };
     let with = |value: &str| Some(Value::from(value));
     assert_eq!(run.after(|world| world.ask(1, "1", &NAMES)).await, [with("1"), with("1")]);
     assert_eq!(
@@ -140,10 +140,10 @@ async fn life(chaos: Chaos) {
 
 #[test]
 fn no_single_failure_loses_a_copy_or_makes_one_twice() {
-    assert!(stanchion_sim::sweep(life) > 40);
+    assert!(stanchion_fault_injection::sweep(life) > 40);
 }
 
 #[test]
 fn nor_do_many() {
-    stanchion_sim::storm(0..50, async |chaos, _| life(chaos).await);
+    stanchion_fault_injection::random_faults(0..50, async |injector, _| life(injector).await);
 }

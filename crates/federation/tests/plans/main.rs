@@ -3,8 +3,8 @@
 #![allow(clippy::unwrap_used, clippy::panic, clippy::indexing_slicing)]
 
 mod crashes;
-mod damage;
 mod dns;
+mod mutation;
 mod placement;
 mod render;
 mod schedule;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
 use kube::api::{Api, PostParams};
-use stanchion_control::write::{RequestError, within};
+use stanchion_control::write::{RequestError, with_timeout};
 use tokio::sync::watch;
 
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -40,7 +40,7 @@ impl Access {
 /// Keeps `access` current, and says what is lacking when that changes.
 pub async fn follow(client: kube::Client, namespace: String, access: watch::Sender<Access>) {
     loop {
-        let answer = within(PATIENCE, ask(&client, &namespace)).await;
+        let answer = with_timeout(PATIENCE, ask(&client, &namespace)).await;
         if let Ok(now) = answer
             && access.send_replace(now) != now
         {

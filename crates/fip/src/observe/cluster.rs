@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1 as core;
 use kube::{Api, ResourceExt};
-use stanchion_control::follow::Follower;
 use stanchion_control::hold;
 use stanchion_control::nodes::Nodes;
 use stanchion_control::task::Task;
-use stanchion_control::write::{RequestError, within};
+use stanchion_control::watch::ListWatcher;
+use stanchion_control::write::{RequestError, with_timeout};
 use tokio::sync::{Notify, watch};
 
 use super::access::Access;
@@ -129,14 +129,14 @@ impl Pods {
                 }
             }
         };
-        let follower = Follower { api: self.api.clone(), labels, keep: running_on };
+        let follower = ListWatcher { api: self.api.clone(), labels, keep: running_on };
         follower.run(|| access.borrow().watch_pods, |pods| self.report(pods)).await;
     }
 
     /// `None` where there is nothing to select by, as outside a cluster.
     async fn labels(&self) -> Result<Option<String>, RequestError> {
         let (None, Some(name)) = (&self.selector, &self.own) else { return Ok(self.selector.clone()) };
-        let Some(pod) = within(PATIENCE, self.api.get_opt(name)).await? else { return Ok(None) };
+        let Some(pod) = with_timeout(PATIENCE, self.api.get_opt(name)).await? else { return Ok(None) };
         let is_shared = |key: &str| !LABELS_OF_ONE_REVISION.contains(&key) && !key.starts_with(LABELS_OF_ONE_PLACE);
         let shared = pod.labels().iter().filter(|(key, _)| is_shared(key));
         let terms: Vec<_> = shared.map(|(key, value)| format!("{key}={value}")).collect();

@@ -3,5 +3,5 @@
 pub mod access;
 pub mod cluster;
 #[cfg(test)]
-mod damage;
+mod mutation;
 pub mod probe;

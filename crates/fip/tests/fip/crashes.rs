@@ -3,14 +3,14 @@
 //! On every write the simulation checks that no hold goes while its address is there, and none comes to a node that is
 //! leaving.
 
+use stanchion_fault_injection::{FaultInjector, random_faults, sweep};
 use stanchion_fip::reason::Reason;
-use stanchion_sim::{Chaos, storm, sweep};
 
 use crate::simulation::{Sim, seconds};
 
-async fn a_placement_a_drain_and_a_death(chaos: Chaos) -> Sim {
+async fn a_placement_a_drain_and_a_death(injector: FaultInjector) -> Sim {
     let mut sim = Sim::new("a b c d e", "a b -");
-    sim.chaos = chaos;
+    sim.injector = injector;
     sim.lead(async || {
         seconds(90).await;
         sim.edit("a").is_leaving = true;
@@ -35,8 +35,8 @@ async fn a_placement_a_drain_and_a_death(chaos: Chaos) -> Sim {
 
 #[test]
 fn any_one_fault_leaves_the_outcome_and_its_reasons() {
-    let runs = sweep(async |chaos| {
-        let sim = a_placement_a_drain_and_a_death(chaos).await;
+    let runs = sweep(async |injector| {
+        let sim = a_placement_a_drain_and_a_death(injector).await;
         assert!(sim.assignments().len() <= 4, "{:?}", sim.assignments());
         let reasons: Vec<_> =
             sim.state().record.addresses.iter().map(|it| it.last_move.clone().unwrap().reason).collect();
@@ -47,5 +47,5 @@ fn any_one_fault_leaves_the_outcome_and_its_reasons() {
 
 #[test]
 fn many_faults_at_once_leave_the_outcome() {
-    storm(0..20, async |chaos, _| drop(a_placement_a_drain_and_a_death(chaos).await));
+    random_faults(0..20, async |injector, _| drop(a_placement_a_drain_and_a_death(injector).await));
 }

@@ -8,13 +8,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 use stanchion_control::hold::LeaseName;
 use stanchion_control::write::RequestError;
+use stanchion_fault_injection::FaultInjector;
 use stanchion_fip::History;
 use stanchion_fip::guard::guard;
 use stanchion_fip::picture::{Address, Hosts, Inventory, Node, Power, Probes, Server};
 use stanchion_fip::plan::{Marking, Rules};
 use stanchion_fip::record::{Record, Standing};
 use stanchion_fip::world::{ClusterView, Failure, News, World};
-use stanchion_sim::Chaos;
 use tokio::time::{Instant, sleep};
 
 const ROUND: Duration = Duration::from_millis(500);
@@ -22,7 +22,7 @@ const REQUEST: Duration = Duration::from_millis(50);
 
 pub struct Sim {
     pub rules: Rules,
-    pub chaos: Chaos,
+    pub injector: FaultInjector,
     state: RefCell<State>,
     started: Instant,
 }
@@ -61,7 +61,8 @@ impl Sim {
             probe_port: None,
             probe_failures: 3,
         };
-        let sim = Self { rules, chaos: Chaos::default(), state: RefCell::default(), started: Instant::now() };
+        let sim =
+            Self { rules, injector: FaultInjector::default(), state: RefCell::default(), started: Instant::now() };
         nodes.split_whitespace().for_each(|name| sim.add_node(name));
         for (holder, number) in holders.split_whitespace().zip(1..) {
             let ip = IpAddr::from([203, 0, 113, number]);
@@ -166,7 +167,7 @@ impl Sim {
                 state.probes = history.add(round, Instant::now());
             }
         };
-        let leader = self.chaos.supervise(async || {
+        let leader = self.injector.supervise(async || {
             let record = self.state().record.clone();
             guard(self, &self.rules, record, std::future::pending()).await;
         });
@@ -180,7 +181,7 @@ impl Sim {
 
     /// Lets a leader settle in, and then runs `script` beside it.
     pub fn play(&self, script: impl AsyncFnOnce()) {
-        stanchion_sim::run(
+        stanchion_fault_injection::run(
             "the scenario",
             self.lead(async || {
                 seconds(5).await;
@@ -271,12 +272,15 @@ impl World for Sim {
             let mut state = self.state();
             state.cloud.addresses.iter_mut().find(|it| it.id == address.id).unwrap().server = Some(server.id.clone());
         };
-        self.chaos.write(apply).await.map_err(|_| Failure::Failed("no answer".into()))
+        self.injector.write(apply).await.map_err(|_| Failure::Failed("no answer".into()))
     }
 
     async fn mark(&self, marking: &Marking) -> Result<(), RequestError> {
         sleep(REQUEST).await;
-        self.chaos.write(|| self.state().mark(marking)).await.map_err(|_| RequestError::Failed("no answer".into()))?
+        self.injector
+            .write(|| self.state().mark(marking))
+            .await
+            .map_err(|_| RequestError::Failed("no answer".into()))?
     }
 
     fn probe(&self, targets: BTreeSet<SocketAddr>) {

@@ -4,7 +4,7 @@
 
 mod client;
 mod conformance;
-mod damage;
+mod mutation;
 
 use std::time::Duration;
 

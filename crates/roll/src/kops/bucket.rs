@@ -5,7 +5,7 @@ use std::sync::Arc;
 use object_store::client::HttpError;
 use object_store::path::Path;
 use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
-use stanchion_control::describe;
+use stanchion_control::error_chain;
 
 use super::error::Failure;
 use super::store::{File, Listing, Version, too_large};
@@ -77,12 +77,12 @@ fn version(e_tag: Option<String>) -> Result<Version, Failure> {
 
 /// A missing bucket is a 404 too.
 fn is_absent(error: &Error) -> bool {
-    matches!(error, Error::NotFound { .. }) && !describe(error).contains("NoSuchBucket")
+    matches!(error, Error::NotFound { .. }) && !error_chain(error).contains("NoSuchBucket")
 }
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        let text = describe(&error);
+        let text = error_chain(&error);
         if text.contains("NoSuchBucket") {
             return Self::Permanent("the bucket does not exist".to_owned());
         }

@@ -51,7 +51,7 @@ impl StateStore {
         let backend = match location {
             Location::Disk(root) => Backend::Disk(Disk::new(root)),
             Location::S3 { bucket, prefix } => {
-                let opened = within(DEADLINE, Bucket::open(aws, bucket, prefix)).await;
+                let opened = with_timeout(DEADLINE, Bucket::open(aws, bucket, prefix)).await;
                 Backend::Bucket(opened.map_err(|failure| failure.during("open", url.clone()))?)
             }
         };
@@ -102,7 +102,9 @@ impl StateStore {
         path: &str,
         call: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Error> {
-        within(self.deadline, call).await.map_err(|failure| failure.during(action, format!("{}/{path}", self.url)))
+        with_timeout(self.deadline, call)
+            .await
+            .map_err(|failure| failure.during(action, format!("{}/{path}", self.url)))
     }
 }
 
@@ -209,7 +211,7 @@ pub(super) fn too_large() -> Failure {
     Failure::Permanent(format!("it is larger than {} MiB", stanchion_input::MAX_BYTES >> 20))
 }
 
-async fn within<T>(deadline: Duration, call: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+async fn with_timeout<T>(deadline: Duration, call: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
     let timed_out = |_| Err(Failure::Transient(format!("no answer within {deadline:?}")));
     tokio::time::timeout(deadline, call).await.unwrap_or_else(timed_out)
 }

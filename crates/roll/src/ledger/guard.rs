@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use stanchion_control::lease::{self, Lock, Owner, Store, StoreError, Tenure, Timing, watch_owner};
+use stanchion_control::lease::{self, Continuity, Lock, Owner, Store, StoreError, Timing, watch_owner};
 
 use crate::reason::Reason;
 use crate::run::Fault;
@@ -42,7 +42,7 @@ impl<S: Store + Clone> Guard<S> {
     /// Returns whether somebody else may have written since we last held it.
     pub async fn ensure(&mut self) -> Result<bool, Fault> {
         if let Some(lock) = &self.lock {
-            return Ok(lock.ensure(PATIENCE).await.map_err(fault)? == Tenure::Interrupted);
+            return Ok(lock.ensure(PATIENCE).await.map_err(fault)? == Continuity::Interrupted);
         }
         let lock =
             Lock::acquire(self.store.clone(), &IDENTITY, Timing::TEN_SECONDS, PATIENCE).await.map_err(|error| {

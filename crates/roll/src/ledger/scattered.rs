@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::Node;
 use kube::api::{Api, ListParams, PartialObjectMeta};
 use serde_json::json;
 use stanchion_aws::Filter;
-use stanchion_control::describe;
+use stanchion_control::error_chain;
 
 use super::guard::{Guard, refuse_if_held};
 use super::stores::{LockTag, RollLease};
@@ -184,7 +184,7 @@ async fn read_nodes(connection: &Connection) -> Result<Pieces, Fault> {
         let page = nodes
             .list(&params)
             .await
-            .map_err(|error| Fault::Passing(format!("cannot list nodes: {}", describe(&error))))?;
+            .map_err(|error| Fault::Passing(format!("cannot list nodes: {}", error_chain(&error))))?;
         let marks = page
             .items
             .into_iter()

@@ -10,7 +10,7 @@ use kube::api::{Api, ApiResource, ObjectMeta};
 use kube::runtime::watcher::{self, Event};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
-use stanchion_control::describe;
+use stanchion_control::error_chain;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
@@ -101,9 +101,9 @@ async fn follow<T: Decode>(
                 | watcher::Error::WatchStartFailed(error)
                 | watcher::Error::WatchFailed(error),
             ) => {
-                return describe(&error);
+                return error_chain(&error);
             }
-            Err(error) => return describe(&error),
+            Err(error) => return error_chain(&error),
             Ok(Event::Init) => {
                 (listed, pool) = (BTreeMap::new(), Pool::default());
                 false

@@ -15,7 +15,7 @@ use http::{Method, Request};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use serde_json::{Value, json};
-use stanchion_control::{connect, describe, read_kubeconfig};
+use stanchion_control::{connect, error_chain, read_kubeconfig};
 use tokio::sync::watch;
 
 use super::Error;
@@ -188,7 +188,7 @@ impl Connection {
             Ok(Ok(reply)) => Ok(reply),
             Ok(Err(error)) => {
                 let status = if let kube::Error::Api(status) = &error { Some(status.code) } else { None };
-                Err(RequestError { status, message: describe(&error) })
+                Err(RequestError { status, message: error_chain(&error) })
             }
             Err(_) => Err(failed(format!("no answer within {REQUEST_TIMEOUT:?}"))),
         }
@@ -223,12 +223,12 @@ impl Origin {
             Self::Minted { folder, lifetime } => (minted_kubeconfig(folder, *lifetime).await?, "minted"),
             Self::ServiceAccount => {
                 return Config::incluster()
-                    .map_err(|error| format!("cannot use the service account: {}", describe(&error)));
+                    .map_err(|error| format!("cannot use the service account: {}", error_chain(&error)));
             }
         };
         let options = KubeConfigOptions { context: Some(context.to_owned()), ..KubeConfigOptions::default() };
         let config = Config::from_custom_kubeconfig(file, &options).await;
-        config.map_err(|error| format!("cannot use the kubeconfig's context {context}: {}", describe(&error)))
+        config.map_err(|error| format!("cannot use the kubeconfig's context {context}: {}", error_chain(&error)))
     }
 }
 

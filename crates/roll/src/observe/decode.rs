@@ -298,7 +298,7 @@ mod tests {
 
     #[test]
     fn damage_to_any_other_field_leaves_a_pod_on_its_node() {
-        stanchion_sim::damage::every_field(&api_server(), |damaged| {
+        stanchion_fault_injection::mutation::every_field(&api_server(), |damaged| {
             assert_eq!(Pod::decode(&damaged.value).node == "a", !damaged.touches("/spec/nodeName"));
         });
     }

@@ -3,11 +3,11 @@
 mod aws;
 mod cache;
 mod connection;
-#[cfg(test)]
-mod damage;
 mod decode;
 mod drift;
 mod kubernetes;
+#[cfg(test)]
+mod mutation;
 mod probes;
 
 use std::collections::{BTreeSet, HashMap};

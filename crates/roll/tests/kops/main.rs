@@ -1,8 +1,8 @@
 #![allow(clippy::unwrap_used, clippy::indexing_slicing, clippy::panic)]
 
-mod damage;
 mod fixture;
 mod manifests;
+mod mutation;
 mod pki;
 mod samples;
 mod store;

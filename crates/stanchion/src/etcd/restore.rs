@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use stanchion_control::condition::{self, Condition, READY};
 use stanchion_control::task::termination;
 use stanchion_control::tunnel::{PodPort, Tunnel};
-use stanchion_control::write::{DEADLINE, within};
+use stanchion_control::write::{DEADLINE, with_timeout};
 use stanchion_etcd::api::{Kind, Location};
 use stanchion_etcd::reason::Why;
 use stanchion_etcd::record::{Record, Stage};
@@ -73,7 +73,7 @@ pub async fn request(cluster: &Found, mut spec: Value, file: Option<&Path>, time
     let mut object = DynamicObject::new("", &Kind::EtcdRestore.resource()).data(json!({"spec": spec}));
     (object.metadata.name, object.metadata.generate_name) = (None, Some(format!("{}-", key.name)));
     let interrupted = termination().context("cannot listen for signals")?;
-    let object = within(DEADLINE, restores.create(&PostParams::default(), &object))
+    let object = with_timeout(DEADLINE, restores.create(&PostParams::default(), &object))
         .await
         .context("cannot create an EtcdRestore")?;
     let name = object.name_any();
@@ -89,7 +89,7 @@ pub async fn request(cluster: &Found, mut spec: Value, file: Option<&Path>, time
             record(cluster).await.map(|record| record.restored.is_some_and(|it| Some(it.request) == object.uid()))
         };
         let is_withdrawn = matches!(has_taken_over().await, Ok(false))
-            && within(DEADLINE, restores.delete(&name, &DeleteParams::default())).await.is_ok()
+            && with_timeout(DEADLINE, restores.delete(&name, &DeleteParams::default())).await.is_ok()
             && matches!(has_taken_over().await, Ok(false));
         terminal::note(if is_withdrawn {
             "Withdrew it."
@@ -101,7 +101,7 @@ pub async fn request(cluster: &Found, mut spec: Value, file: Option<&Path>, time
 }
 
 async fn record(cluster: &Found) -> Result<Record> {
-    Ok(Record::of(&within(DEADLINE, cluster.key.api(&cluster.client).get(&cluster.key.name)).await?))
+    Ok(Record::of(&with_timeout(DEADLINE, cluster.key.api(&cluster.client).get(&cluster.key.name)).await?))
 }
 
 async fn follow(cluster: &Found, restore: &DynamicObject, file: Option<&Path>) -> Result<()> {
@@ -109,7 +109,7 @@ async fn follow(cluster: &Found, restore: &DynamicObject, file: Option<&Path>) -
     let (started, mut said, mut sent_to) = (Instant::now(), String::new(), None);
     loop {
         tokio::time::sleep(POLL).await;
-        let status = match within(DEADLINE, restores.get(&restore.name_any())).await {
+        let status = match with_timeout(DEADLINE, restores.get(&restore.name_any())).await {
             Ok(object) => object.data.pointer("/status/conditions").cloned(),
             Err(error) if error.code().is_some_and(|code| code < 429) => bail!("cannot read the EtcdRestore: {error}"),
             Err(_) => continue,
@@ -120,7 +120,7 @@ async fn follow(cluster: &Found, restore: &DynamicObject, file: Option<&Path>) -
             None if started.elapsed() > OPERATOR_PATIENCE => {
                 bail!("no operator has answered: is `stanchion etcd run` running?")
             }
-            Some(ready) if ready.holds() => {
+            Some(ready) if ready.is_true() => {
                 terminal::result(format_args!("{} is healthy. It was {}.", cluster.key, ready.message));
                 return Ok(());
             }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use kube::Client;
 use kube::api::{DynamicObject, ListParams};
-use stanchion_control::write::{DEADLINE, RequestError, within};
+use stanchion_control::write::{DEADLINE, RequestError, with_timeout};
 use stanchion_etcd::api::{Defaults, Key, Kind, Spec};
 use stanchion_etcd::observe::{Reach, Seen, Setting, observe};
 use stanchion_etcd::picture::Answer;
@@ -31,7 +31,7 @@ pub struct Found {
 
 /// Empty without the CRD. Few roles have heard of the oldest kind, so a refusal to list that counts as none.
 pub async fn list(client: &Client, kind: Kind, namespace: Option<&str>) -> Result<Vec<DynamicObject>, RequestError> {
-    match within(DEADLINE, kind.api(client, namespace).list(&ListParams::default())).await {
+    match with_timeout(DEADLINE, kind.api(client, namespace).list(&ListParams::default())).await {
         Err(error) if error.code() == Some(404) || (error.code() == Some(403) && kind == Kind::Cluster) => {
             Ok(Vec::new())
         }

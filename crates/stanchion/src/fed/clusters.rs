@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use stanchion_control::persistently;
+use stanchion_control::retry_transient;
 use stanchion_federation::admin::{Error, Joining};
 use stanchion_input::go::{format_duration, parse_duration};
 use stanchion_input::is_plain_name;
@@ -133,7 +133,7 @@ pub struct Drain {
 impl Drain {
     pub async fn run(self, host: &HostFlags) -> Result<()> {
         let (cluster, federation) = (&self.cluster, host.federation().await?);
-        persistently(async || federation.set_draining(cluster, true).await, Error::is_transient).await?;
+        retry_transient(async || federation.set_draining(cluster, true).await, Error::is_transient).await?;
         if !self.wait || host.dry_run {
             host.done(format_args!("Cluster {cluster} is draining"));
             return Ok(());
@@ -172,7 +172,7 @@ pub struct Undrain {
 impl Undrain {
     pub async fn run(self, host: &HostFlags) -> Result<()> {
         let federation = host.federation().await?;
-        persistently(async || federation.set_draining(&self.cluster, false).await, Error::is_transient).await?;
+        retry_transient(async || federation.set_draining(&self.cluster, false).await, Error::is_transient).await?;
         host.done(format_args!("Cluster {} takes replicas and traffic again", self.cluster));
         Ok(())
     }

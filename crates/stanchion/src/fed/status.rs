@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use stanchion_control::persistently;
+use stanchion_control::retry_transient;
 use stanchion_federation::admin::{ClusterRow, Error, ObjectRow, Overview};
 use stanchion_federation::api::status::Reason;
 
@@ -31,7 +31,7 @@ pub struct Status {
 impl Status {
     pub async fn run(self, host: &HostFlags) -> Result<()> {
         let (federation, namespace) = (host.federation().await?, self.namespace.as_deref());
-        let mut overview = persistently(async || federation.overview(namespace).await, Error::is_transient).await?;
+        let mut overview = retry_transient(async || federation.overview(namespace).await, Error::is_transient).await?;
         let (ready, all) = (overview.objects.iter().filter(|object| object.ready).count(), overview.objects.len());
         overview.objects.retain(|object| !self.failing || !object.ready);
         terminal::result(match self.output {

@@ -9,7 +9,7 @@ use k8s_openapi::api::apps::v1::Deployment;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use stanchion_control::lease::{KubernetesLease, Owner, Store, watch_owner_or_standby};
-use stanchion_control::write::{DEADLINE, within};
+use stanchion_control::write::{DEADLINE, with_timeout};
 use stanchion_etcd::operator::EndpointsLock;
 use stanchion_federation::api::KUBEFED;
 
@@ -49,7 +49,7 @@ pub async fn require_none(client: &Client, jobs: &BTreeSet<Job>) -> Result<()> {
 /// Our finalizers are KubeFed's, and it needs them to delete its copies.
 async fn require_no_kubefed(client: &Client) -> Result<()> {
     let (deployments, named) = (Api::<Deployment>::all(client.clone()), format!("metadata.name={KUBEFED}"));
-    let found = within(DEADLINE, deployments.list(&ListParams::default().fields(&named))).await;
+    let found = with_timeout(DEADLINE, deployments.list(&ListParams::default().fields(&named))).await;
     let is_running = |it: &Deployment| it.status.as_ref().and_then(|status| status.replicas).is_some_and(|it| it > 0);
     if let Some(running) = found.context("cannot list Deployments")?.into_iter().find(is_running) {
         let namespace = running.namespace().unwrap_or_default();

@@ -10,7 +10,7 @@ use kube::api::{Api, ApiResource, DynamicObject, ListParams};
 use kube::core::GroupVersionKind;
 use kube::{Client, Resource, ResourceExt};
 use serde_json::Value;
-use stanchion_control::write::{DEADLINE, within};
+use stanchion_control::write::{DEADLINE, with_timeout};
 use stanchion_etcd::api::names::{CLUSTER_LABEL, MEMBER_LABEL};
 use stanchion_federation::api::kind::TYPE_CONFIG;
 
@@ -72,7 +72,7 @@ async fn list(client: &Client, resource: ApiResource, labels: &str) -> Result<Ve
     let api = Api::<DynamicObject>::all_with(client.clone(), &resource);
     let (mut query, mut found) = (ListParams::default().labels(labels).limit(PAGE), Vec::new());
     loop {
-        let page = match within(DEADLINE, api.list(&query)).await {
+        let page = match with_timeout(DEADLINE, api.list(&query)).await {
             Err(error) if error.code() == Some(404) => return Ok(found),
             page => page.with_context(|| format!("cannot list {}", resource.plural))?,
         };

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use stanchion_control::persistently;
+use stanchion_control::retry_transient;
 use stanchion_roll::live::{Live, ObserveError};
 use stanchion_roll::options::Options;
 use stanchion_roll::plan::Preview;
@@ -27,12 +27,12 @@ pub async fn run(flags: UpdateFlags) -> anyhow::Result<ExitCode> {
     logging::init(flags.cluster.verbosity);
     let options = flags.options()?;
     let mut live = Live::open(flags.setup()?).await?;
-    let record = persistently(async || live.peek().await, |fault| matches!(fault, Fault::Passing(_))).await?;
+    let record = retry_transient(async || live.peek().await, |fault| matches!(fault, Fault::Passing(_))).await?;
     let mut console = Console::new(flags.output);
 
     // The AWS client retries by itself.
     let is_of_kubernetes = |error: &ObserveError| matches!(error, ObserveError::Kubernetes(_));
-    match persistently(async || live.picture(&record).await, is_of_kubernetes).await {
+    match retry_transient(async || live.picture(&record).await, is_of_kubernetes).await {
         // An unfinished roll may have taken the only API server down; the roll waits for it.
         Err(error) if flags.yes && !record.is_empty() => tracing::warn!("no preview: {error}"),
         Err(error) => return Err(error.into()),

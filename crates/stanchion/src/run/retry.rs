@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures::FutureExt;
-use stanchion_control::describe;
+use stanchion_control::error_chain;
 use stanchion_control::telemetry::Telemetry;
 use tokio::time::{Instant, sleep};
 
@@ -28,7 +28,7 @@ pub async fn keep_running<F: Future<Output = Result<()>>>(
         let why = match AssertUnwindSafe(async { job().await }).catch_unwind().await {
             Ok(Ok(())) if stop.as_mut().now_or_never().is_some() => return,
             Ok(Ok(())) => "it ended unasked".to_owned(),
-            Ok(Err(error)) => describe(error.as_ref()),
+            Ok(Err(error)) => error_chain(error.as_ref()),
             Err(panic) => format!("it panicked: {}", words(&*panic)),
         };
         if started.elapsed() > SETTLED {

@@ -12,7 +12,7 @@ use kube::{Client, ResourceExt};
 use stanchion_control::hold::holds;
 use stanchion_control::lease::{KubernetesLease, Owner, Record, Store, record_of};
 use stanchion_control::nodes::{Nodes, Snapshot};
-use stanchion_control::write::{DEADLINE, RequestError, Writer, within};
+use stanchion_control::write::{DEADLINE, RequestError, Writer, with_timeout};
 use stanchion_etcd::api::Kind;
 use stanchion_etcd::operator::EndpointsLock;
 use stanchion_federation::{Server, admin};
@@ -50,7 +50,7 @@ fn cannot<E: Display>(what: impl Display) -> impl FnOnce(E) -> String {
 
 pub async fn leases(client: &Client) -> Result<Vec<Lease>, RequestError> {
     let query = ListParams::default().fields("metadata.namespace!=kube-node-lease");
-    Ok(within(DEADLINE, Api::<Lease>::all(client.clone()).list(&query)).await?.items)
+    Ok(with_timeout(DEADLINE, Api::<Lease>::all(client.clone()).list(&query)).await?.items)
 }
 
 async fn locks(client: &Client, leases: Reading<Vec<Lease>>, nodes: Option<&Snapshot>) -> Reading<Vec<Lock>> {

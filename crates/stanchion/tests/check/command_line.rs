@@ -1,7 +1,7 @@
 //! Paths, output, exit codes and secrets.
 
 use serde_json::json;
-use stanchion_sim::damage::examples;
+use stanchion_fault_injection::mutation::examples;
 
 use crate::program::*;
 

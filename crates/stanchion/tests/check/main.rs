@@ -3,7 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::panic, clippy::indexing_slicing)]
 
 mod command_line;
-mod damage;
+mod mutation;
 mod program;
 mod rules;
 mod samples;

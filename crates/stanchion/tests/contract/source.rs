@@ -3,8 +3,6 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const UNSHIPPED: [&str; 4] = ["lab", "roll-sim", "sim", "story"];
-
 pub fn path(from_root: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(from_root)
 }
@@ -16,7 +14,7 @@ pub fn read(from_root: &str) -> String {
 /// The code of all shipped crates, without their tests.
 pub fn shipped() -> String {
     let crates = fs::read_dir(path("crates")).unwrap().map(|entry| entry.unwrap().path());
-    crates.filter(|it| !UNSHIPPED.iter().any(|name| it.ends_with(name))).map(|it| code_in(&it.join("src"))).collect()
+    crates.map(|it| code_in(&it.join("src"))).collect()
 }
 
 fn code_in(path: &Path) -> String {

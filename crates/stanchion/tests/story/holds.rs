@@ -4,11 +4,11 @@ use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use serde_json::json;
+use stanchion_e2e::{NAME, Stage, Watchman};
 use stanchion_lab::federation::Rest;
 use stanchion_lab::operated::Ledger;
 use stanchion_lab::tools::{self, Tool};
 use stanchion_lab::wait;
-use stanchion_story::{NAME, Stage, Watchman};
 
 const HOLD: &str = "etcd.default.store";
 

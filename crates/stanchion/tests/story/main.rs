@@ -8,14 +8,14 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use kube::api::{DeleteParams, ListParams};
+use stanchion_e2e::{Maintenance, Stage, Watchman};
 use stanchion_lab::wait;
-use stanchion_story::{Maintenance, Stage, Watchman};
 
 const SEED: u64 = 7;
 
 #[test]
 fn five_jobs_cooperate() -> Result<()> {
-    stanchion_story::install()?;
+    stanchion_e2e::install()?;
     stanchion_lab::test(async |lab| {
         let stage = Stage::start(&lab, Path::new(env!("CARGO_BIN_EXE_stanchion"))).await?;
         a_maintenance_under_faults_fails_no_request_and_loses_no_write(&stage).await?;

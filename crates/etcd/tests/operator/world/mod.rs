@@ -16,7 +16,7 @@ use stanchion_etcd::plan::{Blueprint, Plan, Step, plan};
 use stanchion_etcd::reason::Why;
 use stanchion_etcd::record::Record;
 use stanchion_etcd_client::{Alarm, Member, MemberId};
-use stanchion_sim::{Chaos, RESTART_DELAY};
+use stanchion_fault_injection::{FaultInjector, RESTART_DELAY};
 
 #[derive(Clone)]
 pub struct World {
@@ -122,7 +122,7 @@ impl World {
     /// The same, once the operator has made it healthy.
     pub fn healthy(nodes: usize, spec: Value) -> Self {
         let world = RefCell::new(Self::new(nodes, spec));
-        stanchion_sim::run("the set-up", operate(&world, &Chaos::default(), Why::Healthy));
+        stanchion_fault_injection::run("the set-up", operate(&world, &FaultInjector::default(), Why::Healthy));
         world.into_inner()
     }
 
@@ -205,16 +205,16 @@ impl World {
 }
 
 /// Runs the operator until it has had nothing to do, for this reason, for a few turns. Returns its last plan.
-pub async fn operate(world: &RefCell<World>, chaos: &Chaos, until: Why) -> Plan {
+pub async fn operate(world: &RefCell<World>, injector: &FaultInjector, until: Why) -> Plan {
     let (mut calm, mut has_started) = (0, false);
     let deadline = world.borrow().after(3600);
-    chaos
+    injector
         .supervise(async || {
             if std::mem::replace(&mut has_started, true) {
                 (0..RESTART_DELAY.as_secs()).for_each(|_| world.borrow_mut().tick());
             }
             loop {
-                let (plan, has_acted) = turn(world, chaos).await;
+                let (plan, has_acted) = turn(world, injector).await;
                 calm = if has_acted || plan.state.why != until { 0 } else { calm + 1 };
                 if calm == 3 {
                     return plan;
@@ -229,16 +229,16 @@ pub async fn operate(world: &RefCell<World>, chaos: &Chaos, until: Why) -> Plan 
 /// Runs the operator for a while, whatever it does.
 pub async fn operate_for(world: &RefCell<World>, seconds: u32) -> Plan {
     for _ in 1..seconds {
-        turn(world, &Chaos::default()).await;
+        turn(world, &FaultInjector::default()).await;
         world.borrow_mut().tick();
     }
-    turn(world, &Chaos::default()).await.0
+    turn(world, &FaultInjector::default()).await.0
 }
 
-async fn turn(world: &RefCell<World>, chaos: &Chaos) -> (Plan, bool) {
+async fn turn(world: &RefCell<World>, injector: &FaultInjector) -> (Plan, bool) {
     let picture = world.borrow_mut().observe();
     let plan = plan(&picture);
-    let write = async |step: &Step| chaos.write(|| world.borrow_mut().apply(step)).await == Ok(true);
+    let write = async |step: &Step| injector.write(|| world.borrow_mut().apply(step)).await == Ok(true);
     let has_new_record = plan.record != picture.record;
     if !has_new_record || write(&Step::Record(Box::new(plan.record.clone()))).await {
         for step in &plan.chores {

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::json;
 use stanchion_control::condition::{Condition, READY};
-use stanchion_control::queue::{Next, Priority, Queue};
+use stanchion_control::queue::{Action, Priority, Queue};
 use stanchion_control::write::RequestError;
 
 use super::fleet::ByMember;
@@ -113,9 +113,9 @@ impl Dns {
         self.ingress_records.keys().iter().for_each(|key| self.push(INGRESS_PREFIX, key));
     }
 
-    async fn turn(&self, world: &World, key: Key) -> Next {
+    async fn turn(&self, world: &World, key: Key) -> Action {
         if world.fleet().revision == 0 || !self.published.is_live() || !self.domains.is_live() {
-            return Next::Idle;
+            return Action::AwaitChange;
         }
         let record_key = |prefix| key.name().strip_prefix(prefix).map(|name| Key::new(key.namespace(), name));
         let service = record_key(SERVICE_PREFIX).and_then(|key| self.service_records.get(&key));
@@ -132,9 +132,9 @@ impl Dns {
             Ok(())
         };
         match written {
-            Err(_) => Next::RETRY,
-            Ok(()) if self.answers.lock().contains_key(&key) => Next::After(LOOKUP_PERIOD),
-            Ok(()) => Next::Idle,
+            Err(_) => Action::RETRY,
+            Ok(()) if self.answers.lock().contains_key(&key) => Action::Requeue(LOOKUP_PERIOD),
+            Ok(()) => Action::AwaitChange,
         }
     }
 
@@ -169,7 +169,7 @@ impl Dns {
         };
         let status = RecordStatus {
             observed_generation: record.meta.generation,
-            conditions: vec![ready.following(&record.status.conditions, Timestamp::now())],
+            conditions: vec![ready.with_times_from(&record.status.conditions, Timestamp::now())],
             domain: answer.domain,
             dns: answer.entries,
         };

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use stanchion_control::queue::{Next, Priority};
+use stanchion_control::queue::{Action, Priority};
 use stanchion_control::write::RequestError;
 
 use super::Lane;
@@ -25,9 +25,9 @@ use crate::server::{CONFLICT, NOT_FOUND, Written, parse};
 
 /// Adoption takes four: a create that fails, a claim, an update, and the look that finds nothing left.
 const MOST_STEPS: usize = 8;
-const RETRY_SOON: Next = Next::Backoff { first: Duration::from_millis(200), longest: Duration::from_secs(30) };
+const RETRY_SOON: Action = Action::backoff(Duration::from_millis(200), Duration::from_secs(30));
 /// For a request that the member has judged and found invalid. An edit to the object is tried at once regardless.
-const RETRY_SELDOM: Next = Next::Backoff { first: Duration::from_secs(5), longest: Duration::from_secs(300) };
+const RETRY_SELDOM: Action = Action::backoff(Duration::from_secs(5), Duration::from_secs(300));
 
 /// Refusals that are about server-side apply and not about the object: a field that this member's version lacks, a
 /// repeated name in a list, or a default that must go when the strategy changes.
@@ -47,7 +47,7 @@ pub struct Errand<'a> {
 
 pub struct Setback {
     pub fault: Fault,
-    pub next: Next,
+    pub next: Action,
 }
 
 enum Progress {
@@ -136,7 +136,7 @@ impl Errand<'_> {
         self.lane.allow_repair(&self.target).map_err(|pause| {
             let message =
                 "something in that cluster keeps undoing our changes. If it is an autoscaler, set retainReplicas";
-            Setback { fault: Fault::new(Code::UpdateFailed, message), next: Next::After(pause) }
+            Setback { fault: Fault::new(Code::UpdateFailed, message), next: Action::Requeue(pause) }
         })
     }
 
@@ -249,7 +249,7 @@ impl Errand<'_> {
                 .objects
                 .keys_in(self.target.name())
                 .into_iter()
-                .for_each(|key| lane.queue.push(key, Priority::Sweep));
+                .for_each(|key| lane.queue.push(key, Priority::Resync));
         }
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use stanchion_control::queue::{Next, Priority, Queue, Turn};
+use stanchion_control::queue::{Action, Priority, Queue, WorkItem};
 use stanchion_control::task::Task;
 use tokio::time::Instant;
 
@@ -65,7 +65,7 @@ impl Lane {
         let Change::Object { key, old, new } = change else {
             for key in propagator.objects.keys() {
                 propagator.reporter.push(&key);
-                self.queue.push(key, Priority::Sweep);
+                self.queue.push(key, Priority::Resync);
             }
             self.sweep_copies(propagator);
             return world.scheduler.sweep(None);
@@ -90,24 +90,29 @@ impl Lane {
     pub fn sweep_copies(&self, propagator: &Propagator) {
         let mut keys: Vec<_> = self.copies.keys().iter().map(|key| propagator.spec.federated_key(key)).collect();
         keys.extend(self.memos.lock().keys().cloned());
-        keys.into_iter().for_each(|key| self.queue.push(key, Priority::Sweep));
+        keys.into_iter().for_each(|key| self.queue.push(key, Priority::Resync));
     }
 
-    async fn turn(&self, world: &World, propagator: &Propagator, Turn { key, priority, .. }: Turn<Key>) -> Next {
-        let Some(target) = propagator.spec.target_key(&key) else { return Next::Idle };
+    async fn turn(
+        &self,
+        world: &World,
+        propagator: &Propagator,
+        WorkItem { key, priority, .. }: WorkItem<Key>,
+    ) -> Action {
+        let Some(target) = propagator.spec.target_key(&key) else { return Action::AwaitChange };
         let object = propagator.objects.get(&key);
         let awaits_finalizer = object.as_ref().is_some_and(|object| propagator.lacks_finalizer(object));
         if !propagator.objects.is_live()
             || !self.copies.is_live()
             || awaits_finalizer && !self.server.writer().is_dry_run()
         {
-            return Next::Idle;
+            return Action::AwaitChange;
         }
         let memo = object.as_ref().map(|object| self.memo(object)).unwrap_or_default();
         let is_edit = priority == Priority::Edited;
         let mut errand = Errand { world, propagator, lane: self, object: object.as_deref(), target, memo, is_edit };
         let setback = errand.run().await.err();
-        let next = setback.as_ref().map_or(Next::Idle, |setback| setback.next);
+        let next = setback.as_ref().map_or(Action::AwaitChange, |setback| setback.next);
 
         let Some(object) = &object else {
             if let Some(setback) = setback {

@@ -10,7 +10,7 @@ use futures::future::join_all;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use stanchion_control::condition::{Condition, READY};
-use stanchion_control::queue::{Next, Priority, Queue};
+use stanchion_control::queue::{Action, Priority, Queue};
 
 use super::propagator::Propagator;
 use super::world::World;
@@ -54,7 +54,7 @@ impl Plan {
 }
 
 enum Outcome {
-    Planned(Schedule, Next),
+    Planned(Schedule, Action),
     /// The last plan stands.
     Stuck(Fault<&'static str>),
     /// There is nothing to plan for.
@@ -75,7 +75,7 @@ impl Scheduler {
 
     pub fn sweep(&self, namespace: Option<&str>) {
         let keys = namespace.map_or_else(|| self.preferences.keys(), |name| self.preferences.keys_in(name));
-        keys.into_iter().for_each(|key| self.queue.push(key, Priority::Sweep));
+        keys.into_iter().for_each(|key| self.queue.push(key, Priority::Resync));
     }
 
     pub fn plan_for(&self, world: &World, types: &TypeSpec, object: &Federated) -> Plan {
@@ -99,10 +99,10 @@ impl Scheduler {
         status.map_or(Plan::Starting, |status| Plan::Made { status, within_selector })
     }
 
-    async fn turn(&self, world: &World, key: Key) -> Next {
+    async fn turn(&self, world: &World, key: Key) -> Action {
         let Some(preference) = self.preferences.get(&key) else {
             self.plans.lock().remove(&key);
-            return Next::Idle;
+            return Action::AwaitChange;
         };
         let published = self.plans.lock().get(&key).cloned();
         let previous = published.as_deref().unwrap_or(&preference.status);
@@ -112,9 +112,9 @@ impl Scheduler {
         };
         let unready = |fault: Fault<&str>| Condition::new(READY, false, fault.code, fault.message);
         let (clusters, ready, next) = match outcome {
-            Outcome::NotYet => return Next::After(Duration::from_secs(1)),
-            Outcome::Void(fault) => (Vec::new(), unready(fault), Next::Idle),
-            Outcome::Stuck(fault) => (previous.clusters.clone(), unready(fault), Next::Idle),
+            Outcome::NotYet => return Action::Requeue(Duration::from_secs(1)),
+            Outcome::Void(fault) => (Vec::new(), unready(fault), Action::AwaitChange),
+            Outcome::Stuck(fault) => (previous.clusters.clone(), unready(fault), Action::AwaitChange),
             Outcome::Planned(Schedule { shares, unplaced: 0, .. }, next) => {
                 (shares, Condition::new(READY, true, "Scheduled", ""), next)
             }
@@ -125,7 +125,7 @@ impl Scheduler {
         };
         let status = PreferenceStatus {
             observed_generation: preference.meta.generation,
-            conditions: vec![ready.following(&preference.status.conditions, Timestamp::now())],
+            conditions: vec![ready.with_times_from(&preference.status.conditions, Timestamp::now())],
             target_kind: preference.spec.as_ref().map_or(&previous.target_kind, |spec| &spec.target_kind).clone(),
             clusters,
         };
@@ -137,7 +137,7 @@ impl Scheduler {
         if is_news {
             targets(world).for_each(|propagator| propagator.touch(&key, Priority::Edited));
         }
-        written.map(|reply| self.preferences.offer_reply(reply)).map_or(Next::RETRY, |()| next)
+        written.map(|reply| self.preferences.offer_reply(reply)).map_or(Action::RETRY, |()| next)
     }
 }
 
@@ -158,7 +158,7 @@ pub async fn run(world: &World) {
             };
             let explain =
                 |error| format!("Deployments and ReplicaSets wait, since preferences cannot be watched: {error}");
-            world.telemetry.set_obstacle("fed-preferences", obstacle.map(explain));
+            world.telemetry.set_not_ready("fed-preferences", obstacle.map(explain));
             world.sweep(None);
         }
     };
@@ -227,5 +227,5 @@ async fn plan(world: &World, key: &Key, spec: &PreferenceSpec, previous: &Prefer
     let is_unsettled =
         candidates.iter().filter_map(|candidate| candidate.workload).any(|workload| workload.ready < workload.replicas);
     let pause = schedule.look_again_in.into_iter().chain(is_unsettled.then_some(POD_POLL)).min();
-    Outcome::Planned(schedule, pause.map_or(Next::Idle, Next::After))
+    Outcome::Planned(schedule, pause.map_or(Action::AwaitChange, Action::Requeue))
 }

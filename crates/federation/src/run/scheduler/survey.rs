@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::Selector;
-use stanchion_control::write::within;
+use stanchion_control::write::with_timeout;
 
 use super::POD_POLL;
 use crate::api::federated::{Federated, FederatedSpec, Target};
@@ -88,6 +88,6 @@ async fn count_pods(
             condition.type_ == "PodScheduled" && condition.reason.as_deref() == Some("Unschedulable") && is_old
         }));
     };
-    within(POD_POLL, member.server()?.visit(&query, count)).await.ok()?;
+    with_timeout(POD_POLL, member.server()?.visit(&query, count)).await.ok()?;
     Some((running, stuck))
 }

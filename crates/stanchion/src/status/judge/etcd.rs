@@ -88,7 +88,7 @@ fn is_overdue(backup: &DynamicObject, status: &Value, now: Timestamp) -> bool {
 
 fn of_condition(subject: impl ToString, condition: &Condition) -> Option<Finding> {
     let state = match (condition.kind.as_str(), Why::named(&condition.reason)) {
-        _ if condition.holds() => return None,
+        _ if condition.is_true() => return None,
         (READY, Some(Why::Paused)) => State::Held,
         // The pause is Ready's reason, whatever else is the matter.
         ("Available", Some(Why::Paused)) => {

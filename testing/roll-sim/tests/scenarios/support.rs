@@ -1,0 +1,114 @@
+pub use std::time::Duration;
+
+pub use stanchion_control::hold::Hold;
+pub use stanchion_fault_injection::FaultInjector;
+pub use stanchion_roll::api::{Amount, Role};
+pub use stanchion_roll::options::Options;
+pub use stanchion_roll::picture::Source;
+pub use stanchion_roll::reason::Reason;
+pub use stanchion_roll::run::{Event, Outcome};
+pub use stanchion_roll::step::{NodeChange, Step};
+pub use stanchion_roll_sim::{Cluster, Command, Defect, Place, Report, Simulation};
+
+pub fn kops() -> Cluster {
+    Cluster::new(Source::Kops)
+}
+
+pub fn forced() -> Options {
+    Options { force: true, ..Options::default() }
+}
+
+pub fn aborting() -> Options {
+    Options { abort: true, ..Options::default() }
+}
+
+/// Timeouts of three minutes, for scenarios that run into them.
+pub fn impatient() -> Options {
+    let limit = Duration::from_mins(3);
+    Options { validation_timeout: limit, drain_timeout: limit, deregister_timeout: limit, ..Options::default() }
+}
+
+pub fn scenario(cluster: Cluster, test: impl AsyncFnOnce(&Simulation)) {
+    stanchion_fault_injection::run("the scenario", async {
+        test(&Simulation::new(cluster, FaultInjector::default())).await
+    });
+}
+
+/// Rolls, and requires every old machine gone, nothing harmed and nothing left behind.
+pub async fn roll_cleanly(simulation: &Simulation, options: &Options) -> Report {
+    let report = simulation.roll(options).await;
+    assert_finished(simulation, &report);
+    assert_harmless(simulation);
+    report
+}
+
+#[track_caller]
+pub fn assert_finished(simulation: &Simulation, report: &Report) {
+    assert_eq!(report.outcome, Outcome::Done, "{}", story(simulation));
+    let survivors = simulation.cluster().survivors().join(" ");
+    assert_eq!(survivors, "", "{}", story(simulation));
+    assert_unmarked(simulation);
+}
+
+#[track_caller]
+pub fn assert_harmless(simulation: &Simulation) {
+    assert_eq!(harm(simulation), [""; 0], "{}", story(simulation));
+}
+
+#[track_caller]
+pub fn assert_unmarked(simulation: &Simulation) {
+    let story = story(simulation);
+    assert!(!simulation.has_record(), "{story}");
+    let cluster = simulation.cluster();
+    for machine in cluster.machines.iter().filter(|machine| machine.is_on()) {
+        assert!(!machine.detach_tag && machine.deregistered.is_none(), "{machine:?}\n{story}");
+        if let Some(node) = cluster.nodes.get(&machine.id) {
+            assert!(node.taints.is_empty() && !node.cordoned && !node.scale_down_disabled, "{node:?}\n{story}");
+        }
+    }
+}
+
+pub fn harm(simulation: &Simulation) -> Vec<String> {
+    simulation.cluster().harm.iter().cloned().collect()
+}
+
+pub fn story(simulation: &Simulation) -> String {
+    simulation.cluster().log.iter().map(|(time, step)| format!("\n{time:>5}  {step}")).collect()
+}
+
+/// The flag whose time ran out, and the reasons as text.
+#[track_caller]
+pub fn stop(report: &Report) -> (Option<&'static str>, String) {
+    let Outcome::Stopped(stop) = &report.outcome else { panic!("the roll ended as {:?}", report.outcome) };
+    (stop.timeout, stop.reasons.iter().map(Reason::to_string).collect::<Vec<_>>().join("; "))
+}
+
+/// The machines that the roll ended or ran its command for, in order.
+pub fn ended(cluster: &Cluster) -> Vec<String> {
+    let ended = cluster.log.iter().filter_map(|(_, step)| match step {
+        Step::Terminate { instance } | Step::RunCommand { node: instance, .. } => Some(instance.clone()),
+        _ => None,
+    });
+    ended.collect()
+}
+
+/// When the first write that begins with these words took effect.
+#[track_caller]
+pub fn time_of(simulation: &Simulation, words: &str) -> u64 {
+    let found =
+        simulation.cluster().log.iter().find(|(_, step)| step.to_string().starts_with(words)).map(|entry| entry.0);
+    found.unwrap_or_else(|| panic!("nothing like {words:?} in {}", story(simulation)))
+}
+
+pub fn has_written(cluster: &Cluster, words: &str) -> bool {
+    cluster.log.iter().any(|(_, step)| step.to_string().starts_with(words))
+}
+
+pub fn warnings(report: &Report) -> Vec<String> {
+    let warning = |event: &Event| if let Event::Warning(reason) = event { Some(reason.to_string()) } else { None };
+    report.events.iter().filter_map(warning).collect()
+}
+
+pub fn hold(name: &str, value: &str) -> Hold {
+    Hold::from_annotation(&format!("hold.stanchion.dev/{name}"), value).unwrap()
+}
