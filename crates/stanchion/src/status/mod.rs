@@ -1,10 +1,10 @@
 //! `stanchion status`: what is unhealthy, in progress or held across the jobs, and why.
 //!
 //! ```text
-//! read (I/O) ──> Picture ──> judge (pure) ──> Report ──> text, or JSON
+//! read (I/O) ──> Picture ──> evaluate (pure) ──> Report ──> text, or JSON
 //! ```
 
-mod judge;
+mod evaluate;
 mod picture;
 mod read;
 mod report;
@@ -65,7 +65,7 @@ impl Status {
     }
 
     async fn report(&self, client: &Client) -> Report {
-        judge::judge(&read::read(client, &self.kubefed_namespace).await)
+        evaluate::evaluate(&read::read(client, &self.kubefed_namespace).await)
     }
 
     /// Returns the last report, on a signal or when nobody reads the output any more.

@@ -67,6 +67,14 @@ impl Picture {
         self.locks.iter().flatten().filter(move |lock| Job::of(&lock.lease) == Some(job))
     }
 
+    /// Who leads the etcd operators when none of them has a Lease.
+    pub fn etcd_leader_without_lease(&self) -> Owner {
+        match &self.locks {
+            Ok(_) => self.old_etcd_lock.clone(),
+            Err(error) => Owner::Unknown(error.clone()),
+        }
+    }
+
     pub fn owner_of(&self, lease: &LeaseName) -> Owner {
         match &self.locks {
             Ok(locks) => locks.iter().find(|lock| lock.name() == *lease).map_or(Owner::Nobody, |it| it.owner.clone()),

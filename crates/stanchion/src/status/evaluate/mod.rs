@@ -14,9 +14,9 @@ use super::picture::{Lock, Picture};
 use super::report::{Finding, Holder, Report, Section, State};
 
 /// A job of which the cluster has no trace gets no section.
-pub fn judge(picture: &Picture) -> Report {
-    let judges = [roll::judge, nodes::judge, etcd::judge, fip::judge, fed::judge];
-    Report::new(judges.into_iter().filter_map(|judge| judge(picture)).collect())
+pub fn evaluate(picture: &Picture) -> Report {
+    let evaluators = [roll::evaluate, nodes::evaluate, etcd::evaluate, fip::evaluate, fed::evaluate];
+    Report::new(evaluators.into_iter().filter_map(|evaluate| evaluate(picture)).collect())
 }
 
 impl Section {
@@ -24,7 +24,7 @@ impl Section {
         Self { name, ..Self::default() }
     }
 
-    fn unreadable(name: &'static str, subject: &str, why: &str) -> Self {
+    fn unreadable(name: &'static str, subject: &str, why: impl ToString) -> Self {
         Self { summary: UNREAD.to_owned(), findings: vec![unreadable(subject, why)], ..Self::named(name) }
     }
 
@@ -55,7 +55,7 @@ impl Section {
 
 const UNREAD: &str = "could not be read";
 
-fn unreadable(subject: impl ToString, why: &str) -> Finding {
+fn unreadable(subject: impl ToString, why: impl ToString) -> Finding {
     State::Unknown.of(subject, "Unreadable", why)
 }
 

@@ -10,7 +10,7 @@ use crate::status::picture::{Federation, Job, Picture, Reading};
 use crate::status::report::{Finding, Section, State};
 use crate::status::text::some_of;
 
-pub fn judge(picture: &Picture) -> Option<Section> {
+pub fn evaluate(picture: &Picture) -> Option<Section> {
     let (mut section, mut clusters, mut objects) = (Section::named("fed"), Vec::new(), Vec::new());
     for Federation { namespace, overview, drains } in &picture.federations {
         let lease = LeaseName { namespace: namespace.clone(), name: LEASE.to_owned() };

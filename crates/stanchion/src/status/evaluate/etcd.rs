@@ -5,7 +5,6 @@ use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde_json::Value;
 use stanchion_control::condition::{Condition, READY, find};
-use stanchion_control::lease::Owner;
 use stanchion_etcd::api::{Key, Kind};
 use stanchion_etcd::operator::{BACKUP_SECTION, conditions};
 use stanchion_etcd::reason::Why;
@@ -19,13 +18,12 @@ const FIRST_REPORT: SignedDuration = SignedDuration::from_mins(2);
 /// How long one backup may take by default.
 const BACKUP_TIME: SignedDuration = SignedDuration::from_hours(1);
 
-pub fn judge(picture: &Picture) -> Option<Section> {
+pub fn evaluate(picture: &Picture) -> Option<Section> {
     let (mut section, mut kinds) = (Section::named("etcd"), Vec::new());
     picture.locks_of(Job::Etcd).for_each(|lock| section.add_lock(lock));
     let has_objects = picture.etcd.iter().any(|(_, objects)| objects.as_ref().is_ok_and(|all| !all.is_empty()));
     if has_objects && section.leaders.is_empty() {
-        let owner = picture.locks.as_ref().err().cloned().map_or(picture.old_etcd_lock.clone(), Owner::Unknown);
-        section.add_leader(None, &owner);
+        section.add_leader(None, &picture.etcd_leader_without_lease());
     }
     for (kind, objects) in &picture.etcd {
         section.findings.extend(objects.as_ref().err().map(|why| unreadable(format!("{kind} objects"), why)));

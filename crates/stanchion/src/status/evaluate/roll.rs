@@ -11,7 +11,7 @@ use crate::status::report::{Holder, Section, State};
 
 const RESUME: &str = "run `stanchion rolling-update cluster` again with --yes, or with --abort";
 
-pub fn judge(picture: &Picture) -> Option<Section> {
+pub fn evaluate(picture: &Picture) -> Option<Section> {
     let nodes = match (&picture.locks, &picture.nodes) {
         (Err(why), _) | (_, Err(why)) => return Some(Section::unreadable("roll", "any roll", why)),
         (Ok(_), Ok(nodes)) => nodes.values().map(AsRef::as_ref),
@@ -19,7 +19,7 @@ pub fn judge(picture: &Picture) -> Option<Section> {
     let lock = picture.locks_of(Job::Roll).next();
     let record = match lock.map(|lock| traces::record(lock.lease.annotations(), nodes.clone())).transpose() {
         Ok(record) => record.unwrap_or_default(),
-        Err(error) => return Some(Section::unreadable("roll", "the roll's record", &error.to_string())),
+        Err(error) => return Some(Section::unreadable("roll", "the roll's record", error)),
     };
     let marked = nodes.clone().filter(|node| traces::is_due(node) || traces::is_draining(node)).count();
     let mut section = Section::named("roll");

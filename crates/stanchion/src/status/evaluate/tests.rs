@@ -9,7 +9,7 @@ use stanchion_control::lease::Owner;
 use stanchion_etcd::api::Kind;
 use stanchion_federation::admin::{ClusterRow, ObjectRow, Overview};
 
-use super::judge;
+use super::evaluate;
 use crate::status::picture::{Federation, Lock, Picture};
 use crate::status::report::State;
 
@@ -57,11 +57,11 @@ impl Picture {
     }
 
     fn states(&self) -> Vec<(&'static str, State)> {
-        judge(self).sections.iter().map(|section| (section.name, section.state)).collect()
+        evaluate(self).sections.iter().map(|section| (section.name, section.state)).collect()
     }
 
     fn findings(&self, section: &str) -> Vec<String> {
-        let findings = judge(self).sections.into_iter().filter(|it| it.name == section).flat_map(|it| it.findings);
+        let findings = evaluate(self).sections.into_iter().filter(|it| it.name == section).flat_map(|it| it.findings);
         findings.map(|it| format!("{:?} {}: {}", it.state, it.subject, it.reason)).collect()
     }
 }
@@ -104,7 +104,7 @@ fn federated(name: &str, reason: &str, code: &str) -> ObjectRow {
 fn jobs_that_are_not_installed_are_left_out() {
     let picture = empty().lock("kube-system/stanchion-roll", dead(), json!({})).fed(vec![], vec![]);
     assert_eq!(picture.states(), [("nodes", State::Ok)]);
-    assert!(!judge(&picture).needs_attention);
+    assert!(!evaluate(&picture).needs_attention);
 }
 
 #[test]
@@ -112,7 +112,7 @@ fn what_cannot_be_read_is_unknown_and_hides_no_other_job() {
     let mut picture = empty().lock("a/stanchion-etcd", alive(), json!({})).etcd(Kind::EtcdCluster, "x", healthy());
     picture.federations[0].overview = Err("forbidden".into());
     assert_eq!(picture.states(), [("nodes", State::Ok), ("etcd", State::Ok), ("fed", State::Unknown)]);
-    assert!(judge(&picture).needs_attention);
+    assert!(evaluate(&picture).needs_attention);
 
     picture.etcd[2].1 = Err("forbidden".into());
     assert_eq!(picture.findings("etcd"), ["Unknown EtcdBackup objects: Unreadable"]);
@@ -156,7 +156,7 @@ fn a_hold_is_trouble_only_on_a_leaving_node_where_nothing_will_lift_it() {
         };
         assert_eq!(picture(true).findings("nodes"), [when_leaving]);
         assert_eq!(picture(false).findings("nodes"), ["Held node n: Held"]);
-        assert!(!judge(&picture(false)).needs_attention);
+        assert!(!evaluate(&picture(false)).needs_attention);
     }
     assert_eq!(empty().node("n", true, json!({})).findings("nodes"), ["Note node n: Leaving"]);
 }
@@ -173,14 +173,14 @@ fn a_roll_is_in_progress_while_its_roller_lives_and_needs_a_person_once_it_does_
     assert_eq!(rolling(dead(), &notes).findings("roll"), ["Attention the roll: Interrupted", draining]);
     assert_eq!(rolling(Owner::Nobody, &notes).findings("roll"), ["Attention the roll: Stopped", draining]);
     assert_eq!(rolling(alive(), "{").findings("roll"), ["Unknown the roll's record: Unreadable"]);
-    assert_eq!(judge(&rolling(alive(), &notes)).sections[0].summary, "at least 1 node to replace, in workers");
+    assert_eq!(evaluate(&rolling(alive(), &notes)).sections[0].summary, "at least 1 node to replace, in workers");
 
     let from_a_state_store = empty().node("n", true, json!({"roll.stanchion.dev/draining": "cordon"}));
     assert_eq!(from_a_state_store.findings("roll"), ["Progress the roll: Marked", draining]);
 }
 
 #[test]
-fn etcd_objects_are_judged_by_the_operators_own_reasons() {
+fn etcd_objects_are_evaluated_by_the_operators_own_reasons() {
     let mut failing_backup = healthy();
     failing_backup["conditions"].as_array_mut().unwrap().push(json!({"type": "BackedUp", "status": "False"}));
     failing_backup["backupServiceStatus"] = unmet(&[("Ready", "BackupFailed")]);
@@ -287,5 +287,5 @@ fn a_federation_shows_its_clusters_drains_failures_and_paused_removals() {
             "Held cluster east: Drained",
         ]
     );
-    assert_eq!(judge(&picture).sections[1].summary, "1 of 2 clusters and 1 of 6 objects ready");
+    assert_eq!(evaluate(&picture).sections[1].summary, "1 of 2 clusters and 1 of 6 objects ready");
 }

@@ -9,7 +9,7 @@ use crate::status::picture::{Job, Picture};
 use crate::status::report::{Finding, Section, State};
 use crate::status::text::some_of;
 
-pub fn judge(picture: &Picture) -> Option<Section> {
+pub fn evaluate(picture: &Picture) -> Option<Section> {
     if let Err(why) = &picture.locks {
         return Some(Section::unreadable("fip", "any floating IP", why));
     }

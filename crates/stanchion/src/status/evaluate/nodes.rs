@@ -8,7 +8,7 @@ use super::counted;
 use crate::status::picture::Picture;
 use crate::status::report::{Finding, HoldFacts, Holder, Section, State};
 
-pub fn judge(picture: &Picture) -> Option<Section> {
+pub fn evaluate(picture: &Picture) -> Option<Section> {
     let nodes = match &picture.nodes {
         Ok(nodes) => nodes,
         Err(why) => return Some(Section::unreadable("nodes", "holds", why)),
