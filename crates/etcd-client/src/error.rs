@@ -41,6 +41,11 @@ impl Error {
         matches!(self, Self::Denied(_)) || self.says("user name is empty") || self.says("corrupt cluster")
     }
 
+    /// Whether the member answered, and refused our credentials.
+    pub fn is_access_denied(&self) -> bool {
+        matches!(self, Self::Denied(_)) || self.says("user name is empty")
+    }
+
     /// etcd gives most refusals the same code, so only their words tell them apart.
     pub(crate) fn says(&self, words: &str) -> bool {
         matches!(self, Self::Refused(message) | Self::Unavailable(message) if message.contains(words))

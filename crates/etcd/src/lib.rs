@@ -3,29 +3,31 @@
 //! ```text
 //! the object's spec ─┐
 //! its record ────────┤
-//! pods, claims, nodes├─ observe ─> Picture ─ plan ─> the next record, steps, a reason ─> operator::act
+//! pods, claims, nodes├─ observe ─> Picture ─ plan ─> the next record, steps, a reason ─> act
 //! each member ───────┘
 //! ```
 //!
 //! The [`record`] is intent, kept in an annotation and saved before the steps that follow from it. Nothing is kept in
 //! memory between turns, and the status is only ever written.
 
+mod act;
 pub mod api;
 mod error;
 pub mod manifest;
 pub mod observe;
 pub mod offline;
-pub mod operator;
 pub mod picture;
 pub mod plan;
 pub mod reason;
 pub mod record;
-pub mod seed;
+pub mod restore_helper;
+pub mod run;
 pub mod snapshot;
 pub mod tls;
 pub mod version;
 
 pub use error::{Context, Error, Result};
+pub use run as operator;
 
 use sha2::{Digest, Sha256};
 

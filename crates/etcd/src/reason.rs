@@ -5,8 +5,10 @@ use std::fmt;
 use serde::Deserialize;
 use stanchion_control::condition::Condition;
 
+pub use ReasonCode as Why;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-pub enum Why {
+pub enum ReasonCode {
     Healthy,
     Succeeded,
     Paused,
@@ -45,7 +47,7 @@ pub enum Why {
     RestoreFailing,
 }
 
-impl Why {
+impl ReasonCode {
     /// From a condition's reason.
     pub fn named(name: &str) -> Option<Self> {
         serde_json::from_value(name.into()).ok()
@@ -58,11 +60,11 @@ impl Why {
 
     /// The message must stay the same while the cause does, or each turn would write the status.
     pub fn because(self, message: impl fmt::Display) -> Reason {
-        Reason { why: self, message: message.to_string() }
+        Reason { code: self, message: message.to_string() }
     }
 }
 
-impl fmt::Display for Why {
+impl fmt::Display for ReasonCode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Debug::fmt(self, f)
     }
@@ -70,22 +72,22 @@ impl fmt::Display for Why {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reason {
-    pub why: Why,
+    pub code: ReasonCode,
     pub message: String,
 }
 
 impl Reason {
     pub fn is_good(&self) -> bool {
-        matches!(self.why, Why::Healthy | Why::Succeeded)
+        matches!(self.code, ReasonCode::Healthy | ReasonCode::Succeeded)
     }
 
     pub fn condition(&self, kind: &str, holds: bool) -> Condition {
-        Condition::new(kind, holds, self.why, &self.message)
+        Condition::new(kind, holds, self.code, &self.message)
     }
 }
 
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.why, self.message)
+        write!(f, "{}: {}", self.code, self.message)
     }
 }

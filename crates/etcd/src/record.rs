@@ -11,8 +11,8 @@ use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde::{Deserialize, Serialize};
 
-use crate::api::Location;
-use crate::api::names::RECORD_ANNOTATION;
+pub use crate::api::Source;
+use crate::api::names::{DATA_DIR, HOST_FOLDER, RECORD_ANNOTATION};
 use crate::version::Version;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,7 +34,8 @@ pub struct Record {
     /// The oldest version among the voters, when they last had a quorum.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub oldest: Option<Version>,
-    pub seats: BTreeMap<String, Seat>,
+    #[serde(rename = "seats")]
+    pub members: BTreeMap<String, MemberRecord>,
     #[serde(skip_serializing_if = "is_default")]
     pub failed_joins: u32,
     /// Nodes that looked free, and did not take a member.
@@ -68,11 +69,12 @@ impl Record {
 /// A member's place in the cluster, from before its pod exists until after it is gone.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Seat {
+pub struct MemberRecord {
     pub stage: Stage,
     /// When it entered that stage.
     pub since: Timestamp,
-    pub home: Home,
+    #[serde(rename = "home")]
+    pub data_location: DataLocation,
     /// Unknown until its pod has a node, if peers know it by that node's address.
     #[serde(rename = "peerURL")]
     pub peer_url: Option<String>,
@@ -118,7 +120,7 @@ pub enum Volume {
 /// Where a member's data is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all_fields = "camelCase")]
-pub enum Home {
+pub enum DataLocation {
     /// In its pod, and lost with it.
     Pod,
     /// On the claim of its name.
@@ -129,18 +131,25 @@ pub enum Home {
     Elsewhere { client_url: Option<String> },
 }
 
-impl Seat {
+impl DataLocation {
+    /// The folder of a self-hosted member on its node.
+    pub fn on_host(namespace: &str, member: &str) -> Self {
+        Self::Host { folder: format!("{HOST_FOLDER}/{namespace}-{member}"), data_dir: DATA_DIR.to_owned() }
+    }
+}
+
+impl MemberRecord {
     /// Whether it is, or is about to be, in etcd's member list.
     pub fn is_active(&self) -> bool {
         !matches!(self.stage, Stage::Seeding | Stage::Gone(_))
     }
 
     pub fn is_ours(&self) -> bool {
-        !matches!(self.home, Home::Elsewhere { .. })
+        !matches!(self.data_location, DataLocation::Elsewhere { .. })
     }
 
     pub fn outlives_its_pod(&self) -> bool {
-        matches!(self.home, Home::Claim | Home::Host { .. })
+        matches!(self.data_location, DataLocation::Claim | DataLocation::Host { .. })
     }
 }
 
@@ -206,45 +215,6 @@ impl fmt::Display for Restored {
             write!(f, "any revisions after {revision} are lost")?;
         }
         write!(f, "; revisions resume at {bumped_to}")
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all_fields = "camelCase")]
-pub enum Source {
-    Object(Location),
-    /// The newest of a series.
-    Newest(Location),
-    /// A member that still answers.
-    Member {
-        name: String,
-        url: String,
-        server_name: Option<String>,
-    },
-    /// The claim of a member that does not.
-    Claim {
-        name: String,
-        node: Option<String>,
-    },
-    /// A file that `stanchion etcd restore` sends.
-    Upload(Upload),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Upload {
-    pub bytes: u64,
-    pub sha256: String,
-}
-
-impl fmt::Display for Source {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Object(location) => location.fmt(f),
-            Self::Newest(location) => write!(f, "the newest of {location}*"),
-            Self::Member { name, .. } => write!(f, "member {name}"),
-            Self::Claim { name, .. } => write!(f, "the volume of {name}"),
-            Self::Upload(_) => f.write_str("an uploaded file"),
-        }
     }
 }
 

@@ -15,7 +15,7 @@ use stanchion_etcd_client::Tls;
 use time::OffsetDateTime;
 use x509_parser::extensions::GeneralName;
 
-use crate::api::{Key, TlsSecrets, names};
+use crate::api::{Key, Spec, names};
 use crate::error::fail;
 use crate::{Context, Result};
 
@@ -55,11 +55,11 @@ pub struct Keys {
     pub secret: String,
     pub names: [String; 3],
     pub tls: Tls,
-    pub facts: Facts,
+    pub info: CertificateInfo,
 }
 
 #[derive(Clone, Debug)]
-pub struct Facts {
+pub struct CertificateInfo {
     pub not_after: Timestamp,
     pub hosts: Vec<String>,
 }
@@ -71,10 +71,10 @@ impl Keys {
         for names in used_as.layouts() {
             if let [Some(certificate), Some(key), Some(ca)] = names.each_ref().map(text) {
                 let [name, ..] = &names;
-                let facts = facts_of(&certificate)
+                let info = certificate_info(&certificate)
                     .context(format_args!("{name} in Secret {secret} is not a PEM certificate"))?;
                 let tls = Tls { ca, certificate, key, server_name: None };
-                return Ok(Self { secret: secret.to_owned(), names, tls, facts });
+                return Ok(Self { secret: secret.to_owned(), names, tls, info });
             }
         }
         fail!("Secret {secret} must have the keys {}", expected.join(", "))
@@ -85,13 +85,13 @@ impl Keys {
     }
 }
 
-fn facts_of(pem: &str) -> Option<Facts> {
+fn certificate_info(pem: &str) -> Option<CertificateInfo> {
     let (_, block) = x509_parser::pem::parse_x509_pem(pem.as_bytes()).ok()?;
     let certificate = block.parse_x509().ok()?;
     let names = certificate.subject_alternative_name().ok()?.into_iter().flat_map(|names| &names.value.general_names);
     let host = |name: &GeneralName| if let GeneralName::DNSName(host) = name { Some((*host).to_owned()) } else { None };
     let not_after = Timestamp::from_second(certificate.validity().not_after.timestamp()).unwrap_or(Timestamp::MAX);
-    Some(Facts { not_after, hosts: names.filter_map(host).collect() })
+    Some(CertificateInfo { not_after, hosts: names.filter_map(host).collect() })
 }
 
 /// A mounted Secret, or a folder like one.
@@ -119,7 +119,8 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    pub async fn fetch(secrets: &Api<Secret>, names: &TlsSecrets) -> Result<Self> {
+    pub async fn fetch(secrets: &Api<Secret>, spec: &Spec) -> Result<Self> {
+        let names = &spec.tls;
         let fetch = async |name: &Option<String>, used_as| match name {
             Some(name) => Keys::fetch(secrets, name, used_as).await.map(Some),
             None => Ok(None),
@@ -136,7 +137,7 @@ impl Credentials {
     pub fn domain(&self, key: &Key) -> Option<String> {
         let wildcard = format!("*.{}.{}.svc", key.name, key.namespace);
         let domains = |keys: &Keys| {
-            keys.facts.hosts.iter().filter_map(|host| Some(host.strip_prefix(&wildcard)?.to_owned())).collect()
+            keys.info.hosts.iter().filter_map(|host| Some(host.strip_prefix(&wildcard)?.to_owned())).collect()
         };
         let offered: Vec<Vec<String>> = [&self.peer, &self.server].into_iter().flatten().map(domains).collect();
         offered.first()?.iter().filter(|domain| offered.iter().all(|others| others.contains(domain))).min().cloned()
@@ -166,14 +167,14 @@ pub fn new_authorities(key: &Key, now: Timestamp) -> Result<SecretData> {
 }
 
 /// What to put in the certificates of one cluster.
-pub struct Order<'a> {
+pub struct CertificateRequest<'a> {
     pub key: &'a Key,
     pub domain: &'a str,
     pub validity: Duration,
     pub now: Timestamp,
 }
 
-impl Order<'_> {
+impl CertificateRequest<'_> {
     fn hosts(&self, used_as: Use) -> Vec<String> {
         let Key { namespace, name, .. } = self.key;
         let clients = names::client_service(name);
@@ -198,8 +199,8 @@ impl Order<'_> {
 
     /// A certificate is renewed when a third of its time is left.
     pub fn is_due(&self, present: &Keys, used_as: Use) -> bool {
-        let left = Duration::try_from(present.facts.not_after.duration_since(self.now)).unwrap_or_default();
-        left < self.validity / 3 || self.hosts(used_as).iter().any(|host| !present.facts.hosts.contains(host))
+        let left = Duration::try_from(present.info.not_after.duration_since(self.now)).unwrap_or_default();
+        left < self.validity / 3 || self.hosts(used_as).iter().any(|host| !present.info.hosts.contains(host))
     }
 
     pub fn issue(&self, authorities: &SecretData, used_as: Use) -> Result<SecretData> {

@@ -27,7 +27,7 @@ pub enum Subject {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Written {
+struct RawSpec {
     etcd_endpoints: Vec<String>,
     cluster_name: Option<String>,
     #[serde(rename = "clientTLSSecret")]
@@ -49,14 +49,14 @@ struct Policy {
 
 impl BackupSpec {
     pub fn read(key: &Key, data: &Value) -> Result<Self> {
-        let (written, unsupported): (Written, _) = decode(data)?;
-        let cluster = object_name("spec.clusterName", written.cluster_name)?;
-        let blocks = Blocks { parent: "spec", s3: written.s3, abs: written.abs, gcs: written.gcs };
+        let (raw, unsupported): (RawSpec, _) = decode(data)?;
+        let cluster = object_name("spec.clusterName", raw.cluster_name)?;
+        let blocks = Blocks { parent: "spec", s3: raw.s3, abs: raw.abs, gcs: raw.gcs };
         let series = cluster.as_deref().map(|cluster| (key.namespace.as_str(), cluster));
-        let (location, in_folder) = blocks.locate(written.storage_type, series)?;
+        let (location, in_folder) = blocks.locate(raw.storage_type, series)?;
 
-        let tls_secret = object_name("spec.clientTLSSecret", written.client_tls_secret)?;
-        let subject = match (cluster, written.etcd_endpoints) {
+        let tls_secret = object_name("spec.clientTLSSecret", raw.client_tls_secret)?;
+        let subject = match (cluster, raw.etcd_endpoints) {
             (Some(cluster), urls) if urls.is_empty() => Subject::Cluster(cluster),
             (None, urls) if !urls.is_empty() => {
                 let urls = urls.iter().map(|url| endpoint(url.trim(), tls_secret.is_some())).collect::<Result<_>>()?;
@@ -64,7 +64,7 @@ impl BackupSpec {
             }
             _ => fail!("spec: give either clusterName or etcdEndpoints"),
         };
-        let Policy { timeout_in_second, backup_interval_in_second, max_backups } = written.backup_policy;
+        let Policy { timeout_in_second, backup_interval_in_second, max_backups } = raw.backup_policy;
         let interval = seconds(backup_interval_in_second);
         let schedule = Schedule {
             location,

@@ -3,8 +3,10 @@
 mod backup;
 mod cluster;
 mod crd;
+mod grants;
 pub mod names;
 mod restore;
+mod source;
 mod storage;
 
 use std::fmt;
@@ -21,7 +23,9 @@ use stanchion_input::{given, is_plain_name};
 pub use backup::{BackupSpec, Subject};
 pub use cluster::{Defaults, PodPolicy, SelfHosted, Spec, TlsSecrets};
 pub use crd::definition;
+pub use grants::Grants;
 pub use restore::RestoreSpec;
+pub use source::{Source, Upload};
 pub use storage::{Cloud, Location, Schedule};
 
 use crate::{Error, Result};
@@ -101,9 +105,9 @@ impl fmt::Display for Key {
 
 /// The spec of an object's `data`, and a line for each field that the type has no place for.
 fn decode<T: DeserializeOwned>(data: &Value) -> Result<(T, Vec<String>)> {
-    struct Noting<T>(T, Vec<String>);
+    struct WithUnknownFields<T>(T, Vec<String>);
 
-    impl<'de, T: Deserialize<'de>> Deserialize<'de> for Noting<T> {
+    impl<'de, T: Deserialize<'de>> Deserialize<'de> for WithUnknownFields<T> {
         fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
             let mut unknown = Vec::new();
             let value = serde_ignored::deserialize(deserializer, |path| {
@@ -116,14 +120,14 @@ fn decode<T: DeserializeOwned>(data: &Value) -> Result<(T, Vec<String>)> {
 
     #[derive(Deserialize)]
     struct Object<T> {
-        spec: Noting<T>,
+        spec: WithUnknownFields<T>,
     }
 
     let text = json!({"spec": data.get("spec")}).to_string();
-    let worded = |error: stanchion_input::Error| Error::new(format_args!("{}: {}", error.field, error.message));
+    let worded = |error: stanchion_input::Error| Error::caused_by(format!("{}: {}", error.field, error.message), error);
     let documents = stanchion_input::parse("", text.as_bytes()).map_err(worded)?;
     let document = documents.first().ok_or_else(|| Error::new("spec: this field is required: add it"))?;
-    let Object { spec: Noting(spec, unknown) } = document.decode().map_err(worded)?;
+    let Object { spec: WithUnknownFields(spec, unknown) } = document.decode().map_err(worded)?;
     Ok((spec, unknown))
 }
 

@@ -24,12 +24,28 @@ pub const CLIENT_PORT: u16 = 2379;
 pub const PEER_PORT: u16 = 2380;
 pub const METRICS_PORT: u16 = 2381;
 
+/// Where every pod mounts its data volume.
+pub const VOLUME_PATH: &str = "/var/etcd";
+/// Where etcd's data is in that volume.
+pub const DATA_DIR: &str = "/var/etcd/data";
+/// Holds a folder for each self-hosted member of a node.
+pub const HOST_FOLDER: &str = "/var/lib/stanchion/etcd";
+
 /// With a hyphen and ten characters, a member's name must fit a DNS label.
 pub const LONGEST_CLUSTER_NAME: usize = 52;
 const SUFFIX_LENGTH: usize = 10;
 
 pub fn client_service(cluster: &str) -> String {
     format!("{cluster}-client")
+}
+
+pub fn budget(cluster: &str) -> String {
+    format!("{cluster}-members")
+}
+
+/// The template fingerprint of a seed's pod. That pod needs the operator's image, so it never counts as up to date.
+pub fn seed_template(template: &str) -> String {
+    format!("seed-{template}")
 }
 
 pub fn member(cluster: &str, seed: u64) -> String {

@@ -5,10 +5,9 @@ use serde_json::Value;
 use stanchion_input::given;
 
 use super::storage::{Block, Blocks};
-use super::{Key, decode, object_name};
+use super::{Key, Source, Upload, decode, object_name};
 use crate::Result;
 use crate::error::fail;
-use crate::record::{Source, Upload};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct RestoreSpec {
@@ -22,7 +21,7 @@ pub struct RestoreSpec {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Written {
+struct RawSpec {
     etcd_cluster: Reference,
     cluster_spec: Option<Value>,
     #[serde(rename = "confirmClusterID")]
@@ -43,25 +42,25 @@ struct Reference {
 
 impl RestoreSpec {
     pub fn read(key: &Key, data: &Value) -> Result<Self> {
-        let (written, unknown): (Written, _) = decode(data)?;
-        let blocks = Blocks { parent: "spec", s3: written.s3, abs: written.abs, gcs: written.gcs };
+        let (raw, unknown): (RawSpec, _) = decode(data)?;
+        let blocks = Blocks { parent: "spec", s3: raw.s3, abs: raw.abs, gcs: raw.gcs };
         let has_block = blocks.s3.is_some() || blocks.abs.is_some() || blocks.gcs.is_some();
-        let source = match (written.recover, written.upload) {
+        let source = match (raw.recover, raw.upload) {
             (true, None) if !has_block => None,
             (false, Some(upload)) if !has_block => Some(Source::Upload(upload)),
-            (false, None) => Some(Source::Object(blocks.locate(written.backup_storage_type, None)?.0)),
+            (false, None) => Some(Source::Object(blocks.locate(raw.backup_storage_type, None)?.0)),
             _ => fail!("spec: give only one of recover, upload and a store"),
         };
         // A misspelled field could send the wrong data to the wrong cluster.
         if let Some(unknown) = unknown.first() {
             fail!("{unknown}: remove it");
         }
-        let cluster = object_name("spec.etcdCluster.name", written.etcd_cluster.name)?;
+        let cluster = object_name("spec.etcdCluster.name", raw.etcd_cluster.name)?;
         Ok(Self {
             cluster: cluster.unwrap_or_else(|| key.name.clone()),
-            cluster_spec: written.cluster_spec,
+            cluster_spec: raw.cluster_spec,
             source,
-            confirmation: given(written.confirm_cluster_id).map(|id| id.to_lowercase()),
+            confirmation: given(raw.confirm_cluster_id).map(|id| id.to_lowercase()),
         })
     }
 }

@@ -3,7 +3,8 @@
 use k8s_openapi::api::core::v1::EnvVar;
 use serde_json::{Value, json};
 
-use super::{VOLUME_PATH, merged};
+use super::merged;
+use crate::api::names::VOLUME_PATH;
 use crate::api::names::{self, CLIENT_PORT, METRICS_PORT, PEER_PORT};
 use crate::version::Version;
 

@@ -9,10 +9,9 @@ use serde_json::Value;
 use stanchion_control::hold;
 
 use crate::api::Spec;
-use crate::api::names::*;
-use crate::manifest::{DATA_DIR, VOLUME_PATH, budget_name};
-use crate::picture::{Budget, Claim, ClaimMarks, Deletion, Fixture, Marks, Node, Pod, Role, State};
-use crate::record::Home;
+use crate::api::names::{self, *};
+use crate::picture::{Budget, Claim, ClaimMetadata, Deletion, Node, Pod, PodMetadata, ResourceState, Role, State};
+use crate::record::DataLocation;
 
 const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
 /// A predecessor's pod that is this long past its grace period is on a dead node, and no reason to wait.
@@ -41,12 +40,13 @@ pub fn pod(pod: &core::Pod, owner: &str, now: Timestamp) -> Option<(String, Pod)
     let flag = |name: &str| words.clone().find_map(|word| word.strip_prefix(name)?.strip_prefix('='));
     let mount = container.volume_mounts.iter().flatten().find(|mount| mount.mount_path == VOLUME_PATH);
     let volume = spec.volumes.iter().flatten().find(|volume| mount.is_some_and(|mount| mount.name == volume.name));
-    let home = match volume.map(|volume| (&volume.persistent_volume_claim, &volume.host_path)) {
-        Some((Some(claim), _)) if claim.claim_name == member => Home::Claim,
-        Some((_, Some(host))) => {
-            Home::Host { folder: host.path.clone(), data_dir: flag("--data-dir").unwrap_or(DATA_DIR).to_owned() }
-        }
-        _ => Home::Pod,
+    let data_location = match volume.map(|volume| (&volume.persistent_volume_claim, &volume.host_path)) {
+        Some((Some(claim), _)) if claim.claim_name == member => DataLocation::Claim,
+        Some((_, Some(host))) => DataLocation::Host {
+            folder: host.path.clone(),
+            data_dir: flag("--data-dir").unwrap_or(DATA_DIR).to_owned(),
+        },
+        _ => DataLocation::Pod,
     };
 
     let first = status.init_container_statuses.clone().unwrap_or_default();
@@ -59,7 +59,7 @@ pub fn pod(pod: &core::Pod, owner: &str, now: Timestamp) -> Option<(String, Pod)
         .chain(main)
         .filter_map(ending)
         .find_map(|end| serde_json::from_str(&end.message.filter(|_| end.exit_code == 0)?).ok());
-    let marks = Marks {
+    let metadata = PodMetadata {
         in_cluster: pod.labels().contains_key(CLUSTER_LABEL),
         serving: pod.labels().contains_key(SERVING_LABEL),
         owned: pod.owner_references().iter().any(|it| it.uid == owner),
@@ -83,10 +83,10 @@ pub fn pod(pod: &core::Pod, owner: &str, now: Timestamp) -> Option<(String, Pod)
         has_ended_for_good: state == State::Ended && main.and_then(ending).is_some(),
         state,
         deletion,
-        marks,
+        metadata,
         has_other_owner,
         version: annotation(VERSION_ANNOTATION).and_then(|version| version.parse().ok()),
-        home,
+        data_location,
         peer_url: flag("--initial-advertise-peer-urls").filter(|url| !url.contains("$(")).map(str::to_owned),
         serves_tls: flag("--listen-client-urls").map(|url| url.starts_with("https:")),
         never_restarts: spec.restart_policy.as_deref() == Some("Never"),
@@ -106,12 +106,12 @@ fn state(status: &core::PodStatus, first: &[ContainerStatus], main: Option<&Cont
     } else if let Some(since) = running {
         State::Running { since: since.0 }
     } else {
-        first.iter().chain(main).find_map(complaint).map_or(State::Starting, State::Stuck)
+        first.iter().chain(main).find_map(failure).map_or(State::Starting, State::Stuck)
     }
 }
 
 /// In the same words whether the kubelet is trying or backing off.
-fn complaint(container: &ContainerStatus) -> Option<String> {
+fn failure(container: &ContainerStatus) -> Option<String> {
     let (name, state) = (&container.name, container.state.as_ref()?);
     let waiting = state.waiting.as_ref();
     let end = match waiting.and_then(|waiting| waiting.reason.as_deref()) {
@@ -127,12 +127,12 @@ fn complaint(container: &ContainerStatus) -> Option<String> {
             .as_ref()
             .filter(|end| container.restart_count > 0 && (end.exit_code != 0 || name == "etcd"))?,
     };
-    let words = end.message.as_deref().and_then(last_words).or_else(|| end.reason.clone()).unwrap_or_default();
+    let words = end.message.as_deref().and_then(fatal_line).or_else(|| end.reason.clone()).unwrap_or_default();
     Some(format!("container {name} exits with {}: {words:.LONGEST_COMPLAINT$}", end.exit_code))
 }
 
 /// The line of a log that says why it ends, without its time.
-fn last_words(log: &str) -> Option<String> {
+fn fatal_line(log: &str) -> Option<String> {
     let is_fatal =
         |line: &&str| [" C | ", "\"fatal\"", "\"panic\"", "panic: ", "Error: "].iter().any(|mark| line.contains(mark));
     let line = log.lines().find(is_fatal).or_else(|| log.lines().rfind(|line| !line.trim().is_empty()))?;
@@ -145,12 +145,12 @@ fn last_words(log: &str) -> Option<String> {
 pub(super) fn claim(claim: &PersistentVolumeClaim, owner: &str, can_move: bool) -> Claim {
     let owners = claim.owner_references();
     // The garbage collector is about to delete it with the object that had this name before.
-    let is_doomed = owners.iter().any(|it| it.uid != owner && it.kind.ends_with("Cluster"));
+    let is_being_deleted = owners.iter().any(|it| it.uid != owner && it.kind.ends_with("Cluster"));
     Claim {
         uid: claim.uid().unwrap_or_default(),
-        is_deleting: claim.metadata.deletion_timestamp.is_some() || is_doomed,
+        is_deleting: claim.metadata.deletion_timestamp.is_some() || is_being_deleted,
         can_move,
-        marks: ClaimMarks {
+        metadata: ClaimMetadata {
             spare: claim.labels().contains_key(SPARE_LABEL),
             owned: owners.iter().any(|it| it.uid == owner),
         },
@@ -168,15 +168,15 @@ pub(super) fn can_move(volume: &PersistentVolume) -> bool {
     })
 }
 
-pub(super) fn service(service: Option<&Service>, cluster: &str, for_clients: bool) -> Fixture {
-    let Some(spec) = service.and_then(|service| service.spec.as_ref()) else { return Fixture::Missing };
+pub(super) fn service(service: Option<&Service>, cluster: &str, for_clients: bool) -> ResourceState {
+    let Some(spec) = service.and_then(|service| service.spec.as_ref()) else { return ResourceState::Missing };
     let selects = |label| spec.selector.as_ref().and_then(|selector| selector.get(label));
     let is_current =
         if for_clients { selects(SERVING_LABEL).is_some() } else { spec.publish_not_ready_addresses == Some(true) };
     match selects(CLUSTER_LABEL) {
-        Some(selected) if selected == cluster && is_current => Fixture::Current,
-        Some(selected) if selected == cluster => Fixture::Outdated,
-        _ => Fixture::Taken,
+        Some(selected) if selected == cluster && is_current => ResourceState::Current,
+        Some(selected) if selected == cluster => ResourceState::Outdated,
+        _ => ResourceState::Taken,
     }
 }
 
@@ -185,7 +185,7 @@ pub(super) fn budget(budgets: &[PodDisruptionBudget], cluster: &str, spec: &Spec
     let own = [("app", "etcd"), (CLUSTER_LABEL, cluster), (MEMBER_LABEL, ""), (SERVING_LABEL, "true")];
     labels.extend(own.map(|(key, value)| (key.to_owned(), value.to_owned())));
     let is_ours =
-        |it: &&PodDisruptionBudget| it.name_any() == budget_name(cluster) && it.labels().contains_key(CLUSTER_LABEL);
+        |it: &&PodDisruptionBudget| it.name_any() == names::budget(cluster) && it.labels().contains_key(CLUSTER_LABEL);
     let covers = |it: &&PodDisruptionBudget| {
         let selector = it.spec.as_ref().and_then(|spec| Selector::try_from(spec.selector.clone()?).ok());
         selector.is_some_and(|selector| selector.matches(&labels))
@@ -233,9 +233,9 @@ mod tests {
     #[test]
     fn a_crash_is_told_without_its_time_in_either_log_format() {
         let old = "2026-01-01 00:00:00.1 I | etcdmain: starting\n2026-01-01 00:00:00.2 C | etcdmain: member count is unequal\n";
-        assert_eq!(last_words(old).unwrap(), "etcdmain: member count is unequal");
+        assert_eq!(fatal_line(old).unwrap(), "etcdmain: member count is unequal");
         let new = r#"{"level":"fatal","ts":"2026-01-01","msg":"discovery failed","error":"already bootstrapped"}"#;
-        assert_eq!(last_words(new).unwrap(), "discovery failed: already bootstrapped");
+        assert_eq!(fatal_line(new).unwrap(), "discovery failed: already bootstrapped");
     }
 
     #[test]

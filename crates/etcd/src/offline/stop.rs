@@ -9,7 +9,7 @@ use crate::error::fail;
 use crate::snapshot::data_dir::{DataDir, SET_ASIDE};
 use crate::{Context, Result};
 
-const STOP_PATIENCE: Duration = Duration::from_secs(15);
+const STOP_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// etcd locks its database for as long as it runs.
 pub(super) fn is_in_use(data: &DataDir) -> bool {
@@ -26,7 +26,7 @@ pub async fn set_aside(data: &DataDir) -> Result<PathBuf> {
     moved.context(format_args!("cannot move {}", data.member.display()))?;
     for is_forced in [false, true] {
         signal_etcd_on(&kept.database(), is_forced);
-        let deadline = Instant::now() + STOP_PATIENCE;
+        let deadline = Instant::now() + STOP_TIMEOUT;
         while Instant::now() < deadline {
             if !is_in_use(&kept) {
                 return Ok(kept.member);

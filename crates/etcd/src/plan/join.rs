@@ -10,80 +10,80 @@ use stanchion_etcd_client::Member;
 
 use super::{Call, Planner, Purpose, Quorum, delete};
 use crate::picture::{Pod, State};
-use crate::reason::{Reason, Why};
-use crate::record::{Home, Seat, Stage, Volume};
+use crate::reason::{Reason, ReasonCode};
+use crate::record::{DataLocation, MemberRecord, Stage, Volume};
 use crate::version::Version;
 
 /// etcd adds no member until all voters have been connected for 5 s. Start times are rounded down to seconds.
 const SETTLING: Duration = Duration::from_secs(6);
 /// How long a pod may be unschedulable before we conclude that there is no room. Claims take a moment to bind.
-const ROOM_PATIENCE: Duration = Duration::from_secs(15);
+const ROOM_TIMEOUT: Duration = Duration::from_secs(15);
 const LONGEST_ATTEMPT: Duration = Duration::from_mins(15);
 
 impl<'a> Planner<'a> {
     /// `toward` is a node that it must go to.
     pub(super) fn begin_joining(&mut self, quorum: Quorum<'a>, toward: Option<String>) -> Reason {
-        let (name, _) = self.add_seat(Stage::Joining);
-        self.edit(&name, |seat| (seat.spreads, seat.node) = (toward.is_some(), toward));
+        let (name, _) = self.add_member_record(Stage::Joining);
+        self.edit(&name, |recorded| (recorded.spreads, recorded.node) = (toward.is_some(), toward));
         self.continue_joining(quorum).unwrap_or_else(|| adding(&name))
     }
 
     pub(super) fn continue_joining(&mut self, quorum: Quorum<'a>) -> Option<Reason> {
-        let (name, seat) = self.seat_where(|_, seat| seat.stage == Stage::Joining)?;
+        let (name, recorded) = self.member_where(|_, recorded| recorded.stage == Stage::Joining)?;
         let (member, pod) = (self.listed(&name), self.pod(&name));
-        if !self.is_wanted(&name, &seat) {
-            return self.dismiss(quorum, &name, Volume::Delete);
+        if !self.is_wanted(&name, &recorded) {
+            return self.remove_member(quorum, &name, Volume::Delete);
         }
-        if let Some(failure) = self.failure_of(&name, &seat) {
+        if let Some(failure) = self.failure_of(&name, &recorded) {
             self.record.failed_joins = self.record.failed_joins.saturating_add(1);
-            self.news.push(("Join Failed", format!("giving up on {name}, and trying another: {failure}")));
-            return self.dismiss(quorum, &name, Volume::Delete);
+            self.events.push(("Join Failed", format!("giving up on {name}, and trying another: {failure}")));
+            return self.remove_member(quorum, &name, Volume::Delete);
         }
         match (member, pod) {
             (_, Some(pod @ Pod { state: State::Unschedulable(why), .. })) => {
-                let is_patient = !self.has_passed(seat.since.max(pod.created), ROOM_PATIENCE);
-                let way_out = if is_patient { Some(adding(&name)) } else { self.make_room(quorum, &name, &seat) };
-                way_out.or_else(|| Some(Why::NoRoom.because(format!("{name} fits on no node: {why}"))))
+                let is_patient = !self.has_passed(recorded.since.max(pod.created), ROOM_TIMEOUT);
+                let way_out = if is_patient { Some(adding(&name)) } else { self.make_room(quorum, &name, &recorded) };
+                way_out.or_else(|| Some(ReasonCode::NoRoom.because(format!("{name} fits on no node: {why}"))))
             }
-            (None, _) => self.admit(quorum, name, &seat),
-            (Some(member), _) => Some(self.raise(quorum, name, &seat, member)),
+            (None, _) => self.add_to_member_list(quorum, name, &recorded),
+            (Some(member), _) => Some(self.start_and_promote(quorum, name, &recorded, member)),
         }
     }
 
-    fn is_wanted(&self, name: &str, seat: &Seat) -> bool {
-        let (members, size) = (self.own_members().len(), self.see.spec.size);
-        let is_needed = members < size || (members == size && (seat.spreads || self.next_to_go().is_some()));
+    fn is_wanted(&self, name: &str, recorded: &MemberRecord) -> bool {
+        let (members, size) = (self.own_members().len(), self.picture.spec.size);
+        let is_needed = members < size || (members == size && (recorded.spreads || self.next_to_replace().is_some()));
         is_needed && !self.is_outdated(name)
     }
 
-    fn failure_of(&self, name: &str, seat: &Seat) -> Option<String> {
+    fn failure_of(&self, name: &str, recorded: &MemberRecord) -> Option<String> {
         let (member, pod) = (self.listed(name), self.pod(name));
         let has_started = member.is_some_and(|member| !member.name.is_empty());
-        let attempt = self.see.spec.replace_after.saturating_mul(1 << self.record.failed_joins.min(8));
-        let is_overdue = self.has_passed(seat.since, attempt.min(LONGEST_ATTEMPT));
+        let attempt = self.picture.spec.replace_after.saturating_mul(1 << self.record.failed_joins.min(8));
+        let is_overdue = self.has_passed(recorded.since, attempt.min(LONGEST_ATTEMPT));
         let has_failed = match pod {
-            _ if self.answer(name).is_some() => false,
-            None => has_started && (seat.home == Home::Pod || self.is_lost(name, seat)),
+            _ if self.probe(name).is_some() => false,
+            None => has_started && (recorded.data_location == DataLocation::Pod || self.is_lost(name, recorded)),
             Some(Pod { state: State::Unschedulable(_), .. }) => false,
             // The kubelet would now wait long before it starts etcd again, and a new voter would be missed that long.
             Some(pod) if member.is_none() && pod.restarts > 1 => true,
-            Some(pod) => is_overdue || (has_started && !pod.is_live() && seat.home == Home::Pod),
+            Some(pod) => is_overdue || (has_started && !pod.is_live() && recorded.data_location == DataLocation::Pod),
         };
-        has_failed.then(|| self.complaint(name))
+        has_failed.then(|| self.unhealthy_reason(name))
     }
 
     /// Gets it into the member list.
-    fn admit(&mut self, quorum: Quorum<'a>, name: String, seat: &Seat) -> Option<Reason> {
+    fn add_to_member_list(&mut self, quorum: Quorum<'a>, name: String, recorded: &MemberRecord) -> Option<Reason> {
         let voters = self.voters();
         if !voters.iter().all(|voter| self.is_healthy(voter)) {
             return None;
         }
-        let is_learner = seat.version.has_learners() && self.all_voters(Version::has_learners);
+        let is_learner = recorded.version.has_learners() && self.all_voters(Version::has_learners);
         let add = |peer_url: &String| Call::Add { member: name.clone(), peer_url: peer_url.clone(), is_learner };
-        match (self.pod(&name), &seat.peer_url) {
+        match (self.pod(&name), &recorded.peer_url) {
             (None, Some(peer_url)) if is_learner => {
                 self.call(quorum.via, add(peer_url));
-                self.steps.extend(self.provide(&name, seat, Purpose::Member));
+                self.steps.extend(self.create_claim_and_pod(&name, recorded, Purpose::Member));
             }
             (None, _) => {
                 // The kubelet may report a start only after the member has answered.
@@ -92,18 +92,18 @@ impl<'a> Planner<'a> {
                     state => state == Some(&State::Starting),
                 };
                 if voters.len() == 1 || !voters.iter().any(is_fresh) {
-                    self.steps.extend(self.provide(&name, seat, Purpose::EarlyJoiner));
+                    self.steps.extend(self.create_claim_and_pod(&name, recorded, Purpose::EarlyJoiner));
                 }
             }
             (Some(pod), Some(peer_url)) if pod.is_live() && pod.is_prepared => {
                 // A second voter that cannot start stops the cluster for good. So on a spec that has never run, etcd
                 // must first get as far as being turned away, although the kubelet's pause then lengthens the outage.
-                let is_untried =
-                    self.is_rolling_out() || (self.own_members().is_empty() && !self.see.spec.pod.etcd_env.is_empty());
-                if voters.len() == 1 && !is_learner && is_untried && !pod.complaint().is_some_and(is_turned_away) {
+                let is_untried = self.is_rolling_out()
+                    || (self.own_members().is_empty() && !self.picture.spec.pod.etcd_env.is_empty());
+                if voters.len() == 1 && !is_learner && is_untried && !pod.failure().is_some_and(is_not_in_member_list) {
                     return Some(self.progress_of(&name));
                 }
-                if pod.marks.peers == Some(self.peers_of(&name)) {
+                if pod.metadata.peers == Some(self.peers_of(&name)) {
                     self.call(quorum.via, add(peer_url));
                 }
             }
@@ -113,13 +113,19 @@ impl<'a> Planner<'a> {
     }
 
     /// Gets a listed member running, and then voting.
-    fn raise(&mut self, quorum: Quorum<'a>, name: String, seat: &Seat, member: &Member) -> Reason {
+    fn start_and_promote(
+        &mut self,
+        quorum: Quorum<'a>,
+        name: String,
+        recorded: &MemberRecord,
+        member: &Member,
+    ) -> Reason {
         if self.pod(&name).is_none() {
-            self.steps.extend(self.provide(&name, seat, Purpose::Member));
+            self.steps.extend(self.create_claim_and_pod(&name, recorded, Purpose::Member));
         }
-        let leader_index = quorum.answer.status.raft_index;
+        let leader_index = quorum.probe.status.raft_index;
         // etcd's own rule, which it checks again.
-        let has_caught_up = self.answer(&name).is_some_and(|answer| answer.status.raft_index >= leader_index / 10 * 9);
+        let has_caught_up = self.probe(&name).is_some_and(|probe| probe.status.raft_index >= leader_index / 10 * 9);
         if member.is_learner && has_caught_up && self.pod(&name).is_some_and(Pod::is_live) {
             self.call(quorum.via, Call::Promote { member: name.clone(), id: member.id });
         }
@@ -127,50 +133,51 @@ impl<'a> Planner<'a> {
     }
 
     fn progress_of(&self, name: &str) -> Reason {
-        match self.pod(name).and_then(Pod::complaint).filter(|why| !is_turned_away(why)) {
+        match self.pod(name).and_then(Pod::failure).filter(|why| !is_not_in_member_list(why)) {
             Some(why) if self.is_rolling_out() => {
-                Why::RolloutStalled.because(format!("{name} does not start after the change to the spec: {why}"))
+                ReasonCode::RolloutStalled.because(format!("{name} does not start after the change to the spec: {why}"))
             }
-            Some(why) => Why::MemberStuck.because(format!("{name} cannot join: {why}")),
+            Some(why) => ReasonCode::MemberStuck.because(format!("{name} cannot join: {why}")),
             None => adding(name),
         }
     }
 
     /// A replacement has nowhere to go, perhaps because of the member that it replaces. That member then goes first.
-    fn make_room(&mut self, quorum: Quorum<'a>, joiner: &str, seat: &Seat) -> Option<Reason> {
-        if seat.spreads {
-            self.record.full_nodes.extend(seat.node.clone());
-            return self.dismiss(quorum, joiner, Volume::Delete);
+    fn make_room(&mut self, quorum: Quorum<'a>, joiner: &str, recorded: &MemberRecord) -> Option<Reason> {
+        if recorded.spreads {
+            self.record.full_nodes.extend(recorded.node.clone());
+            return self.remove_member(quorum, joiner, Volume::Delete);
         }
         let members = self.own_members().len();
         let is_settled = self.voters().iter().all(|voter| self.is_healthy(voter));
         // A node's drain may take the cluster down to one member, but a bad spec only by one.
-        let may_go = |name: &String| self.is_on_leaving_node(name) || members >= self.see.spec.size;
+        let may_go = |name: &String| self.is_on_leaving_node(name) || members >= self.picture.spec.size;
         let boot = self.boot_member().filter(|_| members > 0);
-        let name = boot.clone().or_else(|| self.next_to_go().filter(may_go)).filter(|_| is_settled)?;
+        let name = boot.clone().or_else(|| self.next_to_replace().filter(may_go)).filter(|_| is_settled)?;
         if members > 1 || boot.is_some() {
             self.set_stage(joiner, Stage::Joining);
             self.note_upgrade(&name);
-            return self.dismiss(quorum, &name, Volume::Delete);
+            return self.remove_member(quorum, &name, Volume::Delete);
         }
         // The only member can still restart on its claim, at the price of a short outage.
-        let on_claim = self.record.seats.get(&name).is_some_and(|seat| seat.home == Home::Claim);
+        let on_claim =
+            self.record.members.get(&name).is_some_and(|recorded| recorded.data_location == DataLocation::Claim);
         let pod = self.pod(joiner).filter(|_| on_claim && self.can_restart_in_place(&name))?;
         // The joiner goes first, or it could take the place that the member needs in order to return.
         let reason = self.restart(&name);
         let restart = std::mem::take(&mut self.steps);
-        self.dismiss(quorum, joiner, Volume::Delete);
-        self.record_afterwards(joiner, |seat| seat.stage = Stage::Gone(Volume::Delete));
+        self.remove_member(quorum, joiner, Volume::Delete);
+        self.record_afterwards(joiner, |recorded| recorded.stage = Stage::Gone(Volume::Delete));
         self.steps.extend([delete(pod)].into_iter().chain(restart));
         reason
     }
 }
 
 /// What etcd says when it is not in the member list yet.
-fn is_turned_away(complaint: &str) -> bool {
-    complaint.contains("error validating peerURLs")
+fn is_not_in_member_list(failure: &str) -> bool {
+    failure.contains("error validating peerURLs")
 }
 
 fn adding(name: &str) -> Reason {
-    Why::AddingMember.because(format!("adding {name}"))
+    ReasonCode::AddingMember.because(format!("adding {name}"))
 }

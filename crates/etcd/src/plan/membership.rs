@@ -5,60 +5,60 @@ use std::time::Duration;
 
 use super::{Call, Planner, Quorum, delete};
 use crate::picture::{Node, Role, State};
-use crate::reason::{Reason, Why};
-use crate::record::{Home, Seat, Stage, Volume};
+use crate::reason::{Reason, ReasonCode};
+use crate::record::{DataLocation, MemberRecord, Stage, Volume};
 use crate::version::Version;
 
 /// From leaving the client Service to leaving the cluster, so that no new connection is sent to a closed port.
 const SERVICE_LAG: Duration = Duration::from_secs(1);
 /// How long a healthy member's pod gets to turn Ready. The old operator's probes may never pass.
-const READINESS_PATIENCE: Duration = Duration::from_secs(30);
+const READINESS_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl<'a> Planner<'a> {
     pub(super) fn with_quorum(&mut self, quorum: Quorum<'a>) -> Reason {
         let repair = self
             .continue_leaving(quorum)
-            .or_else(|| self.dismiss_the_dead(quorum))
-            .or_else(|| self.treat_corruption(quorum))
+            .or_else(|| self.replace_failed_member(quorum))
+            .or_else(|| self.repair_corruption(quorum))
             .or_else(|| self.move_leader_off_leaving_node())
             .or_else(|| self.continue_joining(quorum))
-            .or_else(|| self.wait_for_the_sick(quorum));
+            .or_else(|| self.wait_for_unhealthy_member(quorum));
         // A joiner may wait for a node for days, and the database must not fill up meanwhile.
         let is_idle = self.steps.is_empty() && self.voters().iter().all(|voter| self.is_healthy(voter));
         let full = if is_idle { self.make_space(quorum) } else { None };
-        if is_idle && full.is_none() && repair.as_ref().is_some_and(|reason| reason.why == Why::NoRoom) {
+        if is_idle && full.is_none() && repair.as_ref().is_some_and(|reason| reason.code == ReasonCode::NoRoom) {
             self.maintain(quorum);
         }
         if let Some(reason) = full.clone().filter(|_| repair.is_some() || !self.steps.is_empty()).or(repair) {
             return reason;
         }
         // From here on every voter is healthy.
-        let (members, size) = (self.own_members().len(), self.see.spec.size);
+        let (members, size) = (self.own_members().len(), self.picture.spec.size);
         if members < size {
             return self.begin_joining(quorum, None);
         }
         let change = self
             .wait_for_readiness()
-            .or_else(|| self.dismiss_surplus(quorum))
+            .or_else(|| self.remove_surplus_member(quorum))
             .or_else(|| self.back_up_before_upgrade(quorum))
-            .or_else(|| self.renew(quorum))
+            .or_else(|| self.roll_next_member(quorum))
             .or(full)
             .or_else(|| self.spread(quorum));
         change.unwrap_or_else(|| {
             self.maintain(quorum);
-            match &self.upgrade_obstacle {
-                Some(obstacle) => Why::UpgradeBlocked.because(obstacle),
-                None => Why::Healthy.because(format!("{members} of {size} members are healthy")),
+            match &self.upgrade_blocker {
+                Some(obstacle) => ReasonCode::UpgradeBlocked.because(obstacle),
+                None => ReasonCode::Healthy.because(format!("{members} of {size} members are healthy")),
             }
         })
     }
 
     pub(super) fn own_members(&self) -> Vec<String> {
-        self.seats_where(|_, seat| seat.is_ours() && seat.stage == Stage::Member)
+        self.members_where(|_, recorded| recorded.is_ours() && recorded.stage == Stage::Member)
     }
 
     /// Records that a member leaves, and takes the first step.
-    pub(super) fn dismiss(&mut self, quorum: Quorum<'a>, name: &str, volume: Volume) -> Option<Reason> {
+    pub(super) fn remove_member(&mut self, quorum: Quorum<'a>, name: &str, volume: Volume) -> Option<Reason> {
         if !self.can_remove(name) {
             return None;
         }
@@ -67,15 +67,17 @@ impl<'a> Planner<'a> {
     }
 
     fn continue_leaving(&mut self, quorum: Quorum<'a>) -> Option<Reason> {
-        let (name, seat) = self.seat_where(|_, seat| matches!(seat.stage, Stage::Leaving(_)))?;
-        let reason = Some(Why::RemovingMember.because(format!("removing {name}")));
+        let (name, recorded) = self.member_where(|_, recorded| matches!(recorded.stage, Stage::Leaving(_)))?;
+        let reason = Some(ReasonCode::RemovingMember.because(format!("removing {name}")));
         let Some(member) = self.listed(&name) else { return reason };
         if !self.can_remove(&name) {
             // Another member has failed since, and needs this one's vote to be replaced.
             self.set_stage(&name, Stage::Member);
             return None;
         }
-        if self.hand_over(&name).is_some() || (self.is_healthy(&name) && !self.has_passed(seat.since, SERVICE_LAG)) {
+        if self.transfer_leadership(&name).is_some()
+            || (self.is_healthy(&name) && !self.has_passed(recorded.since, SERVICE_LAG))
+        {
             return reason;
         }
         // Before 3.3, the one way to make a leader hand over is to stop it.
@@ -84,7 +86,7 @@ impl<'a> Planner<'a> {
             Some(pod) => self.steps.push(delete(pod)),
             None => {
                 let mut others = self.voters().into_iter().filter(|other| *other != name && self.is_healthy(other));
-                let via = others.find_map(|other| self.heard(&other)).map_or(quorum.via, |(via, _)| via);
+                let via = others.find_map(|other| self.probe_entry(&other)).map_or(quorum.via, |(via, _)| via);
                 self.call(via, Call::Remove { member: name, id: member.id });
             }
         }
@@ -92,29 +94,30 @@ impl<'a> Planner<'a> {
     }
 
     /// If this member leads and can hand over, has it do so.
-    pub(super) fn hand_over(&mut self, name: &str) -> Option<Reason> {
-        let (via, _) = self.heard(name).filter(|(_, answer)| answer.status.is_leader())?;
-        let heirs = self.voters().into_iter().filter(|other| other != name && self.is_healthy(other));
-        let heir =
-            heirs.min_by_key(|other| self.urge_to_go(other)).filter(|_| self.all_voters(Version::can_move_leader))?;
-        let reason = Why::MovingLeader.because(format!("moving leadership from {name} to {heir}"));
-        self.call(via, Call::MoveLeader { id: self.listed(&heir)?.id, member: heir });
+    pub(super) fn transfer_leadership(&mut self, name: &str) -> Option<Reason> {
+        let (via, _) = self.probe_entry(name).filter(|(_, probe)| probe.status.is_leader())?;
+        let successors = self.voters().into_iter().filter(|other| other != name && self.is_healthy(other));
+        let successor = successors
+            .min_by_key(|other| self.removal_rank(other))
+            .filter(|_| self.all_voters(Version::can_move_leader))?;
+        let reason = ReasonCode::MovingLeader.because(format!("moving leadership from {name} to {successor}"));
+        self.call(via, Call::MoveLeader { id: self.listed(&successor)?.id, member: successor });
         Some(reason)
     }
 
     fn move_leader_off_leaving_node(&mut self) -> Option<Reason> {
         let leader = self.leader().filter(|leader| self.is_on_leaving_node(leader))?;
         let stays = |name: &String| self.is_healthy(name) && !self.is_on_leaving_node(name);
-        self.own_members().iter().any(stays).then(|| self.hand_over(&leader)).flatten()
+        self.own_members().iter().any(stays).then(|| self.transfer_leadership(&leader)).flatten()
     }
 
     /// Whether the member's data is known to be gone, or out of reach for good.
-    pub(super) fn is_lost(&self, name: &str, seat: &Seat) -> bool {
-        match &seat.home {
-            Home::Pod => self.pod(name).is_none_or(|pod| !pod.is_live()) || self.is_on_fenced_node(name),
-            Home::Claim => self.see.claims.get(name).is_none_or(|claim| claim.is_deleting),
-            Home::Host { .. } => self.is_on_fenced_node(name),
-            Home::Elsewhere { .. } => false,
+    pub(super) fn is_lost(&self, name: &str, recorded: &MemberRecord) -> bool {
+        match &recorded.data_location {
+            DataLocation::Pod => self.pod(name).is_none_or(|pod| !pod.is_live()) || self.is_on_fenced_node(name),
+            DataLocation::Claim => self.picture.claims.get(name).is_none_or(|claim| claim.is_deleting),
+            DataLocation::Host { .. } => self.is_on_fenced_node(name),
+            DataLocation::Elsewhere { .. } => false,
         }
     }
 
@@ -122,56 +125,60 @@ impl<'a> Planner<'a> {
         self.node_of(name).is_some_and(Node::is_out_of_service)
     }
 
-    fn dismiss_the_dead(&mut self, quorum: Quorum<'a>) -> Option<Reason> {
-        let is_dead = |name: &str, seat: &Seat| {
-            let is_overdue = |since| self.has_passed(since, self.see.spec.replace_after) && !self.stalls_rollout(name);
-            seat.down_since.is_some_and(|since| self.is_lost(name, seat) || is_overdue(since))
+    fn replace_failed_member(&mut self, quorum: Quorum<'a>) -> Option<Reason> {
+        let is_dead = |name: &str, recorded: &MemberRecord| {
+            let is_overdue =
+                |since| self.has_passed(since, self.picture.spec.replace_after) && !self.stalls_rollout(name);
+            recorded.down_since.is_some_and(|since| self.is_lost(name, recorded) || is_overdue(since))
         };
-        let (name, _) = self.seat_where(|name, seat| {
-            seat.stage == Stage::Member
-                && is_dead(name, seat)
-                && !self.is_kept_boot_member(seat)
+        let (name, _) = self.member_where(|name, recorded| {
+            recorded.stage == Stage::Member
+                && is_dead(name, recorded)
+                && !self.is_kept_boot_member(recorded)
                 && self.can_remove(name)
         })?;
-        self.news.push(("Replacing Dead Member", format!("member {name} is down: {}", self.complaint(&name))));
-        self.dismiss(quorum, &name, Volume::Delete)
+        self.events.push(("Replacing Dead Member", format!("member {name} is down: {}", self.unhealthy_reason(&name))));
+        self.remove_member(quorum, &name, Volume::Delete)
     }
 
-    fn is_kept_boot_member(&self, seat: &Seat) -> bool {
-        let keeps = self.see.spec.self_hosted.as_ref().is_some_and(|hosted| hosted.skip_boot_member_removal);
+    fn is_kept_boot_member(&self, recorded: &MemberRecord) -> bool {
+        let keeps = self.picture.spec.self_hosted.as_ref().is_some_and(|hosted| hosted.skip_boot_member_removal);
         keeps
-            && matches!(&seat.home, Home::Elsewhere { client_url } if client_url.as_deref() == self.see.spec.boot_endpoint())
+            && matches!(&recorded.data_location, DataLocation::Elsewhere { client_url } if client_url.as_deref() == self.picture.spec.boot_endpoint())
     }
 
     /// The member that a self-hosted cluster started from, if it is meant to go.
     pub(super) fn boot_member(&self) -> Option<String> {
-        let is_boot =
-            |name: &str, seat: &Seat| !seat.is_ours() && self.is_voter(name) && !self.is_kept_boot_member(seat);
-        self.see.spec.self_hosted.as_ref().and(self.seat_where(is_boot)).map(|(name, _)| name)
+        let is_boot = |name: &str, recorded: &MemberRecord| {
+            !recorded.is_ours() && self.is_voter(name) && !self.is_kept_boot_member(recorded)
+        };
+        self.picture.spec.self_hosted.as_ref().and(self.member_where(is_boot)).map(|(name, _)| name)
     }
 
-    fn wait_for_the_sick(&mut self, quorum: Quorum<'a>) -> Option<Reason> {
-        let (name, seat) = self.seat_where(|name, _| self.is_voter(name) && !self.is_healthy(name))?;
-        if seat.is_ours() && self.own_members().len() > self.see.spec.size {
+    fn wait_for_unhealthy_member(&mut self, quorum: Quorum<'a>) -> Option<Reason> {
+        let (name, recorded) = self.member_where(|name, _| self.is_voter(name) && !self.is_healthy(name))?;
+        if recorded.is_ours() && self.own_members().len() > self.picture.spec.size {
             return self
-                .dismiss(quorum, &name, Volume::Delete)
-                .or(Some(Why::MemberDown.because(format!("{name} is down"))));
+                .remove_member(quorum, &name, Volume::Delete)
+                .or(Some(ReasonCode::MemberDown.because(format!("{name} is down"))));
         }
-        let complaint = self.complaint(&name);
+        let failure = self.unhealthy_reason(&name);
         Some(if self.stalls_rollout(&name) {
-            Why::RolloutStalled.because(format!("{name} does not start after the change to the spec: {complaint}"))
+            ReasonCode::RolloutStalled.because(format!("{name} does not start after the change to the spec: {failure}"))
         } else if self.is_restarting(&name) {
-            Why::RestartingMember.because(format!("waiting for {name} to return"))
+            ReasonCode::RestartingMember.because(format!("waiting for {name} to return"))
         } else {
-            let patience = self.see.spec.replace_after.as_secs();
-            Why::MemberDown.because(format!("{name} is down, and is replaced after {patience}s of that: {complaint}"))
+            let patience = self.picture.spec.replace_after.as_secs();
+            ReasonCode::MemberDown
+                .because(format!("{name} is down, and is replaced after {patience}s of that: {failure}"))
         })
     }
 
     fn is_restarting(&self, name: &str) -> bool {
         self.pod(name).is_none_or(|pod| {
-            let is_young = !self.has_passed(pod.created, READINESS_PATIENCE);
-            pod.complaint().is_none() && (is_young || pod.deletion.is_some_and(|deletion| self.see.now < deletion.due))
+            let is_young = !self.has_passed(pod.created, READINESS_TIMEOUT);
+            pod.failure().is_none()
+                && (is_young || pod.deletion.is_some_and(|deletion| self.picture.now < deletion.due))
         })
     }
 
@@ -180,44 +187,44 @@ impl<'a> Planner<'a> {
         let is_pending = |name: &String| {
             self.pod(name).is_some_and(|pod| {
                 let is_young =
-                    matches!(pod.state, State::Running { since } if !self.has_passed(since, READINESS_PATIENCE));
-                !pod.marks.serving || (is_young && !pod.is_ready)
+                    matches!(pod.state, State::Running { since } if !self.has_passed(since, READINESS_TIMEOUT));
+                !pod.metadata.serving || (is_young && !pod.is_ready)
             })
         };
         let name = self.own_members().into_iter().find(is_pending)?;
-        Some(Why::WaitingForMember.because(format!("waiting for pod {name} to be Ready")))
+        Some(ReasonCode::WaitingForMember.because(format!("waiting for pod {name} to be Ready")))
     }
 
     /// The boot member goes only now, when all of ours have served a read that needs the whole log.
-    fn dismiss_surplus(&mut self, quorum: Quorum<'a>) -> Option<Reason> {
-        let has_surplus = self.own_members().len() > self.see.spec.size;
-        let name = self.boot_member().or_else(|| has_surplus.then(|| self.most_dispensable()).flatten())?;
+    fn remove_surplus_member(&mut self, quorum: Quorum<'a>) -> Option<Reason> {
+        let has_surplus = self.own_members().len() > self.picture.spec.size;
+        let name = self.boot_member().or_else(|| has_surplus.then(|| self.first_to_remove()).flatten())?;
         self.note_upgrade(&name);
-        self.dismiss(quorum, &name, Volume::Delete)
+        self.remove_member(quorum, &name, Volume::Delete)
     }
 
     /// Members on leaving nodes rank highest, then those that are not ours, then outdated ones.
-    fn urge_to_go(&self, name: &str) -> (bool, bool, bool) {
-        let is_ours = self.record.seats.get(name).is_some_and(Seat::is_ours);
+    fn removal_rank(&self, name: &str) -> (bool, bool, bool) {
+        let is_ours = self.record.members.get(name).is_some_and(MemberRecord::is_ours);
         (self.is_on_leaving_node(name), !is_ours, self.is_outdated(name))
     }
 
-    fn most_dispensable(&self) -> Option<String> {
+    fn first_to_remove(&self) -> Option<String> {
         let leader = self.leader();
         self.own_members().into_iter().max_by_key(|name| {
-            let since = self.record.seats.get(name).map(|seat| seat.since);
-            (self.urge_to_go(name), self.crowding(name), leader.as_ref() != Some(name), Reverse(since))
+            let since = self.record.members.get(name).map(|recorded| recorded.since);
+            (self.removal_rank(name), self.colocation(name), leader.as_ref() != Some(name), Reverse(since))
         })
     }
 
     /// The member that has a reason to go, and goes first.
-    pub(super) fn next_to_go(&self) -> Option<String> {
-        self.most_dispensable().filter(|name| self.is_on_leaving_node(name) || self.is_outdated(name))
+    pub(super) fn next_to_replace(&self) -> Option<String> {
+        self.first_to_remove().filter(|name| self.is_on_leaving_node(name) || self.is_outdated(name))
     }
 
     /// How many members share this one's node, and how many its zone.
-    pub(super) fn crowding(&self, name: &str) -> (usize, usize) {
-        let node = |name: &str| self.record.seats.get(name).and_then(|seat| seat.node.clone());
+    pub(super) fn colocation(&self, name: &str) -> (usize, usize) {
+        let node = |name: &str| self.record.members.get(name).and_then(|recorded| recorded.node.clone());
         let zone = |name: &str| self.node_of(name).and_then(Node::zone).cloned();
         let sharing = |place: &dyn Fn(&str) -> Option<String>| {
             self.own_members().iter().filter(|other| place(name).is_some() && place(other) == place(name)).count()

@@ -8,15 +8,17 @@
 //! - Data is replaced only by a restored member that already answers, and only on request or on proof that the old
 //!   quorum cannot be alive.
 
-mod chores;
+#![deny(clippy::disallowed_methods, clippy::disallowed_types)]
+
 mod fence;
 mod join;
+mod maintenance;
 mod membership;
+mod resources;
 mod restore;
 mod rollout;
 mod step;
-mod stock;
-mod upkeep;
+mod sync_record;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -24,12 +26,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 use stanchion_etcd_client::Member;
 
-pub use step::{Blueprint, Call, Purpose, Step};
+pub use step::{Call, PodRequest, Purpose, Step};
 
 use crate::api::names;
-use crate::picture::{Answer, Node, Picture, Pod, State};
-use crate::reason::{Reason, Why};
-use crate::record::{Home, Record, Seat, Stage};
+use crate::picture::{Node, Picture, Pod, Probe, State};
+use crate::reason::{Reason, ReasonCode};
+use crate::record::{DataLocation, MemberRecord, Record, Stage};
 use crate::version::Version;
 
 /// How soon to ask etcd again, since it has no watch for membership or health. Pods and nodes are watched.
@@ -43,16 +45,16 @@ pub struct Plan {
     /// Saved first. If that fails, nothing else happens.
     pub record: Record,
     /// What the change to the record means, as the reasons and messages of Events.
-    pub news: Vec<(&'static str, String)>,
+    pub events: Vec<(&'static str, String)>,
     /// Independent of each other: one that fails holds nothing up.
-    pub chores: Vec<Step>,
+    pub independent_steps: Vec<Step>,
     /// In order, until one fails.
     pub steps: Vec<Step>,
     pub state: Reason,
     /// Risks that need no action from the operator.
     pub warnings: Vec<String>,
     /// Why the spec's version is not being rolled out.
-    pub upgrade_obstacle: Option<String>,
+    pub upgrade_blocker: Option<String>,
     /// By the request's ID.
     pub restores: BTreeMap<String, Reason>,
     pub has_quorum: bool,
@@ -64,44 +66,44 @@ pub struct Plan {
 
 pub fn plan(picture: &Picture) -> Plan {
     let mut planner = Planner {
-        see: picture,
+        picture,
         record: picture.record.clone(),
         quorum: None,
-        news: Vec::new(),
-        chores: Vec::new(),
+        events: Vec::new(),
+        independent_steps: Vec::new(),
         steps: Vec::new(),
-        upgrade_obstacle: None,
+        upgrade_blocker: None,
         restores: BTreeMap::new(),
     };
-    let obstacle = planner.take_stock().err().or_else(|| planner.reason_to_stand_still());
+    let obstacle = planner.sync_record().err().or_else(|| planner.reason_not_to_act());
     let acts = obstacle.is_none();
     let state = obstacle.unwrap_or_else(|| planner.decide());
-    let members = planner.seats().filter(|(_, seat)| seat.is_ours() && seat.is_active());
+    let members = planner.members().filter(|(_, recorded)| recorded.is_ours() && recorded.is_active());
     Plan {
         members: members.map(|(name, _)| (name.to_owned(), planner.is_healthy(name))).collect(),
         leader: planner.leader(),
         has_quorum: planner.quorum.is_some(),
         recheck: planner.recheck(&state),
         warnings: planner.warnings(),
-        restores: planner.verdicts(&state),
+        restores: planner.restore_reasons(&state),
         record: if acts { planner.record } else { picture.record.clone() },
-        news: if acts { planner.news } else { Vec::new() },
-        chores: planner.chores,
+        events: if acts { planner.events } else { Vec::new() },
+        independent_steps: planner.independent_steps,
         steps: planner.steps,
-        upgrade_obstacle: planner.upgrade_obstacle,
+        upgrade_blocker: planner.upgrade_blocker,
         state,
     }
 }
 
 struct Planner<'a> {
-    see: &'a Picture,
+    picture: &'a Picture,
     /// The record as it will be.
     record: Record,
     quorum: Option<Quorum<'a>>,
-    news: Vec<(&'static str, String)>,
-    chores: Vec<Step>,
+    events: Vec<(&'static str, String)>,
+    independent_steps: Vec<Step>,
     steps: Vec<Step>,
-    upgrade_obstacle: Option<String>,
+    upgrade_blocker: Option<String>,
     restores: BTreeMap<String, Reason>,
 }
 
@@ -109,7 +111,7 @@ struct Planner<'a> {
 #[derive(Clone, Copy)]
 struct Quorum<'a> {
     via: &'a str,
-    answer: &'a Answer,
+    probe: &'a Probe,
 }
 
 fn majority(voters: usize) -> usize {
@@ -117,23 +119,26 @@ fn majority(voters: usize) -> usize {
 }
 
 impl<'a> Planner<'a> {
-    fn reason_to_stand_still(&self) -> Option<Reason> {
-        let (spec, pods) = (&self.see.spec, &self.see.pods);
+    fn reason_not_to_act(&self) -> Option<Reason> {
+        let (spec, pods) = (&self.picture.spec, &self.picture.pods);
         if spec.paused {
-            return Some(Why::Paused.because("spec.paused is set, so nothing is changed"));
+            return Some(ReasonCode::Paused.because("spec.paused is set, so nothing is changed"));
         }
         if let Some(pod) = pods.values().find(|pod| pod.has_other_owner) {
             let why = format!("pod {} belongs to another object of this name; waiting for it to go", pod.name);
-            return Some(Why::Obstructed.because(why));
+            return Some(ReasonCode::Obstructed.because(why));
         }
-        let differs = |(name, seat): &(&str, &Seat)| {
-            let peers = seat.peer_url.as_ref().is_some_and(|url| url.starts_with("https:") != spec.tls.peer.is_some());
+        let differs = |(name, recorded): &(&str, &MemberRecord)| {
+            let peers =
+                recorded.peer_url.as_ref().is_some_and(|url| url.starts_with("https:") != spec.tls.peer.is_some());
             let clients = pods.get(*name).and_then(|pod| pod.serves_tls) == Some(spec.tls.server.is_none());
-            seat.is_ours() && seat.stage == Stage::Member && (peers || clients)
+            recorded.is_ours() && recorded.stage == Stage::Member && (peers || clients)
         };
         let remedy = "revert it, or restore a backup into a new cluster";
-        let (name, _) = self.seats().find(differs)?;
-        Some(Why::InvalidSpec.because(format!("spec.TLS cannot be turned on or off for member {name}: {remedy}")))
+        let (name, _) = self.members().find(differs)?;
+        Some(
+            ReasonCode::InvalidSpec.because(format!("spec.TLS cannot be turned on or off for member {name}: {remedy}")),
+        )
     }
 
     fn decide(&mut self) -> Reason {
@@ -144,7 +149,7 @@ impl<'a> Planner<'a> {
             Some(quorum) => self.with_quorum(quorum),
             None => self.without_quorum(),
         });
-        self.do_chores();
+        self.plan_resources();
         self.finish_restore(&state);
         state
     }
@@ -152,11 +157,14 @@ impl<'a> Planner<'a> {
     fn recheck(&self, state: &Reason) -> Duration {
         let is_new = |since: Timestamp| !self.has_passed(since, EAGER_FOR);
         let just_started = |pod: &Pod| matches!(pod.state, State::Running { since } if is_new(since));
-        let is_leaving = |seat: &Seat| matches!(seat.stage, Stage::Leaving(_)) && is_new(seat.since);
-        let is_moving = self.see.pods.values().any(just_started) || self.record.seats.values().any(is_leaving);
+        let is_leaving =
+            |recorded: &MemberRecord| matches!(recorded.stage, Stage::Leaving(_)) && is_new(recorded.since);
+        let is_moving = self.picture.pods.values().any(just_started) || self.record.members.values().any(is_leaving);
         let lost_lately = self.record.quorum_lost.is_some_and(is_new);
-        match state.why {
-            Why::Healthy | Why::Paused | Why::InvalidSpec | Why::UpgradeBlocked => POLL_AT_REST,
+        match state.code {
+            ReasonCode::Healthy | ReasonCode::Paused | ReasonCode::InvalidSpec | ReasonCode::UpgradeBlocked => {
+                POLL_AT_REST
+            }
             _ if is_moving || !self.steps.is_empty() => POLL_EAGERLY,
             _ if self.quorum.is_some() || lost_lately || self.record.restore.is_some() => POLL_IN_PROGRESS,
             _ => POLL_AT_REST,
@@ -164,49 +172,51 @@ impl<'a> Planner<'a> {
     }
 
     fn has_passed(&self, since: Timestamp, span: Duration) -> bool {
-        Duration::try_from(self.see.now.duration_since(since)).is_ok_and(|age| age >= span)
+        Duration::try_from(self.picture.now.duration_since(since)).is_ok_and(|age| age >= span)
     }
 
-    fn seats(&self) -> impl Iterator<Item = (&str, &Seat)> {
-        self.record.seats.iter().map(|(name, seat)| (name.as_str(), seat))
+    fn members(&self) -> impl Iterator<Item = (&str, &MemberRecord)> {
+        self.record.members.iter().map(|(name, recorded)| (name.as_str(), recorded))
     }
 
-    fn seats_where(&self, wanted: impl Fn(&str, &Seat) -> bool) -> Vec<String> {
-        self.seats().filter(|(name, seat)| wanted(name, seat)).map(|(name, _)| name.to_owned()).collect()
+    fn members_where(&self, wanted: impl Fn(&str, &MemberRecord) -> bool) -> Vec<String> {
+        self.members().filter(|(name, recorded)| wanted(name, recorded)).map(|(name, _)| name.to_owned()).collect()
     }
 
-    fn seat_where(&self, wanted: impl Fn(&str, &Seat) -> bool) -> Option<(String, Seat)> {
-        self.seats().find(|(name, seat)| wanted(name, seat)).map(|(name, seat)| (name.to_owned(), seat.clone()))
+    fn member_where(&self, wanted: impl Fn(&str, &MemberRecord) -> bool) -> Option<(String, MemberRecord)> {
+        self.members()
+            .find(|(name, recorded)| wanted(name, recorded))
+            .map(|(name, recorded)| (name.to_owned(), recorded.clone()))
     }
 
-    fn edit(&mut self, name: &str, change: impl FnOnce(&mut Seat)) {
-        self.record.seats.get_mut(name).map(change);
+    fn edit(&mut self, name: &str, change: impl FnOnce(&mut MemberRecord)) {
+        self.record.members.get_mut(name).map(change);
     }
 
     /// A change that is recorded only if the steps so far succeed.
-    fn record_afterwards(&mut self, name: &str, change: impl FnOnce(&mut Seat)) {
+    fn record_afterwards(&mut self, name: &str, change: impl FnOnce(&mut MemberRecord)) {
         let mut after = self.record.clone();
-        after.seats.get_mut(name).map(change);
+        after.members.get_mut(name).map(change);
         self.steps.push(Step::Record(Box::new(after)));
     }
 
     fn set_stage(&mut self, name: &str, stage: Stage) {
-        let now = self.see.now;
-        self.edit(name, |seat| (seat.stage, seat.since) = (stage, now));
+        let now = self.picture.now;
+        self.edit(name, |recorded| (recorded.stage, recorded.since) = (stage, now));
     }
 
     fn version(&self) -> Version {
-        self.record.version.clone().unwrap_or_else(|| self.see.spec.version.clone())
+        self.record.version.clone().unwrap_or_else(|| self.picture.spec.version.clone())
     }
 
-    fn seat(&self, stage: Stage, home: Home, peer_url: Option<String>) -> Seat {
-        Seat {
+    fn new_member_record(&self, stage: Stage, data_location: DataLocation, peer_url: Option<String>) -> MemberRecord {
+        MemberRecord {
             stage,
-            since: self.see.now,
-            home,
+            since: self.picture.now,
+            data_location,
             peer_url,
             version: self.version(),
-            storage: self.see.storage.clone(),
+            storage: self.picture.storage.clone(),
             node: None,
             may_run_on: [].into(),
             spreads: false,
@@ -216,25 +226,29 @@ impl<'a> Planner<'a> {
     }
 
     /// Records a member that does not exist yet, where the spec wants its data.
-    fn add_seat(&mut self, stage: Stage) -> (String, Seat) {
-        let see = self.see;
-        let name = names::member(&see.key.name, see.nonce.wrapping_add(self.record.seats.len() as u64));
-        let home = match (&see.spec.self_hosted, &see.spec.pod.persistent_volume_claim_spec) {
-            (Some(_), _) => crate::manifest::host_home(&see.key.namespace, &name),
-            (None, Some(_)) => Home::Claim,
-            (None, None) => Home::Pod,
+    fn add_member_record(&mut self, stage: Stage) -> (String, MemberRecord) {
+        let picture = self.picture;
+        let name = names::member(&picture.key.name, picture.nonce.wrapping_add(self.record.members.len() as u64));
+        let data_location = match (&picture.spec.self_hosted, &picture.spec.pod.persistent_volume_claim_spec) {
+            (Some(_), _) => DataLocation::on_host(&picture.key.namespace, &name),
+            (None, Some(_)) => DataLocation::Claim,
+            (None, None) => DataLocation::Pod,
         };
-        let seat = self.seat(stage, home, (!see.peers_by_address()).then(|| see.peer_url(&see.dns_name(&name))));
-        self.record.seats.insert(name.clone(), seat.clone());
-        (name, seat)
+        let recorded = self.new_member_record(
+            stage,
+            data_location,
+            (!picture.peers_by_address()).then(|| picture.peer_url(&picture.dns_name(&name))),
+        );
+        self.record.members.insert(name.clone(), recorded.clone());
+        (name, recorded)
     }
 
     fn pod(&self, name: &str) -> Option<&'a Pod> {
-        self.see.pods.get(name)
+        self.picture.pods.get(name)
     }
 
     fn node_of(&self, name: &str) -> Option<&'a Node> {
-        self.see.nodes.as_ref()?.get(self.record.seats.get(name)?.node.as_ref()?)
+        self.picture.nodes.as_ref()?.get(self.record.members.get(name)?.node.as_ref()?)
     }
 
     fn is_on_leaving_node(&self, name: &str) -> bool {
@@ -243,34 +257,34 @@ impl<'a> Planner<'a> {
 
     /// Its entry in etcd's member list. A member that has never started has no name there.
     fn listed(&self, name: &str) -> Option<&'a Member> {
-        let seat = self.record.seats.get(name).filter(|seat| seat.is_active())?;
-        self.quorum?.answer.members.iter().find(|member| match &seat.peer_url {
-            _ if seat.is_ours() && !member.name.is_empty() => member.name == name,
+        let recorded = self.record.members.get(name).filter(|recorded| recorded.is_active())?;
+        self.quorum?.probe.members.iter().find(|member| match &recorded.peer_url {
+            _ if recorded.is_ours() && !member.name.is_empty() => member.name == name,
             Some(url) => member.peer_urls.contains(url),
             None => false,
         })
     }
 
     /// What the member said of itself, and the key of the probe that heard it.
-    fn heard(&self, name: &str) -> Option<(&'a str, &'a Answer)> {
+    fn probe_entry(&self, name: &str) -> Option<(&'a str, &'a Probe)> {
         let id = self.listed(name).map(|member| member.id);
-        self.answers().find(|(_, answer)| {
-            self.record.cluster_id.is_none_or(|cluster| cluster == answer.cluster_id())
-                && id.map_or_else(|| self.quorum.is_none() && answer.is_named(name), |id| id == answer.status.member)
+        self.probes().find(|(_, probe)| {
+            self.record.cluster_id.is_none_or(|cluster| cluster == probe.cluster_id())
+                && id.map_or_else(|| self.quorum.is_none() && probe.is_named(name), |id| id == probe.status.member)
         })
     }
 
-    fn answers(&self) -> impl Iterator<Item = (&'a str, &'a Answer)> + use<'a> {
-        self.see.probes.iter().filter_map(|(via, answer)| Some((via.as_str(), answer.as_ref().ok()?)))
+    fn probes(&self) -> impl Iterator<Item = (&'a str, &'a Probe)> + use<'a> {
+        self.picture.probes.iter().filter_map(|(via, probe)| Some((via.as_str(), probe.as_ref().ok()?)))
     }
 
-    fn answer(&self, name: &str) -> Option<&'a Answer> {
-        self.heard(name).map(|(_, answer)| answer)
+    fn probe(&self, name: &str) -> Option<&'a Probe> {
+        self.probe_entry(name).map(|(_, probe)| probe)
     }
 
     /// A member whose pod is being deleted cannot be counted on.
     fn is_healthy(&self, name: &str) -> bool {
-        self.answer(name).is_some_and(|answer| answer.is_healthy)
+        self.probe(name).is_some_and(|probe| probe.is_healthy)
             && self.pod(name).is_none_or(|pod| pod.deletion.is_none())
     }
 
@@ -279,11 +293,11 @@ impl<'a> Planner<'a> {
     }
 
     fn voters(&self) -> Vec<String> {
-        self.seats_where(|name, _| self.is_voter(name))
+        self.members_where(|name, _| self.is_voter(name))
     }
 
     fn leader(&self) -> Option<String> {
-        let leader = self.quorum?.answer.status.leader?;
+        let leader = self.quorum?.probe.status.leader?;
         self.voters().into_iter().find(|name| self.listed(name).is_some_and(|member| member.id == leader))
     }
 
@@ -304,15 +318,15 @@ impl<'a> Planner<'a> {
     /// Whether every voter runs an etcd that can do something.
     fn all_voters(&self, can: fn(&Version) -> bool) -> bool {
         self.voters().iter().all(|name| {
-            let reported = self.answer(name).and_then(Answer::version);
-            reported.as_ref().or(self.record.seats.get(name).map(|seat| &seat.version)).is_some_and(can)
+            let reported = self.probe(name).and_then(Probe::version);
+            reported.as_ref().or(self.record.members.get(name).map(|recorded| &recorded.version)).is_some_and(can)
         })
     }
 
     /// Why a member does not answer, as far as anybody has said.
-    fn complaint(&self, name: &str) -> String {
-        let silence = match self.see.probes.get(name) {
-            Some(Ok(_)) if self.answer(name).is_none() => "another member answers at its address".to_owned(),
+    fn unhealthy_reason(&self, name: &str) -> String {
+        let silence = match self.picture.probes.get(name) {
+            Some(Ok(_)) if self.probe(name).is_none() => "another member answers at its address".to_owned(),
             Some(Ok(_)) => "it answers, but is not in a quorum".to_owned(),
             Some(Err(error)) => error.to_string(),
             None => "it has no pod".to_owned(),
@@ -332,22 +346,29 @@ impl<'a> Planner<'a> {
     }
 
     fn peers_of(&self, name: &str) -> String {
-        let peers = self.seats().filter(|(other, seat)| *other != name && seat.is_active());
+        let peers = self.members().filter(|(other, recorded)| *other != name && recorded.is_active());
         let peers = peers.filter(|(other, _)| self.quorum.is_none() || self.listed(other).is_some());
-        peers.filter_map(|(other, seat)| Some(format!("{other}={},", seat.peer_url.as_ref()?))).collect()
+        peers.filter_map(|(other, recorded)| Some(format!("{other}={},", recorded.peer_url.as_ref()?))).collect()
     }
 
-    fn create_pod(&self, name: &str, seat: &Seat, purpose: Purpose) -> Step {
-        let replaces = (seat.stage == Stage::Joining).then(|| self.next_to_go()).flatten();
-        let peers = if seat.stage == Stage::Joining { self.peers_of(name) } else { String::new() };
-        Step::CreatePod(Box::new(Blueprint { member: name.to_owned(), seat: seat.clone(), purpose, peers, replaces }))
+    fn create_pod(&self, name: &str, recorded: &MemberRecord, purpose: Purpose) -> Step {
+        let replaces = (recorded.stage == Stage::Joining).then(|| self.next_to_replace()).flatten();
+        let peers = if recorded.stage == Stage::Joining { self.peers_of(name) } else { String::new() };
+        Step::CreatePod(Box::new(PodRequest {
+            member: name.to_owned(),
+            recorded: recorded.clone(),
+            purpose,
+            peers,
+            replaces,
+        }))
     }
 
     /// The claim and pod of a member that has no data yet.
-    fn provide(&self, name: &str, seat: &Seat, purpose: Purpose) -> Vec<Step> {
-        let lacks_claim = seat.home == Home::Claim && !self.see.claims.contains_key(name);
-        let claim = lacks_claim.then(|| Step::CreateClaim { member: name.to_owned(), marks: self.claim_marks(name) });
-        claim.into_iter().chain([self.create_pod(name, seat, purpose)]).collect()
+    fn create_claim_and_pod(&self, name: &str, recorded: &MemberRecord, purpose: Purpose) -> Vec<Step> {
+        let lacks_claim = recorded.data_location == DataLocation::Claim && !self.picture.claims.contains_key(name);
+        let claim =
+            lacks_claim.then(|| Step::CreateClaim { member: name.to_owned(), metadata: self.claim_metadata(name) });
+        claim.into_iter().chain([self.create_pod(name, recorded, purpose)]).collect()
     }
 }
 

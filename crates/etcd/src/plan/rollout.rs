@@ -1,68 +1,68 @@
 //! Rolls a new version or pod spec through the members, and moves members off nodes that are leaving.
 
 use super::{Planner, Quorum, Step, delete};
-use crate::picture::{Answer, State};
-use crate::reason::{Reason, Why};
-use crate::record::{Home, Seat, Stage};
+use crate::picture::{Probe, State};
+use crate::reason::{Reason, ReasonCode};
+use crate::record::{DataLocation, MemberRecord, Stage};
 use crate::version::Change;
 
 impl<'a> Planner<'a> {
     /// Takes the spec's version at once where that needs no snapshot, or notes why it cannot be taken at all.
     pub(super) fn choose_version(&mut self) {
-        let spec = &self.see.spec;
+        let spec = &self.picture.spec;
         let (Some(chosen), Some(oldest)) = (&self.record.version, &self.record.oldest) else { return };
         if *chosen == spec.version {
             return;
         }
         let rewritten = format!("3.{}.", spec.version.minor);
         let is_rewritten = |name: &String| {
-            let storage = self.answer(name).and_then(|answer| answer.status.storage_version.as_ref());
+            let storage = self.probe(name).and_then(|probe| probe.status.storage_version.as_ref());
             storage.is_some_and(|storage| storage.starts_with(&rewritten))
         };
         let change = Change {
             from: oldest,
             to: &spec.version,
             env: &spec.pod.etcd_env,
-            has_authentication: self.answers().find_map(|(_, answer)| answer.has_authentication),
+            has_authentication: self.probes().find_map(|(_, probe)| probe.has_authentication),
             downgrade_enabled: self.quorum.is_some() && self.voters().iter().all(is_rewritten),
         };
         let is_reverted = *oldest == spec.version;
         let obstacle = change.obstacle().filter(|_| !is_reverted);
-        self.upgrade_obstacle =
+        self.upgrade_blocker =
             obstacle.map(|why| format!("staying on {chosen}, and not going to {}: {why}", spec.version));
-        let runs = |name: &String| self.pod(name).is_some_and(|pod| pod.complaint().is_none());
+        let runs = |name: &String| self.pod(name).is_some_and(|pod| pod.failure().is_none());
         let is_down = self.quorum.is_none() && !self.own_members().iter().any(runs);
         let has_nothing_to_save = is_reverted || chosen != oldest || is_down || self.own_members().is_empty();
-        if self.upgrade_obstacle.is_none() && has_nothing_to_save {
+        if self.upgrade_blocker.is_none() && has_nothing_to_save {
             self.record.version = Some(spec.version.clone());
         }
     }
 
     /// Begins an upgrade of a healthy cluster.
     pub(super) fn back_up_before_upgrade(&mut self, quorum: Quorum<'a>) -> Option<Reason> {
-        let target = &self.see.spec.version;
+        let target = &self.picture.spec.version;
         // A store that is down must not hold up a drain.
         let is_moving = self.own_members().iter().any(|name| self.is_on_leaving_node(name));
-        if self.version() == *target || self.upgrade_obstacle.is_some() || is_moving {
+        if self.version() == *target || self.upgrade_blocker.is_some() || is_moving {
             return None;
         }
         let snapshot = |schedule: &_| Step::Snapshot { via: quorum.via.to_owned(), schedule: Clone::clone(schedule) };
-        self.steps.extend(self.see.backups.first().map(snapshot));
+        self.steps.extend(self.picture.backups.first().map(snapshot));
         let mut after = self.record.clone();
         after.version = Some(target.clone());
         self.steps.push(Step::Record(Box::new(after)));
-        Some(Why::BackingUp.because(format!("preparing the upgrade to {target}")))
+        Some(ReasonCode::BackingUp.because(format!("preparing the upgrade to {target}")))
     }
 
     pub(super) fn is_outdated(&self, name: &str) -> bool {
-        let Some(seat) = self.record.seats.get(name).filter(|seat| seat.is_ours()) else { return false };
-        seat.version != self.version() || seat.storage != self.see.storage || self.has_outdated_pod(name)
+        let Some(recorded) = self.record.members.get(name).filter(|recorded| recorded.is_ours()) else { return false };
+        recorded.version != self.version() || recorded.storage != self.picture.storage || self.has_outdated_pod(name)
     }
 
     /// An adopted pod counts as up to date with the spec that it was adopted under.
     pub(super) fn has_outdated_pod(&self, name: &str) -> bool {
         self.pod(name).is_some_and(|pod| {
-            pod.marks.template.as_ref().is_some_and(|template| *template != self.see.template)
+            pod.metadata.template.as_ref().is_some_and(|template| *template != self.picture.template)
                 || pod.version.as_ref().is_some_and(|version| *version != self.version())
         })
     }
@@ -82,19 +82,20 @@ impl<'a> Planner<'a> {
             && self.node_of(name).is_none_or(|node| node.is_ready)
     }
 
-    pub(super) fn renew(&mut self, quorum: Quorum<'a>) -> Option<Reason> {
-        let name = self.next_to_go()?;
+    pub(super) fn roll_next_member(&mut self, quorum: Quorum<'a>) -> Option<Reason> {
+        let name = self.next_to_replace()?;
         if self.can_restart_in_place(&name) && self.can_stop(&name) {
-            return self.hand_over(&name).or_else(|| self.restart(&name));
+            return self.transfer_leadership(&name).or_else(|| self.restart(&name));
         }
         Some(self.begin_joining(quorum, None))
     }
 
     pub(super) fn can_restart_in_place(&self, name: &str) -> bool {
-        let can_follow = self.see.claims.get(name).is_some_and(|claim| claim.can_move);
-        self.record.seats.get(name).is_some_and(|seat| {
-            let keeps_storage = seat.outlives_its_pod() && seat.storage == self.see.storage;
-            keeps_storage && (!self.is_on_leaving_node(name) || (seat.home == Home::Claim && can_follow))
+        let can_follow = self.picture.claims.get(name).is_some_and(|claim| claim.can_move);
+        self.record.members.get(name).is_some_and(|recorded| {
+            let keeps_storage = recorded.outlives_its_pod() && recorded.storage == self.picture.storage;
+            keeps_storage
+                && (!self.is_on_leaving_node(name) || (recorded.data_location == DataLocation::Claim && can_follow))
         })
     }
 
@@ -103,20 +104,22 @@ impl<'a> Planner<'a> {
         self.note_upgrade(name);
         let version = self.version();
         // If it was down, its time to return begins anew.
-        self.edit(name, |seat| (seat.version, seat.down_since) = (version, None));
+        self.edit(name, |recorded| (recorded.version, recorded.down_since) = (version, None));
         self.steps.push(delete(self.pod(name)?));
-        Some(Why::RestartingMember.because(format!("waiting for {name} to return")))
+        Some(ReasonCode::RestartingMember.because(format!("waiting for {name} to return")))
     }
 
     /// Lets a fix to the spec reach a member that is down, unless another is down on the spec as it now is.
-    pub(super) fn restart_the_stuck(&mut self) {
+    pub(super) fn restart_stuck_member(&mut self) {
         let is_down = |name: &str| match self.pod(name).map(|pod| &pod.state) {
             Some(State::Running { .. }) => self.quorum.is_some() && !self.is_healthy(name) && self.can_stop(name),
-            _ => self.answer(name).is_none_or(|answer: &Answer| !answer.is_healthy),
+            _ => self.probe(name).is_none_or(|probe: &Probe| !probe.is_healthy),
         };
-        let down = self.seats_where(|name, seat| {
-            let is_voting = seat.stage == Stage::Member || (seat.stage == Stage::Joining && self.quorum.is_none());
-            let can_return = self.is_awaited(seat) || (seat.outlives_its_pod() && !self.is_lost(name, seat));
+        let down = self.members_where(|name, recorded| {
+            let is_voting =
+                recorded.stage == Stage::Member || (recorded.stage == Stage::Joining && self.quorum.is_none());
+            let can_return =
+                self.is_awaited(recorded) || (recorded.outlives_its_pod() && !self.is_lost(name, recorded));
             is_voting && can_return && is_down(name)
         });
         let is_fixable = |name: &String| self.has_outdated_pod(name) && self.pod(name).is_some_and(|pod| pod.is_live());
@@ -126,15 +129,17 @@ impl<'a> Planner<'a> {
     }
 
     /// Before 3.4, a voter that has yet to start may be what the quorum is waiting for.
-    pub(super) fn is_awaited(&self, seat: &Seat) -> bool {
-        self.quorum.is_none() && seat.stage == Stage::Joining && !seat.version.has_learners()
+    pub(super) fn is_awaited(&self, recorded: &MemberRecord) -> bool {
+        self.quorum.is_none() && recorded.stage == Stage::Joining && !recorded.version.has_learners()
     }
 
     pub(super) fn note_upgrade(&mut self, name: &str) {
-        let (from, to) =
-            (self.record.seats.get(name).filter(|seat| seat.is_ours()).map(|seat| &seat.version), self.version());
+        let (from, to) = (
+            self.record.members.get(name).filter(|recorded| recorded.is_ours()).map(|recorded| &recorded.version),
+            self.version(),
+        );
         if let Some(from) = from.filter(|from| **from != to) {
-            self.news.push(("Member Upgraded", format!("member {name} goes from {from} to {to}")));
+            self.events.push(("Member Upgraded", format!("member {name} goes from {from} to {to}")));
         }
     }
 }

@@ -6,8 +6,9 @@ use stanchion_control::hold::Hold;
 use stanchion_etcd_client::{Alarm, MemberId};
 
 use crate::api::Schedule;
-use crate::picture::{ClaimMarks, Marks};
-use crate::record::{Record, Seat, Source};
+use crate::api::Source;
+use crate::picture::{ClaimMetadata, PodMetadata};
+use crate::record::{MemberRecord, Record};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
@@ -30,22 +31,22 @@ pub enum Step {
     },
     CreateClaim {
         member: String,
-        marks: ClaimMarks,
+        metadata: ClaimMetadata,
     },
-    MarkClaim {
+    PatchClaim {
         member: String,
         uid: String,
-        marks: ClaimMarks,
+        metadata: ClaimMetadata,
     },
     DeleteClaim {
         member: String,
         uid: String,
     },
-    CreatePod(Box<Blueprint>),
-    MarkPod {
+    CreatePod(Box<PodRequest>),
+    PatchPod {
         pod: String,
         uid: String,
-        marks: Marks,
+        metadata: PodMetadata,
     },
     DeletePod {
         pod: String,
@@ -74,11 +75,11 @@ pub enum Call {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Blueprint {
+pub struct PodRequest {
     pub member: String,
-    pub seat: Seat,
+    pub recorded: MemberRecord,
     pub purpose: Purpose,
-    /// As [`Marks::peers`].
+    /// As [`PodMetadata::peers`].
     pub peers: String,
     /// The member that it takes over from, and so need not keep away from.
     pub replaces: Option<String>,
@@ -102,9 +103,9 @@ impl Step {
         let put = |exists: &bool| if *exists { "update" } else { "create" };
         match self {
             Self::Record(record) => {
-                let seats: Vec<_> =
-                    record.seats.iter().map(|(name, seat)| format!("{name} {:?}", seat.stage)).collect();
-                ("record", format!("its members: [{}]", seats.join(", ")))
+                let members: Vec<_> =
+                    record.members.iter().map(|(name, recorded)| format!("{name} {:?}", recorded.stage)).collect();
+                ("record", format!("its members: [{}]", members.join(", ")))
             }
             Self::Service { for_clients: true, exists } => (put(exists), "the client Service".into()),
             Self::Service { for_clients: false, exists } => (put(exists), "the peer Service".into()),
@@ -114,13 +115,13 @@ impl Step {
             Self::DeleteBudget { .. } => ("delete", "the PodDisruptionBudget".into()),
             Self::Hold { node, hold, .. } => (if hold.is_some() { "hold" } else { "release" }, format!("node {node}")),
             Self::CreateClaim { member, .. } => ("create", format!("claim {member}")),
-            Self::MarkClaim { member, .. } => ("update", format!("the metadata of claim {member}")),
+            Self::PatchClaim { member, .. } => ("update", format!("the metadata of claim {member}")),
             Self::DeleteClaim { member, .. } => ("delete", format!("claim {member}")),
-            Self::CreatePod(blueprint) if blueprint.purpose == Purpose::Survey => {
-                ("create", format!("a pod to read the volume of {}", blueprint.member))
+            Self::CreatePod(request) if request.purpose == Purpose::Survey => {
+                ("create", format!("a pod to read the volume of {}", request.member))
             }
-            Self::CreatePod(blueprint) => ("create", format!("pod {}", blueprint.member)),
-            Self::MarkPod { pod, .. } => ("update", format!("the metadata of pod {pod}")),
+            Self::CreatePod(request) => ("create", format!("pod {}", request.member)),
+            Self::PatchPod { pod, .. } => ("update", format!("the metadata of pod {pod}")),
             Self::DeletePod { pod, .. } => ("delete", format!("pod {pod}")),
             Self::Snapshot { schedule, .. } => ("save", format!("a snapshot to {}", schedule.location)),
             Self::Etcd { via, call } => match call {

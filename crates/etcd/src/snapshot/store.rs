@@ -175,18 +175,18 @@ type Fields<'a> = Option<&'a BTreeMap<&'a str, String>>;
 
 async fn s3(location: &Location, secret: Fields<'_>) -> Result<Arc<dyn ObjectStore>> {
     // Only keys are taken from a Secret: a `credential_process` there would run in the operator.
-    let setting = |name| ["credentials", "config"].iter().find_map(|file| default_profile(secret?.get(file)?, name));
+    let context = |name| ["credentials", "config"].iter().find_map(|file| default_profile(secret?.get(file)?, name));
     let patience = Patience { request_timeout: REQUEST_TIMEOUT, attempts: ATTEMPTS, ..Patience::default() };
     // It is only where to ask for the bucket's own, and without one the instance's metadata would be asked first.
-    let region = setting("region").or_else(|| std::env::var("AWS_REGION").ok());
+    let region = context("region").or_else(|| std::env::var("AWS_REGION").ok());
     let region = region.or_else(|| secret.map(|_| "us-east-1".to_owned()));
     let mut settings = Settings::from_env(region.as_deref()).await.with_patience(patience);
     if secret.is_some() {
-        let key = setting("aws_access_key_id").zip(setting("aws_secret_access_key"));
+        let key = context("aws_access_key_id").zip(context("aws_secret_access_key"));
         let (id, key) = key.context(
             "the Secret's `credentials` must have aws_access_key_id and aws_secret_access_key under [default]",
         )?;
-        settings = settings.with_key(&id, &key, setting("aws_session_token"));
+        settings = settings.with_key(&id, &key, context("aws_session_token"));
     }
     if let Some(endpoint) = &location.endpoint {
         settings = settings.with_endpoint(Service::S3, endpoint);
@@ -194,11 +194,11 @@ async fn s3(location: &Location, secret: Fields<'_>) -> Result<Arc<dyn ObjectSto
     stanchion_aws::s3_store(&settings, &location.bucket).await.map_err(Error::new)
 }
 
-fn default_profile(file: &str, setting: &str) -> Option<String> {
+fn default_profile(file: &str, context: &str) -> Option<String> {
     let lines = file.lines().map(|line| line.trim_start_matches('\u{feff}').trim());
     let profile = lines.skip_while(|line| !["[default]", "[profile default]"].contains(line)).skip(1);
     let mut settings = profile.take_while(|line| !line.starts_with('[')).filter_map(|line| line.split_once('='));
-    settings.find(|(name, _)| name.trim().eq_ignore_ascii_case(setting)).map(|(_, value)| value.trim().to_owned())
+    settings.find(|(name, _)| name.trim().eq_ignore_ascii_case(context)).map(|(_, value)| value.trim().to_owned())
 }
 
 fn options(location: &Location) -> (ClientOptions, RetryConfig) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use stanchion_etcd::api::{BackupSpec, Defaults, Key, Kind, RestoreSpec, Spec};
-use stanchion_etcd::manifest::{self, Surroundings};
+use stanchion_etcd::manifest::{self, PodContext};
 use stanchion_etcd::observe;
 use stanchion_etcd::picture::{Picture, Request};
 use stanchion_etcd::plan::{Call, Plan, Step, plan};
@@ -21,9 +21,9 @@ fn turns(mut picture: Picture) -> [Plan; 2] {
         let plan = plan(&picture);
         picture.record = plan.record.clone();
         for step in &plan.steps {
-            if let Step::CreatePod(blueprint) = step {
-                let surroundings = Surroundings { credentials: &Default::default(), helper_image: "stanchion" };
-                assert_eq!(manifest::pod(&picture, blueprint, &surroundings)["kind"], "Pod");
+            if let Step::CreatePod(request) = step {
+                let context = PodContext { credentials: &Default::default(), helper_image: "stanchion" };
+                assert_eq!(manifest::pod(&picture, request, &context)["kind"], "Pod");
             }
         }
         let removes = |step: &&Step| matches!(step, Step::Etcd { call: Call::Remove { .. }, .. });
@@ -128,7 +128,7 @@ fn damage_to_a_pod_a_node_or_the_record_never_costs_a_healthy_cluster_a_claim_or
     assert!(plan(&picture(&intact).unwrap()).members.values().eq(&[true; 3]));
     every_field(&intact, |damaged| {
         for plan in picture(&damaged.value).into_iter().flat_map(turns) {
-            let mut steps = plan.steps.iter().chain(&plan.chores);
+            let mut steps = plan.steps.iter().chain(&plan.independent_steps);
             assert!(!steps.any(|step| matches!(step, Step::DeleteClaim { .. })), "{plan:#?}");
         }
     });

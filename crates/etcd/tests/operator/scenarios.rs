@@ -4,10 +4,11 @@
 use std::cell::RefCell;
 
 use serde_json::{Value, json};
+use stanchion_etcd::api::Source;
 use stanchion_etcd::picture::Request;
 use stanchion_etcd::plan::Plan;
-use stanchion_etcd::reason::Why;
-use stanchion_etcd::record::{Record, Source};
+use stanchion_etcd::reason::ReasonCode;
+use stanchion_etcd::record::Record;
 use stanchion_etcd_client::{Alarm, AlarmKind};
 use stanchion_fault_injection::{FaultInjector, random_faults, run, sweep};
 
@@ -20,14 +21,19 @@ fn on_volumes(more: Value) -> Value {
 }
 
 /// Disturbs the world, and requires that the operator gets to this reason however it is killed on the way.
-fn crash_test(mut world: World, disturb: impl FnOnce(&mut World), until: Why, check: impl Fn(&World, &Plan)) -> World {
+fn crash_test(
+    mut world: World,
+    disturb: impl FnOnce(&mut World),
+    until: ReasonCode,
+    check: impl Fn(&World, &Plan),
+) -> World {
     disturb(&mut world);
     let last = RefCell::new(None);
     sweep(async |injector| {
         let world = RefCell::new(world.clone());
         let plan = operate(&world, &injector, until).await;
         let world = world.into_inner();
-        if until == Why::Healthy {
+        if until == ReasonCode::Healthy {
             world.assert_whole();
         }
         check(&world, &plan);
@@ -39,7 +45,7 @@ fn crash_test(mut world: World, disturb: impl FnOnce(&mut World), until: Why, ch
 /// The same cluster, whole again.
 fn heals(world: World, disturb: impl FnOnce(&mut World)) -> World {
     let id = world.record.cluster_id;
-    crash_test(world, disturb, Why::Healthy, |world, _| assert!(id.is_none() || world.record.cluster_id == id))
+    crash_test(world, disturb, ReasonCode::Healthy, |world, _| assert!(id.is_none() || world.record.cluster_id == id))
 }
 
 fn after(world: World, disturb: impl FnOnce(&mut World), seconds: u32) -> (World, Plan) {
@@ -80,7 +86,7 @@ fn an_upgrade_takes_a_snapshot_and_restarts_members_in_place() {
     crash_test(
         world,
         |world| world.change(json!({"version": "3.5.16"})),
-        Why::Healthy,
+        ReasonCode::Healthy,
         |world, _| {
             assert!(world.backup.is_some() && members.iter().eq(world.pods.keys()));
             assert_eq!(versions(world), ["3.5.16"; 3]);
@@ -100,7 +106,7 @@ fn a_bad_version_stops_at_one_member_even_if_another_loses_its_pod() {
         let has_volumes = spec.get("pod").is_some();
         let (world, plan) = after(World::healthy(4, spec), |world| world.change(json!({"version": "3.4.99"})), 200);
         let bad = world.pods.values().filter(|pod| pod.seen.version.as_ref().unwrap().patch == 99).count();
-        assert!(plan.has_quorum && bad <= 1 && plan.state.why != Why::Healthy, "{plan:#?}");
+        assert!(plan.has_quorum && bad <= 1 && plan.state.code != ReasonCode::Healthy, "{plan:#?}");
         let (world, plan) = after(world, |world| world.delete_pod(&world.members()[0]), 15);
         assert!(plan.has_quorum, "with volumes: {has_volumes}");
         let members = world.members();
@@ -149,7 +155,7 @@ fn a_lost_record_is_rebuilt_and_a_recreated_object_resumes_on_its_claims() {
 fn a_cluster_whose_data_is_gone_is_not_started_empty() {
     let (world, plan) =
         after(World::healthy(3, json!({"size": 2})), |world| (world.pods, world.disks) = Default::default(), 300);
-    assert_eq!((plan.state.why, world.pods.len()), (Why::DataLost, 0));
+    assert_eq!((plan.state.code, world.pods.len()), (ReasonCode::DataLost, 0));
 }
 
 #[test]
@@ -168,7 +174,7 @@ fn without_room_members_are_released_one_at_a_time_and_the_last_copy_stays_held(
     let (world, plan) = after(World::healthy(3, on_volumes(json!({}))), cordon_all, 200);
     let holds: Vec<_> = world.nodes.values().flat_map(|node| &node.seen.holds).collect();
     assert!(
-        plan.has_quorum && plan.state.why == Why::NoRoom && holds.len() == 1 && holds[0].permanent,
+        plan.has_quorum && plan.state.code == ReasonCode::NoRoom && holds.len() == 1 && holds[0].permanent,
         "{holds:?} {plan:#?}"
     );
     heals(world, |world| world.nodes.values_mut().for_each(|node| node.seen.is_leaving = false));
@@ -200,7 +206,9 @@ fn a_corrupt_leader_is_replaced_although_etcd_blames_its_followers() {
     };
     let world = heals(world, disturb);
     assert!(
-        !world.members().contains(&leader) && world.claims[&leader].marks.spare && world.clusters[0].alarms.is_empty()
+        !world.members().contains(&leader)
+            && world.claims[&leader].metadata.spare
+            && world.clusters[0].alarms.is_empty()
     );
 }
 
@@ -225,10 +233,13 @@ fn a_restore_keeps_the_old_volumes_and_happens_once() {
     crash_test(
         world,
         |world| world.requests = vec![request(Some("0"))],
-        Why::Healthy,
+        ReasonCode::Healthy,
         |world, plan| {
-            assert_eq!((world.clusters.len(), world.current(), plan.restores["request"].why), (2, 1, Why::Succeeded));
-            assert!(old.iter().all(|name| world.claims[name].marks.spare && world.disks.contains_key(name)));
+            assert_eq!(
+                (world.clusters.len(), world.current(), plan.restores["request"].code),
+                (2, 1, ReasonCode::Succeeded)
+            );
+            assert!(old.iter().all(|name| world.claims[name].metadata.spare && world.disks.contains_key(name)));
         },
     );
 }
@@ -237,9 +248,9 @@ fn a_restore_keeps_the_old_volumes_and_happens_once() {
 fn a_failing_restore_touches_no_member_and_does_not_hold_up_repairs() {
     let world = World::healthy(4, json!({"size": 3}));
     let (world, plan) = after(world, |world| world.requests = vec![request(Some("0"))], 30);
-    assert_eq!((plan.state.why, plan.restores["request"].why), (Why::Healthy, Why::RestoreFailing));
+    assert_eq!((plan.state.code, plan.restores["request"].code), (ReasonCode::Healthy, ReasonCode::RestoreFailing));
     let (world, plan) = after(world, |world| world.delete_pod(&world.members()[1]), 30);
-    assert_eq!((plan.state.why, world.current()), (Why::Healthy, 0));
+    assert_eq!((plan.state.code, world.current()), (ReasonCode::Healthy, 0));
     heals(world, |world| world.requests.clear());
 }
 
@@ -248,7 +259,7 @@ fn a_restore_that_was_refused_does_not_fire_at_the_next_outage() {
     let world = World::healthy(3, json!({"size": 3})).with_backup(5);
     let (world, _) = after(world, |world| world.requests = vec![request(None)], 2);
     let (world, plan) = after(world, |world| world.members()[..2].iter().for_each(|name| world.delete_pod(name)), 100);
-    assert_eq!((plan.restores["request"].why, world.clusters.len()), (Why::ConfirmationRequired, 1));
+    assert_eq!((plan.restores["request"].code, world.clusters.len()), (ReasonCode::ConfirmationRequired, 1));
 }
 
 #[test]
@@ -273,7 +284,7 @@ fn members_that_the_kubelet_saw_end_are_fenced_and_the_survivor_is_preferred_to_
         world.change(json!({"size": 1}));
     };
     let revision = world.acknowledged.unwrap().1;
-    crash_test(world, disturb, Why::Healthy, |world, _| {
+    crash_test(world, disturb, ReasonCode::Healthy, |world, _| {
         let restored = world.record.restored.as_ref().unwrap();
         assert!(restored.origin == format!("member {}", members[2]) && restored.revision >= revision, "{restored}");
     });
@@ -297,7 +308,7 @@ fn an_operator_cut_off_with_the_minority_recovers_nothing_until_the_rest_is_off(
             node.seen.taints.insert("node.kubernetes.io/out-of-service".into());
         }
     };
-    crash_test(world, fence, Why::Healthy, |world, _| assert_eq!(world.current(), 1));
+    crash_test(world, fence, ReasonCode::Healthy, |world, _| assert_eq!(world.current(), 1));
 }
 
 #[test]
@@ -318,7 +329,7 @@ fn volumes_that_are_out_of_reach_for_a_while_are_not_given_up_for_a_backup() {
         world.requests = vec![request(None)];
     };
     let (world, plan) = after(world, strand, 400);
-    assert_eq!((world.clusters.len(), plan.restores["request"].why), (1, Why::ConfirmationRequired));
+    assert_eq!((world.clusters.len(), plan.restores["request"].code), (1, ReasonCode::ConfirmationRequired));
     let free = |world: &mut World| world.nodes.values_mut().for_each(|node| node.seen.is_leaving = false);
     after(world, free, 200).0.assert_whole();
 }
@@ -339,7 +350,7 @@ fn nospace_is_cleared_while_a_joiner_waits_for_room() {
         world.disks.values_mut().for_each(|data| data.garbage = 2 << 30);
         world.clusters[0].alarms = vec![Alarm { member: world.clusters[0].members[0].id, kind: AlarmKind::NoSpace }];
     };
-    crash_test(world, fill, Why::NoRoom, |world, _| assert!(world.clusters[0].alarms.is_empty()));
+    crash_test(world, fill, ReasonCode::NoRoom, |world, _| assert!(world.clusters[0].alarms.is_empty()));
 }
 
 #[test]
@@ -365,7 +376,7 @@ fn any_sequence_of_edits_and_faults_ends_whole() {
             json!({"size": 3, "version": version})
         };
         let world = RefCell::new(World::new(12, spec));
-        operate(&world, &injector, Why::Healthy).await;
+        operate(&world, &injector, ReasonCode::Healthy).await;
         for round in 0..4 {
             {
                 let world = &mut *world.borrow_mut();
@@ -380,7 +391,7 @@ fn any_sequence_of_edits_and_faults_ends_whole() {
             }
             operate_for(&world, random.u32(1..12)).await;
             world.borrow_mut().change(json!({"size": random.usize(3..=5)}));
-            operate(&world, &injector, Why::Healthy).await;
+            operate(&world, &injector, ReasonCode::Healthy).await;
             world.borrow().assert_whole();
         }
         assert_eq!(world.borrow().record.restored, None);

@@ -29,7 +29,7 @@ pub async fn start(cloud: Cloud, authorization: &'static str) -> (String, Arc<Mu
         if !headers.get("authorization").is_some_and(|value| value.as_bytes().starts_with(authorization.as_bytes())) {
             return StatusCode::FORBIDDEN.into_response();
         }
-        answer(cloud, &mut shared.lock().unwrap(), &method, &uri, &headers, &body)
+        probe(cloud, &mut shared.lock().unwrap(), &method, &uri, &headers, &body)
     };
     tokio::spawn(
         axum::serve(listener, Router::new().fallback(handle).layer(DefaultBodyLimit::disable())).into_future(),
@@ -37,14 +37,7 @@ pub async fn start(cloud: Cloud, authorization: &'static str) -> (String, Arc<Mu
     (endpoint, bucket)
 }
 
-fn answer(
-    cloud: Cloud,
-    bucket: &mut Bucket,
-    method: &Method,
-    uri: &Uri,
-    headers: &HeaderMap,
-    body: &Bytes,
-) -> Response {
+fn probe(cloud: Cloud, bucket: &mut Bucket, method: &Method, uri: &Uri, headers: &HeaderMap, body: &Bytes) -> Response {
     let query: BTreeMap<_, _> =
         form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
     let path = form_urlencoded::parse(uri.path().as_bytes()).next().unwrap().0;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use stanchion_etcd::api::{Location, Schedule};
-use stanchion_etcd::observe::{Asked, ask_endpoints, most_advanced};
+use stanchion_etcd::observe::{ProbedEndpoints, most_advanced, probe_endpoints};
 use stanchion_etcd::snapshot::data_dir::DataDir;
 use stanchion_etcd::snapshot::{self, Pieces, Store};
 
@@ -30,7 +30,7 @@ pub async fn run(Arguments { name, destination, api, direct }: Arguments) -> Res
     let asked = match (name, &direct.data_dir) {
         (Some(name), _) => {
             let seen = api.cluster(&name).await?.observe().await?;
-            Asked { connections: seen.connections, answers: seen.picture.probes }
+            ProbedEndpoints { connections: seen.connections, probes: seen.picture.probes }
         }
         (None, Some(_)) if !direct.endpoints.is_empty() => bail!("give either --endpoints or --data-dir"),
         (None, Some(path)) => {
@@ -41,16 +41,15 @@ pub async fn run(Arguments { name, destination, api, direct }: Arguments) -> Res
         (None, None) if direct.endpoints.is_empty() => {
             bail!("give the cluster and where to save it: stanchion etcd backup NAME FILE")
         }
-        (None, None) => ask_endpoints(&direct.endpoints, direct.tls()?.as_ref()).await?,
+        (None, None) => probe_endpoints(&direct.endpoints, direct.tls()?.as_ref()).await?,
     };
     asked.ensure_one_cluster()?;
-    let best =
-        most_advanced(&asked.answers).and_then(|(name, answer)| Some((name, answer, asked.connections.get(name)?)));
-    let (name, answer, connection) = best.with_context(|| format!("no member answers{}", asked.failures()))?;
-    if !answer.is_healthy {
+    let best = most_advanced(&asked.probes).and_then(|(name, probe)| Some((name, probe, asked.connections.get(name)?)));
+    let (name, probe, connection) = best.with_context(|| format!("no member answers{}", asked.failures()))?;
+    if !probe.is_healthy {
         terminal::note(format_args!("Warning: {name} is in no quorum, so others may have later revisions."));
     }
-    save(snapshot::from_member(&connection.client).await?, &destination, answer.status.revision, name).await
+    save(snapshot::from_member(&connection.client).await?, &destination, probe.status.revision, name).await
 }
 
 async fn save(pieces: impl Pieces + Send, destination: &str, revision: i64, source: &str) -> Result<()> {

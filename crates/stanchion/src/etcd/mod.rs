@@ -33,7 +33,7 @@ pub enum Etcd {
     Recover(recover::Arguments),
     /// What this program does in the pod of a restored member
     #[command(hide = true)]
-    Seed { order: String },
+    Seed { command: String },
 }
 
 impl Etcd {
@@ -44,15 +44,15 @@ impl Etcd {
             Self::Backup(arguments) => backup::run(arguments).await,
             Self::Restore(arguments) => restore::run(arguments).await,
             Self::Recover(arguments) => recover::run(arguments).await,
-            Self::Seed { order } => seed(&order).await,
+            Self::Seed { command } => seed(&command).await,
         }
         .map(|()| ExitCode::SUCCESS)
     }
 }
 
-async fn seed(order: &str) -> Result<()> {
-    let order = serde_json::from_str(order).context("this image is of another release than the operator")?;
-    let report = stanchion_etcd::seed::carry_out(order).await?;
+async fn seed(command: &str) -> Result<()> {
+    let command = serde_json::from_str(command).context("this image is of another release than the operator")?;
+    let report = stanchion_etcd::restore_helper::run(command).await?;
     std::fs::write(TERMINATION_LOG, serde_json::to_vec(&report)?).context("cannot report to the kubelet")
 }
 

@@ -8,8 +8,8 @@ use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::EnvVar;
 use serde_json::json;
 use stanchion_etcd::api::{Key, Kind};
-use stanchion_etcd::offline::{self, Leads, Recovery, Site};
-use stanchion_etcd::record::Home;
+use stanchion_etcd::offline::{self, DataSources, Recovery, StaticPodConfig};
+use stanchion_etcd::record::DataLocation;
 use stanchion_etcd::snapshot::data_dir::{Contents, DataDir};
 use stanchion_etcd::version::Version;
 use stanchion_input::go::parse_duration;
@@ -93,7 +93,7 @@ impl Arguments {
         self.yes
     }
 
-    fn site(&self, contents: Option<&Contents>) -> Result<Site> {
+    fn site(&self, contents: Option<&Contents>) -> Result<StaticPodConfig> {
         let node = &self.node;
         let image =
             node.image.clone().context("give --image: etcd's image on this node, as `crictl images` lists it")?;
@@ -117,7 +117,7 @@ impl Arguments {
             value: Some(value.clone()),
             value_from: None,
         };
-        Ok(Site {
+        Ok(StaticPodConfig {
             cluster: Key::new(Kind::EtcdCluster, self.api.namespace.as_deref().unwrap_or("kube-system"), &self.name),
             image,
             version,
@@ -135,23 +135,23 @@ const CONSEQUENCES: &str = "Later revisions, which only the other members had, a
 
 async fn through_operator(arguments: &Arguments) -> Result<()> {
     let cluster = arguments.api.cluster(&arguments.name).await?;
-    let see = cluster.observe().await?.picture;
+    let picture = cluster.observe().await?.picture;
     ensure!(
-        !see.probes.values().flatten().any(|answer| answer.is_healthy),
+        !picture.probes.values().flatten().any(|probe| probe.is_healthy),
         "{} has a quorum, so there is nothing to recover",
         cluster.key
     );
     ensure!(
-        see.spec.self_hosted.is_none(),
+        picture.spec.self_hosted.is_none(),
         "{} is self-hosted: run this on one of its nodes, with --data-dir",
         cluster.key
     );
 
     let mut plan = format!("{} has no quorum.\n", cluster.key);
-    for (name, seat) in see.record.seats.iter().filter(|(_, seat)| seat.is_active()) {
-        plan += &match see.probes.get(name) {
-            Some(Ok(answer)) => format!("  {name} answers, at revision {}\n", answer.status.revision),
-            _ if seat.home == Home::Claim && see.claims.contains_key(name) => {
+    for (name, recorded) in picture.record.members.iter().filter(|(_, recorded)| recorded.is_active()) {
+        plan += &match picture.probes.get(name) {
+            Some(Ok(probe)) => format!("  {name} answers, at revision {}\n", probe.status.revision),
+            _ if recorded.data_location == DataLocation::Claim && picture.claims.contains_key(name) => {
                 format!("  {name} is silent; its volume is read if it can be\n")
             }
             _ => format!("  {name} is silent, and has no volume\n"),
@@ -159,7 +159,7 @@ async fn through_operator(arguments: &Arguments) -> Result<()> {
     }
     plan += "Recovery starts from the most advanced of these, or from the newest backup if that is further ahead.\n";
     if arguments.announce(plan + CONSEQUENCES) {
-        let id = see.record.cluster_id.map_or_else(|| "unknown".to_owned(), |id| id.to_string());
+        let id = picture.record.cluster_id.map_or_else(|| "unknown".to_owned(), |id| id.to_string());
         restore::request(&cluster, json!({"recover": true, "confirmClusterID": id}), None, arguments.timeout).await?;
     }
     Ok(())
@@ -196,7 +196,7 @@ async fn on_this_node(arguments: &Arguments) -> Result<()> {
         return Ok(());
     }
 
-    let leads = Leads {
+    let leads = DataSources {
         data: data.as_ref(),
         contents: contents.as_ref(),
         snapshot: node.snapshot.as_deref(),

@@ -12,9 +12,9 @@ use stanchion_control::task::termination;
 use stanchion_control::tunnel::{PodPort, Tunnel};
 use stanchion_control::write::{DEADLINE, with_timeout};
 use stanchion_etcd::api::{Kind, Location};
-use stanchion_etcd::reason::Why;
+use stanchion_etcd::reason::ReasonCode;
 use stanchion_etcd::record::{Record, Stage};
-use stanchion_etcd::seed::{self, UPLOAD_PORT};
+use stanchion_etcd::restore_helper::{self, UPLOAD_PORT};
 use stanchion_input::go::{format_duration, parse_duration};
 use tokio::net::TcpStream;
 
@@ -23,10 +23,15 @@ use crate::terminal;
 
 const POLL: Duration = Duration::from_millis(500);
 /// An operator that runs says something at once, or when it has taken over a lock.
-const OPERATOR_PATIENCE: Duration = Duration::from_secs(90);
+const OPERATOR_TIMEOUT: Duration = Duration::from_secs(90);
 /// Nothing comes of waiting for these.
-const REFUSALS: [Why; 5] =
-    [Why::InvalidSpec, Why::ConfirmationRequired, Why::RestoreRefused, Why::RestoreFailing, Why::DataLost];
+const REFUSALS: [ReasonCode; 5] = [
+    ReasonCode::InvalidSpec,
+    ReasonCode::ConfirmationRequired,
+    ReasonCode::RestoreRefused,
+    ReasonCode::RestoreFailing,
+    ReasonCode::DataLost,
+];
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -58,7 +63,7 @@ pub async fn run(Arguments { name, source, confirm, secret, store_endpoint, time
     } else if secret.is_some() || store_endpoint.is_some() {
         bail!("--secret and --store-endpoint are for a source in a bucket, and {source} is a file");
     } else {
-        (json!({"upload": seed::describe_upload(source.as_ref()).await?}), Some(Path::new(&source)))
+        (json!({"upload": restore_helper::describe_upload(source.as_ref()).await?}), Some(Path::new(&source)))
     };
     spec.as_object_mut()
         .into_iter()
@@ -117,7 +122,7 @@ async fn follow(cluster: &Found, restore: &DynamicObject, file: Option<&Path>) -
         let conditions: Vec<Condition> =
             status.and_then(|conditions| serde_json::from_value(conditions).ok()).unwrap_or_default();
         match condition::find(&conditions, READY) {
-            None if started.elapsed() > OPERATOR_PATIENCE => {
+            None if started.elapsed() > OPERATOR_TIMEOUT => {
                 bail!("no operator has answered: is `stanchion etcd run` running?")
             }
             Some(ready) if ready.is_true() => {
@@ -136,13 +141,13 @@ async fn follow(cluster: &Found, restore: &DynamicObject, file: Option<&Path>) -
         let (Some(file), Ok(record)) = (file, record(cluster).await) else { continue };
         let is_ours = record.restore.is_some_and(|it| Some(it.request) == restore.uid());
         let seed = record
-            .seats
+            .members
             .into_iter()
-            .find(|(name, seat)| is_ours && seat.stage == Stage::Seeding && sent_to.as_ref() != Some(name));
-        if let Some((pod, _)) = seed.filter(|(_, seat)| seat.node.is_some()) {
+            .find(|(name, recorded)| is_ours && recorded.stage == Stage::Seeding && sent_to.as_ref() != Some(name));
+        if let Some((pod, _)) = seed.filter(|(_, recorded)| recorded.node.is_some()) {
             let target = PodPort { namespace: cluster.key.namespace.clone(), pod, port: UPLOAD_PORT };
             let tunnel = Tunnel::open(cluster.client.clone(), &target).await?;
-            if seed::send_upload(file, TcpStream::connect(tunnel.address()).await?).await? {
+            if restore_helper::send_upload(file, TcpStream::connect(tunnel.address()).await?).await? {
                 sent_to = Some(target.pod);
             } else if let Some(refusal) = tunnel.failure().filter(|failure| failure.contains("403")) {
                 bail!("{refusal}");

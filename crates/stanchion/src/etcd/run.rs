@@ -5,7 +5,7 @@ use clap::ArgAction;
 use kube::Client;
 use stanchion_control::lease::{KubernetesLease, Timing};
 use stanchion_etcd::api::Defaults;
-use stanchion_etcd::operator::{self, EndpointsLock, Permissions, Scope, Settings};
+use stanchion_etcd::run::{self as operator, EndpointsLock, Permissions, Scope, Settings};
 use stanchion_input::given;
 use stanchion_input::go::parse_bool;
 
@@ -125,6 +125,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         leaves_crds: !arguments.create_crd,
         backups_only: arguments.in_place_of == Some(Sidekick::Backup),
         helper_image: arguments.helper_image,
+        grants: stanchion_etcd::api::Grants::default(),
         defaults: Defaults {
             s3_bucket: given(arguments.backup_s3_bucket),
             aws_secret: given(arguments.backup_aws_secret),
@@ -181,6 +182,7 @@ impl Job {
                 image => image,
             },
             defaults: self.defaults,
+            grants: stanchion_etcd::api::Grants::default(),
         };
         let mut may = Permissions::ask(client, &settings).await?;
         if self.backups_only {

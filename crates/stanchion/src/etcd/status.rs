@@ -8,10 +8,10 @@ use futures::future::join_all;
 use serde::Serialize;
 use serde_json::{Value, json};
 use stanchion_control::condition::{Condition, READY};
-use stanchion_etcd::observe::{ask_endpoints, most_advanced};
-use stanchion_etcd::operator::last_backup;
-use stanchion_etcd::picture::{Answer, Role};
+use stanchion_etcd::observe::{most_advanced, probe_endpoints};
+use stanchion_etcd::picture::{Probe, Role};
 use stanchion_etcd::record::ClusterId;
+use stanchion_etcd::run::last_backup;
 use stanchion_etcd::snapshot::data_dir::DataDir;
 
 use super::mebibytes;
@@ -69,15 +69,15 @@ struct Row {
 pub async fn run(Arguments { name, api, all_namespaces, output, direct }: Arguments) -> Result<()> {
     let mut reports = Vec::new();
     if !direct.endpoints.is_empty() {
-        let asked = ask_endpoints(&direct.endpoints, direct.tls()?.as_ref()).await?;
+        let asked = probe_endpoints(&direct.endpoints, direct.tls()?.as_ref()).await?;
         asked.ensure_one_cluster()?;
-        if asked.answers.values().all(Result::is_err) && direct.data_dir.is_none() {
+        if asked.probes.values().all(Result::is_err) && direct.data_dir.is_none() {
             bail!(
                 "no endpoint answers; a member that restarted without a quorum is silent, so try --data-dir{}",
                 asked.failures()
             );
         }
-        reports.push(Report { name: "endpoints".into(), ..of_answers(&asked.answers, |url| Some(url.to_owned())) });
+        reports.push(Report { name: "endpoints".into(), ..of_answers(&asked.probes, |url| Some(url.to_owned())) });
     }
     if let Some(path) = &direct.data_dir {
         reports.push(of_data_dir(path)?);
@@ -103,21 +103,23 @@ async fn of_cluster(found: &Found) -> Report {
     let mut report = match found.observe().await {
         Err(error) => Report { error: Some(format!("{error:#}")), ..Report::default() },
         Ok(seen) => {
-            let mut see = seen.picture;
-            for (name, pod) in see.pods.iter().filter(|(_, pod)| pod.role != Role::Survey) {
-                let why = pod.complaint().map(stanchion_etcd::Error::new);
-                see.probes.extend(
-                    why.filter(|_| !matches!(see.probes.get(name), Some(Ok(_)))).map(|why| (name.clone(), Err(why))),
+            let mut picture = seen.picture;
+            for (name, pod) in picture.pods.iter().filter(|(_, pod)| pod.role != Role::Survey) {
+                let why = pod.failure().map(stanchion_etcd::Error::new);
+                picture.probes.extend(
+                    why.filter(|_| !matches!(picture.probes.get(name), Some(Ok(_))))
+                        .map(|why| (name.clone(), Err(why))),
                 );
             }
-            let seats = see.record.seats.iter().filter(|(_, seat)| seat.is_active());
-            for (name, _) in seats {
-                see.probes
+            let members = picture.record.members.iter().filter(|(_, recorded)| recorded.is_active());
+            for (name, _) in members {
+                picture
+                    .probes
                     .entry(name.clone())
                     .or_insert_with(|| Err(stanchion_etcd::Error::new("it has no running pod")));
             }
-            let report = of_answers(&see.probes, |name| see.pods.get(name)?.node.clone());
-            Report { cluster_id: report.cluster_id.or(see.record.cluster_id), ..report }
+            let report = of_answers(&picture.probes, |name| picture.pods.get(name)?.node.clone());
+            Report { cluster_id: report.cluster_id.or(picture.record.cluster_id), ..report }
         }
     };
     report.name = found.key.to_string();
@@ -134,22 +136,22 @@ async fn of_cluster(found: &Found) -> Report {
 }
 
 fn of_answers(
-    answers: &BTreeMap<String, stanchion_etcd::Result<Answer>>,
+    probes: &BTreeMap<String, stanchion_etcd::Result<Probe>>,
     place: impl Fn(&str) -> Option<String>,
 ) -> Report {
-    let best = most_advanced(answers).map(|(_, answer)| answer);
+    let best = most_advanced(probes).map(|(_, probe)| probe);
     let listed = best.map(|best| best.members.as_slice()).unwrap_or_default();
     let name_of =
         |id| listed.iter().find(|member| member.id == id && !member.name.is_empty()).map(|member| member.name.clone());
-    let leader = answers.values().flatten().find(|answer| answer.is_healthy && answer.status.is_leader());
-    let row = |(asked, answer): (&String, &stanchion_etcd::Result<Answer>)| match answer {
+    let leader = probes.values().flatten().find(|probe| probe.is_healthy && probe.status.is_leader());
+    let row = |(asked, probe): (&String, &stanchion_etcd::Result<Probe>)| match probe {
         Err(error) => Row {
             name: asked.clone(),
             place: place(asked).filter(|place| place != asked),
             health: error.to_string(),
             ..Row::default()
         },
-        Ok(Answer { status, is_healthy, .. }) => Row {
+        Ok(Probe { status, is_healthy, .. }) => Row {
             name: name_of(status.member).unwrap_or_else(|| asked.clone()),
             id: Some(status.member.to_string()),
             place: place(asked),
@@ -175,7 +177,7 @@ fn of_answers(
             database_bytes_in_use: status.database_bytes_in_use,
         },
     };
-    let mut members: Vec<Row> = answers.iter().map(row).collect();
+    let mut members: Vec<Row> = probes.iter().map(row).collect();
     for member in listed {
         let is_shown = |row: &Row| {
             row.name == member.name || member.client_urls.contains(&row.name) || row.id == Some(member.id.to_string())
@@ -187,7 +189,7 @@ fn of_answers(
             members.push(Row { name: member.name.clone(), id, place, health, ..Row::default() });
         }
     }
-    let alarms = answers.values().flatten().flat_map(|answer| &answer.alarms);
+    let alarms = probes.values().flatten().flat_map(|probe| &probe.alarms);
     let alarms = alarms.map(|alarm| {
         format!("{} on {}", alarm.kind, name_of(alarm.member).unwrap_or_else(|| alarm.member.to_string()))
     });
@@ -198,7 +200,7 @@ fn of_answers(
             .extend(best.iter().flat_map(|best| &best.status.errors).filter(|error| error.contains("alarm")).cloned());
     }
     Report {
-        cluster_id: best.map(Answer::cluster_id),
+        cluster_id: best.map(Probe::cluster_id),
         has_quorum: best.map(|best| best.is_healthy),
         members,
         alarms,

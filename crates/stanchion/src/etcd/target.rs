@@ -7,8 +7,8 @@ use kube::Client;
 use kube::api::{DynamicObject, ListParams};
 use stanchion_control::write::{DEADLINE, RequestError, with_timeout};
 use stanchion_etcd::api::{Defaults, Key, Kind, Spec};
-use stanchion_etcd::observe::{Reach, Seen, Setting, observe};
-use stanchion_etcd::picture::Answer;
+use stanchion_etcd::observe::{DialMode, Observation, ObserveContext, observe};
+use stanchion_etcd::picture::Probe;
 use stanchion_etcd_client::Tls;
 
 use crate::controller::KubeFlags;
@@ -80,7 +80,7 @@ impl ApiFlags {
 
 impl Found {
     /// Only members of this very cluster count as answering.
-    pub async fn observe(&self) -> Result<Seen> {
+    pub async fn observe(&self) -> Result<Observation> {
         let mut data = self.object.data.clone();
         // They may rest on the operator's flags, and have no bearing on how to reach the members.
         if let Some(spec) = data.get_mut("spec").and_then(|spec| spec.as_object_mut()) {
@@ -88,11 +88,12 @@ impl Found {
         }
         let spec = Spec::read(&self.key, &data, &Defaults::default()).with_context(|| self.key.to_string())?;
         let mut seen =
-            observe(&self.client, Reach::PortForward, &self.key, &self.object, spec, Setting::default()).await?;
+            observe(&self.client, DialMode::PortForward, &self.key, &self.object, spec, ObserveContext::default())
+                .await?;
         let id = seen.picture.record.cluster_id;
         for probe in seen.picture.probes.values_mut() {
             if let Some(other) =
-                probe.as_ref().ok().map(Answer::cluster_id).filter(|other| id.is_some_and(|id| id != *other))
+                probe.as_ref().ok().map(Probe::cluster_id).filter(|other| id.is_some_and(|id| id != *other))
             {
                 *probe = Err(stanchion_etcd::Error::new(format_args!("it belongs to cluster {other}")));
             }

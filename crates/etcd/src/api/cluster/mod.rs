@@ -1,6 +1,8 @@
 //! The spec of an EtcdCluster or a Cluster, checked and with its defaults.
 
-mod written;
+mod access;
+mod backup;
+mod raw;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,6 +13,8 @@ use k8s_openapi::api::core::v1::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+
+pub use access::TlsSecrets;
 
 use super::{Location, Schedule};
 use crate::fingerprint;
@@ -26,6 +30,8 @@ pub struct Spec {
     pub paused: bool,
     pub pod: PodPolicy,
     pub tls: TlsSecrets,
+    /// The Secret with the user and password that the operator logs in with.
+    pub login_secret: Option<String>,
     pub self_hosted: Option<SelfHosted>,
     pub backup: Option<Schedule>,
     /// The series whose newest backup a new cluster starts from.
@@ -74,17 +80,6 @@ impl PodPolicy {
     }
 }
 
-/// The names of Secrets.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct TlsSecrets {
-    pub peer: Option<String>,
-    pub server: Option<String>,
-    pub operator: Option<String>,
-    /// Set if the operator issues them.
-    #[serde(skip)]
-    pub validity: Option<Duration>,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct SelfHosted {
@@ -116,9 +111,8 @@ impl Spec {
     }
 
     pub fn quota_bytes(&self) -> i64 {
-        let written =
-            self.pod.variable("ETCD_QUOTA_BACKEND_BYTES").and_then(|quota| quota.value.as_ref()?.parse().ok());
-        written.filter(|&bytes| bytes > 0).unwrap_or(2 << 30)
+        let raw = self.pod.variable("ETCD_QUOTA_BACKEND_BYTES").and_then(|quota| quota.value.as_ref()?.parse().ok());
+        raw.filter(|&bytes| bytes > 0).unwrap_or(2 << 30)
     }
 }
 

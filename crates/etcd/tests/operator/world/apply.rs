@@ -1,9 +1,9 @@
 //! What each step does to the world, and what must hold when it is taken.
 
 use stanchion_etcd::api::names;
-use stanchion_etcd::manifest::seed_template;
-use stanchion_etcd::picture::{self, Deletion, Fixture, Marks, Role, State};
-use stanchion_etcd::plan::{Blueprint, Call, Purpose, Step};
+use stanchion_etcd::api::names::seed_template;
+use stanchion_etcd::picture::{self, Deletion, PodMetadata, ResourceState, Role, State};
+use stanchion_etcd::plan::{Call, PodRequest, Purpose, Step};
 use stanchion_etcd::record::Stage;
 use stanchion_etcd_client::{Member, MemberId};
 
@@ -28,7 +28,7 @@ impl World {
     fn perform(&mut self, step: &Step) -> bool {
         match step.clone() {
             Step::Record(record) => self.record = *record,
-            Step::Service { for_clients, .. } => self.services[usize::from(for_clients)] = Fixture::Current,
+            Step::Service { for_clients, .. } => self.services[usize::from(for_clients)] = ResourceState::Current,
             Step::Budget { min_available, .. } => self.budget.ours = Some((String::new(), min_available)),
             Step::DeleteBudget { .. } => self.budget.ours = None,
             Step::Hold { node, hold, .. } => {
@@ -36,10 +36,10 @@ impl World {
                 assert!(!(node.is_leaving && node.holds.is_empty()), "a node is held after it began to leave");
                 node.holds = hold.into_iter().collect();
             }
-            Step::CreateClaim { member, marks } => {
-                self.claims.entry(member).or_insert(Claim { marks, node: None });
+            Step::CreateClaim { member, metadata } => {
+                self.claims.entry(member).or_insert(Claim { metadata, node: None });
             }
-            Step::MarkClaim { member, marks, .. } => self.claims.get_mut(&member).unwrap().marks = marks,
+            Step::PatchClaim { member, metadata, .. } => self.claims.get_mut(&member).unwrap().metadata = metadata,
             Step::DeleteClaim { member, .. } => {
                 assert!(
                     self.record.cluster_id.is_none() || !self.members().contains(&member),
@@ -48,8 +48,8 @@ impl World {
                 self.claims.remove(&member);
                 self.disks.remove(&member);
             }
-            Step::CreatePod(blueprint) => return self.create_pod(*blueprint),
-            Step::MarkPod { pod, marks, .. } => self.pods.get_mut(&pod).unwrap().seen.marks = marks,
+            Step::CreatePod(request) => return self.create_pod(*request),
+            Step::PatchPod { pod, metadata, .. } => self.pods.get_mut(&pod).unwrap().seen.metadata = metadata,
             Step::DeletePod { pod, .. } => {
                 let leads = self.record.cluster_id.is_some()
                     && self.members()[0] == pod
@@ -76,16 +76,16 @@ impl World {
         self.pods.get_mut(name).unwrap().seen.deletion = Some(Deletion { due: self.now, is_final: true });
     }
 
-    fn create_pod(&mut self, blueprint: Blueprint) -> bool {
-        let (is_survey, is_seed) = (blueprint.purpose == Purpose::Survey, blueprint.seat.stage == Stage::Seeding);
-        let name = if is_survey { names::survey(&blueprint.member) } else { blueprint.member.clone() };
-        let marks = Marks {
+    fn create_pod(&mut self, request: PodRequest) -> bool {
+        let (is_survey, is_seed) = (request.purpose == Purpose::Survey, request.recorded.stage == Stage::Seeding);
+        let name = if is_survey { names::survey(&request.member) } else { request.member.clone() };
+        let metadata = PodMetadata {
             in_cluster: !is_survey && !is_seed,
             serving: false,
             owned: self.spec.self_hosted.is_none(),
             finalizer: self.spec.recover_after.is_some() && !is_survey,
-            founding: blueprint.seat.stage == Stage::Founding,
-            peers: Some(blueprint.peers.clone()),
+            founding: request.recorded.stage == Stage::Founding,
+            peers: Some(request.peers.clone()),
             template: Some(if is_seed { seed_template(&self.template.0) } else { self.template.0.clone() }),
         };
         let seen = picture::Pod {
@@ -101,11 +101,11 @@ impl World {
             is_prepared: false,
             has_ended_for_good: false,
             deletion: None,
-            marks,
+            metadata,
             has_other_owner: false,
-            version: Some(blueprint.seat.version.clone()),
-            home: blueprint.seat.home.clone(),
-            peer_url: blueprint.seat.peer_url.clone(),
+            version: Some(request.recorded.version.clone()),
+            data_location: request.recorded.data_location.clone(),
+            peer_url: request.recorded.peer_url.clone(),
             serves_tls: Some(false),
             never_restarts: false,
             report: None,
@@ -113,7 +113,7 @@ impl World {
         let has_bad_settings = self.spec.pod.variable("BAD").is_some();
         let pod = Pod {
             seen,
-            blueprint: Some(blueprint),
+            request: Some(request),
             runs: false,
             is_ghost: false,
             has_bad_settings,

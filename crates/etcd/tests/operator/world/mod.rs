@@ -10,11 +10,13 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use stanchion_control::write::RequestError;
 use stanchion_etcd::api::{Defaults, Key, Kind, Spec};
-use stanchion_etcd::picture::{self, Budget, ClaimMarks, Fixture, Request};
-use stanchion_etcd::plan::{Blueprint, Plan, Step, plan};
-use stanchion_etcd::reason::Why;
+use stanchion_etcd::picture::{self, Budget, ClaimMetadata, Picture, Request, ResourceState};
+use stanchion_etcd::plan::{Plan, PodRequest, Step};
+use stanchion_etcd::reason::{Reason, ReasonCode};
 use stanchion_etcd::record::Record;
+use stanchion_etcd::run::{Environment, StepError, reconcile};
 use stanchion_etcd_client::{Alarm, Member, MemberId};
 use stanchion_fault_injection::{FaultInjector, RESTART_DELAY};
 
@@ -33,13 +35,15 @@ pub struct World {
     pub disks: BTreeMap<String, Data>,
     /// The index is the cluster's ID.
     pub clusters: Vec<Raft>,
-    services: [Fixture; 2],
+    services: [ResourceState; 2],
     pub budget: Budget,
     /// The cluster and revision of the last write that a client was told of.
     pub acknowledged: Option<(usize, i64)>,
     pub backup: Option<i64>,
     /// The scenario has asked for a step that must stop the cluster.
     pub allows_outage: bool,
+    /// The reasons of the Events so far.
+    pub events: Vec<String>,
     serial: u64,
 }
 
@@ -55,7 +59,7 @@ pub struct Node {
 pub struct Pod {
     /// As the API server has it.
     pub seen: picture::Pod,
-    blueprint: Option<Blueprint>,
+    request: Option<PodRequest>,
     pub runs: bool,
     /// It is gone from the API server, and its kubelet does not know.
     pub is_ghost: bool,
@@ -65,7 +69,7 @@ pub struct Pod {
 
 #[derive(Clone)]
 pub struct Claim {
-    pub marks: ClaimMarks,
+    pub metadata: ClaimMetadata,
     node: Option<String>,
 }
 
@@ -107,11 +111,12 @@ impl World {
             claims: BTreeMap::new(),
             disks: BTreeMap::new(),
             clusters: Vec::new(),
-            services: [Fixture::Missing; 2],
+            services: [ResourceState::Missing; 2],
             budget: Budget::default(),
             acknowledged: None,
             backup: None,
             allows_outage: false,
+            events: Vec::new(),
             serial: 0,
         };
         (0..nodes).for_each(|_| world.add_node());
@@ -122,7 +127,7 @@ impl World {
     /// The same, once the operator has made it healthy.
     pub fn healthy(nodes: usize, spec: Value) -> Self {
         let world = RefCell::new(Self::new(nodes, spec));
-        stanchion_fault_injection::run("the set-up", operate(&world, &FaultInjector::default(), Why::Healthy));
+        stanchion_fault_injection::run("the set-up", operate(&world, &FaultInjector::default(), ReasonCode::Healthy));
         world.into_inner()
     }
 
@@ -196,16 +201,18 @@ impl World {
         let (cluster, revision) = self.acknowledged.unwrap();
         let members = self.members();
         assert_eq!((members.len(), cluster), (self.spec.size, self.current()));
-        assert!(members.iter().all(|name| self.disks[name].revision >= revision && self.pods[name].seen.marks.serving));
+        assert!(
+            members.iter().all(|name| self.disks[name].revision >= revision && self.pods[name].seen.metadata.serving)
+        );
         let live = self.pods.values().filter(|pod| pod.seen.deletion.is_none() && !pod.is_ghost);
-        assert_eq!((live.count(), self.record.seats.len()), (members.len(), members.len()));
-        assert!(self.claims.iter().all(|(name, claim)| claim.marks.spare != members.contains(name)));
+        assert_eq!((live.count(), self.record.members.len()), (members.len(), members.len()));
+        assert!(self.claims.iter().all(|(name, claim)| claim.metadata.spare != members.contains(name)));
         assert_eq!(self.budget.ours.as_ref().unwrap().1, members.len());
     }
 }
 
 /// Runs the operator until it has had nothing to do, for this reason, for a few turns. Returns its last plan.
-pub async fn operate(world: &RefCell<World>, injector: &FaultInjector, until: Why) -> Plan {
+pub async fn operate(world: &RefCell<World>, injector: &FaultInjector, until: ReasonCode) -> Plan {
     let (mut calm, mut has_started) = (0, false);
     let deadline = world.borrow().after(3600);
     injector
@@ -214,8 +221,8 @@ pub async fn operate(world: &RefCell<World>, injector: &FaultInjector, until: Wh
                 (0..RESTART_DELAY.as_secs()).for_each(|_| world.borrow_mut().tick());
             }
             loop {
-                let (plan, has_acted) = turn(world, injector).await;
-                calm = if has_acted || plan.state.why != until { 0 } else { calm + 1 };
+                let (plan, has_acted) = reconcile_once(world, injector).await;
+                calm = if has_acted || plan.state.code != until { 0 } else { calm + 1 };
                 if calm == 3 {
                     return plan;
                 }
@@ -229,27 +236,57 @@ pub async fn operate(world: &RefCell<World>, injector: &FaultInjector, until: Wh
 /// Runs the operator for a while, whatever it does.
 pub async fn operate_for(world: &RefCell<World>, seconds: u32) -> Plan {
     for _ in 1..seconds {
-        turn(world, &FaultInjector::default()).await;
+        reconcile_once(world, &FaultInjector::default()).await;
         world.borrow_mut().tick();
     }
-    turn(world, &FaultInjector::default()).await.0
+    reconcile_once(world, &FaultInjector::default()).await.0
 }
 
-async fn turn(world: &RefCell<World>, injector: &FaultInjector) -> (Plan, bool) {
-    let picture = world.borrow_mut().observe();
-    let plan = plan(&picture);
-    let write = async |step: &Step| injector.write(|| world.borrow_mut().apply(step)).await == Ok(true);
-    let has_new_record = plan.record != picture.record;
-    if !has_new_record || write(&Step::Record(Box::new(plan.record.clone()))).await {
-        for step in &plan.chores {
-            write(step).await;
-        }
-        for step in &plan.steps {
-            if !write(step).await {
-                break;
-            }
+/// One reconcile of the operator's own loop. Returns its plan, and whether it wrote anything.
+async fn reconcile_once(world: &RefCell<World>, injector: &FaultInjector) -> (Plan, bool) {
+    loop {
+        let mut environment = Simulated { world, injector, reported: None, has_written: false };
+        let _ = reconcile(&mut environment).await;
+        // After a conflict on the record, the operator starts again at once.
+        if let Some(plan) = environment.reported {
+            return (plan, environment.has_written);
         }
     }
-    let has_acted = has_new_record || !plan.chores.is_empty() || !plan.steps.is_empty();
-    (plan, has_acted)
+}
+
+struct Simulated<'a> {
+    world: &'a RefCell<World>,
+    injector: &'a FaultInjector,
+    reported: Option<Plan>,
+    has_written: bool,
+}
+
+impl Environment for Simulated<'_> {
+    type Observation = Picture;
+
+    async fn observe(&mut self) -> Result<Picture, Reason> {
+        Ok(self.world.borrow_mut().observe())
+    }
+
+    async fn perform(&mut self, _: &Picture, step: &Step) -> Result<(), StepError> {
+        self.has_written = true;
+        match self.injector.write(|| self.world.borrow_mut().apply(step)).await {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(StepError::Expected("refused".into())),
+            Err(_) => Err(StepError::Failed("no answer".into())),
+        }
+    }
+
+    async fn emit_event(&mut self, reason: &str, _: &str) {
+        self.world.borrow_mut().events.push(reason.to_owned());
+    }
+
+    async fn report(&mut self, _: &Picture, plan: Plan) -> Result<(), RequestError> {
+        self.reported = Some(plan);
+        Ok(())
+    }
+
+    async fn report_failure(&mut self, reason: &Reason) -> Result<(), RequestError> {
+        panic!("{reason}")
+    }
 }

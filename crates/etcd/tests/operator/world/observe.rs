@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use stanchion_etcd::Error;
-use stanchion_etcd::picture::{Answer, Backup, Claim, Picture, Role};
+use stanchion_etcd::picture::{Backup, Claim, Picture, Probe, Role};
 use stanchion_etcd_client::{Hash, Status};
 
 use super::{Pod, World, key};
@@ -12,8 +12,9 @@ const LIVE_BYTES: i64 = 1 << 20;
 
 impl World {
     pub fn observe(&mut self) -> Picture {
-        let is_collected =
-            |pod: &&mut Pod| pod.seen.deletion.is_some_and(|deletion| deletion.is_final) && !pod.seen.marks.finalizer;
+        let is_collected = |pod: &&mut Pod| {
+            pod.seen.deletion.is_some_and(|deletion| deletion.is_final) && !pod.seen.metadata.finalizer
+        };
         self.pods.values_mut().filter(is_collected).for_each(|pod| pod.is_ghost = true);
         self.pods.retain(|_, pod| pod.runs || !pod.is_ghost);
 
@@ -23,7 +24,7 @@ impl World {
             uid: String::new(),
             is_deleting: false,
             can_move: false,
-            marks: claim.marks,
+            metadata: claim.metadata,
         };
         let backup = |revision| Backup { location: "s3://backups/newest".parse().unwrap(), revision, taken: self.now };
         Picture {
@@ -35,7 +36,7 @@ impl World {
             template: self.template.0.clone(),
             storage: self.template.1.clone(),
             domain: String::new(),
-            once_listed: Vec::new(),
+            members_in_status: Vec::new(),
             pods: listed.map(|(name, pod)| (name.clone(), pod.seen.clone())).collect(),
             claims: self.claims.iter().map(|(name, it)| (name.clone(), claim(it))).collect(),
             probes: probed
@@ -53,7 +54,7 @@ impl World {
         }
     }
 
-    fn ask(&self, name: &str, pod: &Pod) -> Option<Answer> {
+    fn ask(&self, name: &str, pod: &Pod) -> Option<Probe> {
         // etcd serves no client until it has been in a quorum.
         let data = self.disks.get(name).filter(|_| pod.runs && pod.seen.is_ready && !self.side_of(pod))?;
         let raft = &self.clusters[data.cluster];
@@ -74,14 +75,13 @@ impl World {
             is_learner,
             storage_version: None,
         };
-        Some(Answer {
+        Some(Probe {
             hash: Some(Hash { revision: data.revision, compact_revision: 0, hash: data.is_corrupt.into() }),
             members: if is_learner { Vec::new() } else { raft.members.clone() },
             alarms: raft.alarms.clone(),
             has_authentication: Some(false),
-            compact_to: None,
             is_healthy,
-            status,
+            ..Probe::new(status)
         })
     }
 }

@@ -1,8 +1,9 @@
 //! What the scheduler, the kubelets, etcd and the client do in one second.
 
+use stanchion_etcd::api::Source;
 use stanchion_etcd::picture::{Report, Role, State};
 use stanchion_etcd::plan::Purpose;
-use stanchion_etcd::record::{Home, Source};
+use stanchion_etcd::record::DataLocation;
 use stanchion_etcd_client::{Member, MemberId};
 
 use super::{Data, Raft, World};
@@ -24,22 +25,20 @@ impl World {
     }
 
     fn schedule(&mut self, name: &str) {
-        let (blueprint, pod) = (self.pods[name].blueprint.clone().unwrap(), &self.pods[name].seen);
-        let volume = self.claims.get(&blueprint.member).and_then(|claim| claim.node.clone());
-        let pin = volume.or(blueprint
-            .seat
-            .node
-            .clone()
-            .filter(|_| blueprint.seat.spreads || matches!(blueprint.seat.home, Home::Host { .. })));
+        let (request, pod) = (self.pods[name].request.clone().unwrap(), &self.pods[name].seen);
+        let volume = self.claims.get(&request.member).and_then(|claim| claim.node.clone());
+        let pin = volume.or(request.recorded.node.clone().filter(|_| {
+            request.recorded.spreads || matches!(request.recorded.data_location, DataLocation::Host { .. })
+        }));
         let neighbours = |node: &String| {
             let here = self
                 .pods
                 .values()
-                .filter(|other| other.seen.node.as_ref() == Some(node) && other.seen.marks.in_cluster);
-            here.filter(|other| Some(&other.seen.name) != blueprint.replaces.as_ref() || self.spec.pod.anti_affinity)
+                .filter(|other| other.seen.node.as_ref() == Some(node) && other.seen.metadata.in_cluster);
+            here.filter(|other| Some(&other.seen.name) != request.replaces.as_ref() || self.spec.pod.anti_affinity)
                 .count()
         };
-        let is_strict = self.spec.pod.anti_affinity && pod.marks.in_cluster;
+        let is_strict = self.spec.pod.anti_affinity && pod.metadata.in_cluster;
         let fits = |(node, it): &(&String, &super::Node)| {
             let is_open = !(it.is_off || it.is_cut_off || it.seen.is_leaving);
             is_open && pin.as_ref().is_none_or(|pin| pin == *node) && !(is_strict && neighbours(node) > 0)
@@ -53,7 +52,9 @@ impl World {
 
     /// The pod goes if nothing keeps it.
     pub(super) fn release(&mut self, name: &str) {
-        if !self.pods[name].seen.marks.finalizer && self.pods.remove(name).unwrap().seen.home == Home::Pod {
+        if !self.pods[name].seen.metadata.finalizer
+            && self.pods.remove(name).unwrap().seen.data_location == DataLocation::Pod
+        {
             self.disks.remove(name);
         }
     }
@@ -68,7 +69,7 @@ impl World {
             self.pods.insert(name.to_owned(), pod);
             return self.release(name);
         } else if pod.seen.role == Role::Survey {
-            let data = self.disks.get(&pod.blueprint.as_ref().unwrap().member);
+            let data = self.disks.get(&pod.request.as_ref().unwrap().member);
             (pod.seen.state, pod.seen.report) =
                 (State::Ended, Some(Report { revision: data.map_or(0, |data| data.revision), ..Report::default() }));
         } else if pod.seen.version.as_ref().unwrap().patch == 99 {
@@ -96,7 +97,7 @@ impl World {
             self.clusters[data.cluster].last_start = self.now;
             return self.clusters[data.cluster].members.iter().any(|member| member.id == data.id);
         }
-        if let Some(Purpose::Seed { source, seen }) = pod.blueprint.map(|blueprint| blueprint.purpose) {
+        if let Some(Purpose::Seed { source, seen }) = pod.request.map(|request| request.purpose) {
             let revision = match &source {
                 Source::Member { name, .. } | Source::Claim { name, .. } => {
                     self.disks.get(name).map(|data| data.revision)
@@ -107,11 +108,11 @@ impl World {
             *report = Some(Report { revision, bumped_to: revision.max(seen) + 1_000_000, origin: source.to_string() });
             return self.found(name, url, revision.max(seen) + 1_000_000);
         }
-        if pod.seen.marks.founding {
+        if pod.seen.metadata.founding {
             assert!(self.acknowledged.is_none(), "{name} founds a cluster over one that has taken writes");
             return self.found(name, url, 1);
         }
-        let told = pod.seen.marks.peers.unwrap();
+        let told = pod.seen.metadata.peers.unwrap();
         for (cluster, raft) in self.clusters.iter_mut().enumerate() {
             let agrees = told.matches(',').count() + 1 == raft.members.len()
                 && raft.members.iter().all(|member| member.peer_urls[0] == url || told.contains(&member.peer_urls[0]));
@@ -149,7 +150,7 @@ impl World {
         };
         let side = self.side_of(&self.pods[&quorum[0]]);
         // Beyond a partition, clients have their connections whatever the labels have become.
-        let takes_write = side || quorum.iter().any(|name| self.pods[name].seen.marks.serving);
+        let takes_write = side || quorum.iter().any(|name| self.pods[name].seen.metadata.serving);
         let raft = &mut self.clusters[cluster];
         let newest = quorum.iter().map(|name| &self.disks[name]).max_by_key(|data| data.revision).unwrap();
         assert!(newest.revision >= raft.revision, "a quorum of cluster {cluster} lacks acknowledged writes");

@@ -15,10 +15,10 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::api::Location;
+use crate::api::names::DATA_DIR;
+use crate::api::{Source, Upload};
 use crate::error::fail;
-use crate::manifest::{DATA_DIR, Mount};
 use crate::picture::Report;
-use crate::record::{Source, Upload};
 use crate::snapshot::data_dir::DataDir;
 use crate::snapshot::{self, Pieces, Store};
 use crate::tls::{Keys, SecretData, Use, read_folder};
@@ -26,7 +26,6 @@ use crate::{Context, Result, hex};
 
 /// Where the Secret or claim that the source needs is mounted.
 pub const SOURCE_PATH: &str = "/source";
-pub const SOURCE_TLS: Mount = Mount { volume: "source", path: SOURCE_PATH, stem: "etcd-client" };
 /// Below the volume's root, which may hold `lost+found`.
 pub const SNAPSHOT: &str = "/var/etcd/restore/snapshot.db";
 pub const DRAFT: &str = "/var/etcd/restore/data";
@@ -35,18 +34,18 @@ const REPORT: &str = "/var/etcd/restore/report.json";
 pub const UPLOAD_PORT: u16 = 2382;
 /// What the seed says when it can take an upload, and again when it has a good one.
 pub const UPLOAD_SIGNAL: u8 = b'!';
-const UPLOAD_PATIENCE: Duration = Duration::from_mins(10);
+const UPLOAD_TIMEOUT: Duration = Duration::from_mins(10);
 const STALL: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Order {
+pub enum Command {
     Fetch { source: Source, seen: i64 },
     Place,
     Survey,
 }
 
 /// Returns what belongs in the container's termination message.
-pub async fn carry_out(order: Order) -> Result<Report> {
+pub async fn run(command: Command) -> Result<Report> {
     let is_placed = Path::new(DATA_DIR).exists();
     let tidy = || {
         let _ = (fs::remove_file(SNAPSHOT), fs::remove_dir_all(DRAFT));
@@ -54,8 +53,8 @@ pub async fn carry_out(order: Order) -> Result<Report> {
     };
     let recall =
         || serde_json::from_slice(&fs::read(REPORT).unwrap_or_default()).context("cannot read the earlier report");
-    match order {
-        Order::Survey => {
+    match command {
+        Command::Survey => {
             // Revision 0 says that there is no database, or a ruined one. Not being able to look is an error.
             let path = Path::new(SOURCE_PATH).join("data/member/snap/db");
             if let Some(error) = fs::File::open(&path).err().filter(|it| it.kind() != std::io::ErrorKind::NotFound) {
@@ -64,21 +63,21 @@ pub async fn carry_out(order: Order) -> Result<Report> {
             let revision = snapshot::Database::open(&path).and_then(|database| database.revision()).unwrap_or(0);
             Ok(Report { revision, ..Report::default() })
         }
-        Order::Fetch { .. } if is_placed => {
+        Command::Fetch { .. } if is_placed => {
             // etcd's tool comes next whatever we do, and needs something to work on.
             tidy()?;
             fs::hard_link(DataDir::find(DATA_DIR.as_ref())?.database(), SNAPSHOT)
                 .context("cannot link the database")?;
             recall()
         }
-        Order::Fetch { source, seen } => {
+        Command::Fetch { source, seen } => {
             tidy()?;
             let origin = fetch(&source, SNAPSHOT.as_ref()).await?;
             let report = snapshot::bump(SNAPSHOT.as_ref(), seen, origin)?;
             fs::write(REPORT, serde_json::json!(report).to_string()).context("cannot write the report")?;
             Ok(report)
         }
-        Order::Place => {
+        Command::Place => {
             if !is_placed {
                 fs::rename(DRAFT, DATA_DIR).context("cannot move the restored data into place")?;
             }
@@ -122,7 +121,7 @@ fn mounted() -> SecretData {
 async fn receive(expected: &Upload, to: &Path) -> Result<u64> {
     let listener =
         TcpListener::bind((Ipv4Addr::LOCALHOST, UPLOAD_PORT)).await.context("cannot listen for the upload")?;
-    let accepted = tokio::time::timeout(UPLOAD_PATIENCE, listener.accept()).await.ok();
+    let accepted = tokio::time::timeout(UPLOAD_TIMEOUT, listener.accept()).await.ok();
     let (mut socket, _) = accepted
         .context("no file was sent: run `stanchion etcd restore` again")?
         .context("cannot accept the upload")?;

@@ -13,13 +13,13 @@ use serde_json::{Value, json};
 use stanchion_control::queue::Action;
 use stanchion_control::write::{DEADLINE, with_timeout};
 
-use super::Turn;
+use super::Reconcile;
 use super::status::{self, LAST_BACKUP};
-use crate::api::{BackupSpec, Key, Kind, Location, Schedule, Spec, Subject, names};
-use crate::observe::{Connection, Reach, Setting, ask, list, most_advanced, observe, open_store};
-use crate::reason::{Reason, Why};
+use crate::act::backup::{Taken, take};
+use crate::api::{BackupSpec, Key, Kind, Schedule, Spec, Subject, names};
+use crate::observe::{Connection, DialMode, ObserveContext, list, most_advanced, observe, open_store, probe_member};
+use crate::reason::{Reason, ReasonCode};
 use crate::record::Record;
-use crate::snapshot::{self, Store};
 use crate::tls::{Keys, Use};
 use crate::{Context, Result};
 
@@ -28,22 +28,6 @@ pub const SECTION: &str = "backupServiceStatus";
 /// The old operator put this on periodic backups, and only it would take it off.
 const OLD_FINALIZER: &str = "backup-operator-periodic";
 const AFTER_FAILURE: Action = Action::backoff(Duration::from_secs(2), Duration::from_mins(5));
-
-pub(super) struct Taken {
-    pub location: Location,
-    status: stanchion_etcd_client::Status,
-    at: Timestamp,
-    bytes: u64,
-}
-
-pub(super) async fn take(member: &stanchion_etcd_client::Client, store: &Store, schedule: &Schedule) -> Result<Taken> {
-    let status = member.status().await.context("cannot ask for the revision")?;
-    let at = Timestamp::from_second(Timestamp::now().as_second()).context("cannot tell the time")?;
-    let location =
-        if schedule.is_series { store.next_in_series(status.revision, at) } else { schedule.location.clone() };
-    let bytes = store.upload(snapshot::from_member(member).await?, &location, schedule.timeout).await?;
-    Ok(Taken { location, status, at, bytes })
-}
 
 async fn backups_of(client: &Client, cluster: &Key) -> Result<Vec<(BackupSpec, DynamicObject)>> {
     let objects = match list(&Kind::EtcdBackup.api(client, Some(&cluster.namespace)), "").await {
@@ -91,7 +75,7 @@ fn last_success(status: &Value) -> Option<Timestamp> {
     status.get("lastSuccessDate")?.as_str()?.parse().ok()
 }
 
-impl Turn<'_> {
+impl Reconcile<'_> {
     pub(super) async fn back_up(&mut self) -> Action {
         let section = (self.key.kind != Kind::EtcdBackup).then_some(SECTION);
         let spec = if section.is_some() {
@@ -107,7 +91,7 @@ impl Turn<'_> {
                 _ if self.object.metadata.deletion_timestamp.is_some() => return Action::AwaitChange,
                 (Ok(()), Ok(spec)) => spec,
                 (Ok(()), Err(error)) => {
-                    let reason = Why::InvalidSpec.because(error);
+                    let reason = ReasonCode::InvalidSpec.because(error);
                     let reported =
                         self.report(None, json!({"Reason": reason.message}), vec![status::ready(&reason)]).await;
                     return if reported.is_ok() { Action::AwaitChange } else { Action::RETRY };
@@ -124,15 +108,15 @@ impl Turn<'_> {
                 Action::Requeue(interval.saturating_sub(age.unwrap_or_default()))
             }
         };
-        let mut findings = vec![status::supported(&spec.unsupported)];
+        let mut updates = vec![status::supported(&spec.unsupported)];
         let (fields, reason, next) = if has_succeeded && pause(last_success(&before)) != Action::Requeue(Duration::ZERO)
         {
             let pruned = status::conditions(&before).into_iter().find(|it| it.kind == "Pruned");
-            findings.extend(pruned.map(|it| {
+            updates.extend(pruned.map(|it| {
                 (
                     "Pruned",
                     it.is_true(),
-                    if it.is_true() { Why::Succeeded } else { Why::PruningFailed }.because(it.message),
+                    if it.is_true() { ReasonCode::Succeeded } else { ReasonCode::PruningFailed }.because(it.message),
                 )
             }));
             (json!({"Reason": null}), succeeded(), pause(last_success(&before)))
@@ -140,7 +124,7 @@ impl Turn<'_> {
             match self.back_up_now(&spec).await {
                 Ok(None) => return Action::AwaitChange,
                 Ok(Some((Taken { location, status, at, bytes }, pruned))) => {
-                    findings.extend(pruned.map(|reason| ("Pruned", reason.is_good(), reason)));
+                    updates.extend(pruned.map(|reason| ("Pruned", reason.is_good(), reason)));
                     let fields = json!({
                         "succeeded": true,
                         "Reason": null,
@@ -158,7 +142,7 @@ impl Turn<'_> {
                 }
                 Err(error) => (
                     json!({"succeeded": false, "Reason": error.to_string()}),
-                    Why::BackupFailed.because(error),
+                    ReasonCode::BackupFailed.because(error),
                     AFTER_FAILURE,
                 ),
             }
@@ -166,31 +150,38 @@ impl Turn<'_> {
         if let Some(at) = last_success(&fields).or(last_success(&before)) {
             self.operator.set_gauge(LAST_BACKUP, &self.key, None, at.as_second().try_into().unwrap_or(0));
         }
-        findings.insert(0, status::ready(&reason));
+        updates.insert(0, status::ready(&reason));
         // Where the status is written with the object, a long backup has outlasted the version that was read.
         if let Ok(fresh) = with_timeout(DEADLINE, self.key.api(&self.operator.client).get(&self.key.name)).await
             && fresh.uid() == self.object.uid()
-            && !self.operator.may.status
+            && !self.operator.permissions.status
         {
             self.object = fresh;
         }
-        if self.report(section, fields, findings).await.is_ok() { next } else { AFTER_FAILURE }
+        if self.report(section, fields, updates).await.is_ok() { next } else { AFTER_FAILURE }
     }
 
     /// With how pruning went, which is no part of whether the backup counts. `None` in a dry run.
     async fn back_up_now(&self, spec: &BackupSpec) -> Result<Option<(Taken, Option<Reason>)>> {
         let schedule = &spec.schedule;
         let member = self.connect(spec).await?;
-        if !self.may_begin("save", format!("a snapshot to {}", schedule.location)).await.context("cannot begin")? {
+        if !self
+            .executor()
+            .may_begin("save", format!("a snapshot to {}", schedule.location))
+            .await
+            .context("cannot begin")?
+        {
             return Ok(None);
         }
-        let store = open_store(&self.api(), &schedule.location).await?;
+        let store =
+            open_store(&self.operator.client, &self.key.namespace, &self.operator.settings.grants, &schedule.location)
+                .await?;
         let taken = take(&member.client, &store, schedule).await?;
         tracing::info!("{}: saved revision {} to {}", self.key, taken.status.revision, taken.location);
         let pruned = match schedule.keep.filter(|_| schedule.is_series) {
             Some(keep) => Some(match store.prune(keep, &taken.location).await {
-                Ok(left) => Why::Succeeded.because(format!("{left} of at most {keep} backups are kept")),
-                Err(error) => Why::PruningFailed.because(error),
+                Ok(left) => ReasonCode::Succeeded.because(format!("{left} of at most {keep} backups are kept")),
+                Err(error) => ReasonCode::PruningFailed.because(error),
             }),
             None => None,
         };
@@ -199,41 +190,48 @@ impl Turn<'_> {
 
     /// Only a member in a quorum will do: backups of a stale one would push the good ones out.
     async fn connect(&self, spec: &BackupSpec) -> Result<Connection> {
-        let (mut connections, answers) =
+        let (mut connections, probes) =
             match (self.find_cluster(&spec.clusters(&self.key.namespace)).await?, &spec.subject) {
                 // By its pods, since its Services' names mean nothing outside the cluster.
                 (Some((key, object)), _) => {
                     let spec = Spec::read(&key, &object.data, &self.operator.settings.defaults).context(&key)?;
-                    let mut seen =
-                        observe(&self.operator.client, Reach::Direct, &key, &object, spec, Setting::default()).await?;
+                    let mut seen = observe(
+                        &self.operator.client,
+                        DialMode::Direct,
+                        &key,
+                        &object,
+                        spec,
+                        ObserveContext::default(),
+                    )
+                    .await?;
                     let id = seen.picture.record.cluster_id;
                     seen.picture
                         .probes
-                        .retain(|_, answer| answer.as_ref().map_or(true, |answer| Some(answer.cluster_id()) == id));
+                        .retain(|_, probe| probe.as_ref().map_or(true, |probe| Some(probe.cluster_id()) == id));
                     (seen.connections, seen.picture.probes)
                 }
                 (None, Subject::Cluster(name)) => crate::error::fail!("there is no cluster {name} in this namespace"),
                 (None, Subject::Endpoints { urls, tls_secret }) => {
                     let tls = match tls_secret {
-                        Some(name) => Some(Keys::fetch(&self.api(), name, Use::Client).await?.tls),
+                        Some(name) => Some(Keys::fetch(&self.executor().api(), name, Use::Client).await?.tls),
                         None => None,
                     };
                     let connections = urls.iter().map(|url| Ok((url.clone(), Connection::to_url(url, tls.as_ref())?)));
                     let connections: BTreeMap<_, _> = connections.collect::<Result<_>>()?;
-                    let answers = join_all(connections.values().map(ask)).await;
-                    let answers = connections.keys().cloned().zip(answers).collect();
-                    (connections, answers)
+                    let probes = join_all(connections.values().map(probe_member)).await;
+                    let probes = connections.keys().cloned().zip(probes).collect();
+                    (connections, probes)
                 }
             };
-        let best = most_advanced(&answers).filter(|(_, answer)| answer.is_healthy);
-        let why = answers.iter().find_map(|(name, answer)| Some(format!(": {name}: {}", answer.as_ref().err()?)));
+        let best = most_advanced(&probes).filter(|(_, probe)| probe.is_healthy);
+        let why = probes.iter().find_map(|(name, probe)| Some(format!(": {name}: {}", probe.as_ref().err()?)));
         best.and_then(|(name, _)| connections.remove(name))
             .context(format_args!("no member is in a quorum{}", why.unwrap_or_default()))
     }
 
     pub(super) async fn find_cluster(&self, names: &[String]) -> Result<Option<(Key, DynamicObject)>> {
         for name in names {
-            for kind in Kind::CLUSTERS.into_iter().filter(|kind| self.operator.may.kinds.contains(kind)) {
+            for kind in Kind::CLUSTERS.into_iter().filter(|kind| self.operator.permissions.kinds.contains(kind)) {
                 let key = Key::new(kind, &self.key.namespace, name);
                 let found = with_timeout(DEADLINE, key.api(&self.operator.client).get_opt(name)).await;
                 if let Some(object) = found.context(format_args!("cannot read {key}"))? {
@@ -251,8 +249,10 @@ impl Turn<'_> {
                 json!({"metadata": {"resourceVersion": self.object.resource_version(), "finalizers": others}}),
             );
             let (api, options) = (self.key.api(&self.operator.client), PatchParams::default());
-            let written =
-                self.write("remove", "the old operator's finalizer", api.patch(&self.key.name, &options, &patch)).await;
+            let written = self
+                .executor()
+                .write("remove", "the old operator's finalizer", api.patch(&self.key.name, &options, &patch))
+                .await;
             if let Some(object) = written.context("cannot remove the old operator's finalizer")? {
                 self.object = object;
             }
@@ -262,5 +262,5 @@ impl Turn<'_> {
 }
 
 fn succeeded() -> Reason {
-    Why::Succeeded.because("the last backup was read back and matches its checksum")
+    ReasonCode::Succeeded.because("the last backup was read back and matches its checksum")
 }

@@ -31,7 +31,7 @@ pub struct EndpointsLock {
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Written {
+struct LockAnnotation {
     holder_identity: String,
     lease_duration_seconds: u32,
     acquire_time: Option<Timestamp>,
@@ -39,20 +39,20 @@ struct Written {
     leader_transitions: u32,
 }
 
-impl Written {
+impl LockAnnotation {
     fn of(endpoints: &Endpoints) -> Self {
         endpoints.annotations().get(ANNOTATION).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
     }
 }
 
-impl From<Written> for Record {
-    fn from(written: Written) -> Self {
+impl From<LockAnnotation> for Record {
+    fn from(annotation: LockAnnotation) -> Self {
         Self {
-            holder: written.holder_identity,
-            duration_seconds: written.lease_duration_seconds,
-            acquired: written.acquire_time,
-            renewed: written.renew_time,
-            transitions: written.leader_transitions,
+            holder: annotation.holder_identity,
+            duration_seconds: annotation.lease_duration_seconds,
+            acquired: annotation.acquire_time,
+            renewed: annotation.renew_time,
+            transitions: annotation.leader_transitions,
         }
     }
 }
@@ -62,14 +62,14 @@ async fn cluster_locks(client: &Client) -> Result<Vec<Endpoints>, RequestError> 
     Ok(with_timeout(DEADLINE, Api::<Endpoints>::all(client.clone()).list(&named)).await?.items)
 }
 
-fn electing_lock(may: &Permissions) -> &'static str {
-    if may.backups_only { BACKUP_LOCK } else { CLUSTER_LOCK }
+fn electing_lock(permissions: &Permissions) -> &'static str {
+    if permissions.backups_only { BACKUP_LOCK } else { CLUSTER_LOCK }
 }
 
 impl EndpointsLock {
     /// The lock that elects an operator without a Lease.
-    pub fn electing(client: Client, namespace: &str, may: &Permissions) -> Self {
-        Self { name: electing_lock(may), ..Self::new(client, namespace) }
+    pub fn electing(client: Client, namespace: &str, permissions: &Permissions) -> Self {
+        Self { name: electing_lock(permissions), ..Self::new(client, namespace) }
     }
 
     /// The lock of the old operator proper, as against its backup and restore operators.
@@ -79,8 +79,9 @@ impl EndpointsLock {
 
     /// Those of every namespace, each with its record.
     pub async fn all(client: &Client) -> Result<Vec<(Self, Record)>, RequestError> {
-        let lock =
-            |it: &Endpoints| (Self::new(client.clone(), &it.namespace().unwrap_or_default()), Written::of(it).into());
+        let lock = |it: &Endpoints| {
+            (Self::new(client.clone(), &it.namespace().unwrap_or_default()), LockAnnotation::of(it).into())
+        };
         Ok(cluster_locks(client).await?.iter().map(lock).collect())
     }
 
@@ -90,7 +91,7 @@ impl EndpointsLock {
 
     fn filled(&self, mut endpoints: Endpoints, record: &Record) -> Endpoints {
         let whole_seconds = |time: Option<Timestamp>| Timestamp::from_second(time?.as_second()).ok();
-        let written = Written {
+        let annotation = LockAnnotation {
             holder_identity: record.holder.clone(),
             lease_duration_seconds: record.duration_seconds,
             acquire_time: whole_seconds(record.acquired),
@@ -98,7 +99,7 @@ impl EndpointsLock {
             leader_transitions: record.transitions,
         };
         endpoints.metadata.name = Some(self.name.to_owned());
-        endpoints.annotations_mut().insert(ANNOTATION.to_owned(), serde_json::json!(written).to_string());
+        endpoints.annotations_mut().insert(ANNOTATION.to_owned(), serde_json::json!(annotation).to_string());
         endpoints
     }
 
@@ -119,7 +120,7 @@ impl Store for EndpointsLock {
 
     async fn read(&self) -> Result<Option<Stored<Self>>, StoreError> {
         let endpoints = self.api.get_opt(self.name).await.map_err(|error| self.failed(error))?;
-        Ok(endpoints.map(|it| Stored { record: Written::of(&it).into(), payload: (), version: it }))
+        Ok(endpoints.map(|it| Stored { record: LockAnnotation::of(&it).into(), payload: (), version: it }))
     }
 
     async fn create(&self, record: &Record, (): &()) -> Result<Endpoints, StoreError> {
@@ -152,24 +153,24 @@ struct Slot {
 type Place = (String, &'static str);
 
 /// Takes each lock when the first object needs it.
-pub(super) struct OldLocks {
+pub(super) struct EndpointsLocks {
     client: Client,
     /// The same in every replica. Only the leader uses it, so its successor need not wait for these locks as well.
     identity: String,
     /// Where an old cluster-wide operator has its lock, if we have taken over its Deployment.
-    home: Option<String>,
+    data_location: Option<String>,
     /// The lock that elected us, where the role allows no Lease.
     elected_by: Option<Place>,
     slots: Mutex<HashMap<Place, Arc<tokio::sync::Mutex<Slot>>>>,
 }
 
-impl OldLocks {
-    pub fn new(client: Client, settings: &Settings, may: &Permissions) -> Self {
+impl EndpointsLocks {
+    pub fn new(client: Client, settings: &Settings, permissions: &Permissions) -> Self {
         Self {
             client,
             identity: settings.lease().to_string(),
-            home: (settings.scope == Scope::Annotated).then(|| settings.namespace.clone()),
-            elected_by: (!may.leases).then(|| (settings.namespace.clone(), electing_lock(may))),
+            data_location: (settings.scope == Scope::Annotated).then(|| settings.namespace.clone()),
+            elected_by: (!permissions.leases).then(|| (settings.namespace.clone(), electing_lock(permissions))),
             slots: Mutex::default(),
         }
     }
@@ -184,7 +185,7 @@ impl OldLocks {
                 let found = found
                     .inspect_err(|error| tracing::warn!("{key}: cannot look for the old operator: {error}"))
                     .ok()?;
-                found.into_iter().chain(self.home.clone()).map(|namespace| (namespace, CLUSTER_LOCK)).collect()
+                found.into_iter().chain(self.data_location.clone()).map(|namespace| (namespace, CLUSTER_LOCK)).collect()
             }
         };
         let mut locks = Vec::new();
@@ -199,7 +200,7 @@ impl OldLocks {
         let mut namespaces = Vec::new();
         for endpoints in cluster_locks(&self.client).await? {
             let (namespace, holder) =
-                (endpoints.namespace().unwrap_or_default(), Written::of(&endpoints).holder_identity);
+                (endpoints.namespace().unwrap_or_default(), LockAnnotation::of(&endpoints).holder_identity);
             if holder.is_empty() || holder.contains(['/', '%', '_']) {
                 namespaces.extend((holder == self.identity).then_some(namespace));
                 continue;
@@ -237,6 +238,8 @@ impl OldLocks {
 
     /// Lets the locks of namespaces lapse that have nothing left to look after.
     pub fn retain(&self, is_needed: impl Fn(&str) -> bool) {
-        self.slots.lock().retain(|(namespace, _), _| self.home.as_ref() == Some(namespace) || is_needed(namespace));
+        self.slots
+            .lock()
+            .retain(|(namespace, _), _| self.data_location.as_ref() == Some(namespace) || is_needed(namespace));
     }
 }

@@ -1,16 +1,20 @@
 //! All that the planner knows about one cluster, as plain data.
 
+mod probe;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stanchion_control::hold::{Hold, LeaseName};
-use stanchion_etcd_client::{Alarm, Hash, Member, Status};
+
+pub use probe::Probe;
 
 use crate::Result;
+use crate::api::Source;
 use crate::api::{Key, Location, Schedule, Spec, names};
-use crate::record::{ClusterId, Home, Record, Source};
+use crate::record::{DataLocation, Record};
 use crate::version::Version;
 
 /// The key of the boot endpoint's probe, until its member has a seat. No member can have this name.
@@ -31,15 +35,15 @@ pub struct Picture {
     /// What follows `.svc` in members' DNS names.
     pub domain: String,
     /// The members that the status names. They tell only that there once was a cluster.
-    pub once_listed: Vec<String>,
+    pub members_in_status: Vec<String>,
     /// By member name, as are the two maps below.
     pub pods: BTreeMap<String, Pod>,
     pub claims: BTreeMap<String, Claim>,
-    pub probes: BTreeMap<String, Result<Answer>>,
+    pub probes: BTreeMap<String, Result<Probe>>,
     /// `None` if the role may not read nodes.
     pub nodes: Option<Arc<BTreeMap<String, Node>>>,
-    pub peer_service: Fixture,
-    pub client_service: Fixture,
+    pub peer_service: ResourceState,
+    pub client_service: ResourceState,
     /// `None` if the role may not read budgets.
     pub budget: Option<Budget>,
     pub backups: Vec<Schedule>,
@@ -51,6 +55,12 @@ pub struct Picture {
     pub lease: Option<LeaseName>,
     /// Whether the operator knows an image of itself.
     pub can_restore: bool,
+}
+
+impl AsRef<Self> for Picture {
+    fn as_ref(&self) -> &Self {
+        self
+    }
 }
 
 impl Picture {
@@ -88,11 +98,11 @@ pub struct Pod {
     /// The kubelet has reported that etcd ended, and will not start it again.
     pub has_ended_for_good: bool,
     pub deletion: Option<Deletion>,
-    pub marks: Marks,
+    pub metadata: PodMetadata,
     /// It belongs to another object of this name.
     pub has_other_owner: bool,
     pub version: Option<Version>,
-    pub home: Home,
+    pub data_location: DataLocation,
     pub peer_url: Option<String>,
     /// Whether it serves clients over TLS, if its arguments tell.
     pub serves_tls: Option<bool>,
@@ -134,7 +144,7 @@ pub struct Deletion {
 
 /// The metadata that the operator changes on a live pod.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Marks {
+pub struct PodMetadata {
     /// It has the cluster's label, which a seed gets only when it takes over.
     pub in_cluster: bool,
     pub serving: bool,
@@ -154,7 +164,7 @@ impl Pod {
     }
 
     /// Why it does not run, if somebody has said.
-    pub fn complaint(&self) -> Option<&str> {
+    pub fn failure(&self) -> Option<&str> {
         match &self.state {
             State::Unschedulable(why) | State::Stuck(why) => Some(why),
             State::Starting | State::Running { .. } | State::Ended => None,
@@ -177,45 +187,14 @@ pub struct Claim {
     pub is_deleting: bool,
     /// Its volume is known to attach to other nodes. Looked up only while its node is leaving.
     pub can_move: bool,
-    pub marks: ClaimMarks,
+    pub metadata: ClaimMetadata,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ClaimMarks {
+pub struct ClaimMetadata {
     pub spare: bool,
     /// It is deleted with the cluster.
     pub owned: bool,
-}
-
-/// What one endpoint said.
-#[derive(Clone, Debug)]
-pub struct Answer {
-    pub status: Status,
-    /// It served a linearizable read, so it is in a quorum and `members` is current.
-    pub is_healthy: bool,
-    pub members: Vec<Member>,
-    pub alarms: Vec<Alarm>,
-    /// Asked under a CORRUPT alarm.
-    pub hash: Option<Hash>,
-    /// Asked of the leader before an upgrade to 3.5.
-    pub has_authentication: Option<bool>,
-    /// Asked of the leader where compaction is on: the revision to compact to, if it is time.
-    pub compact_to: Option<i64>,
-}
-
-impl Answer {
-    pub fn cluster_id(&self) -> ClusterId {
-        ClusterId(self.status.cluster_id)
-    }
-
-    pub fn version(&self) -> Option<Version> {
-        self.status.version.parse().ok()
-    }
-
-    /// Addresses are reused, so the member that answers may not be the one that was asked.
-    pub fn is_named(&self, name: &str) -> bool {
-        self.members.iter().any(|member| member.id == self.status.member && member.name == name)
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -241,7 +220,7 @@ impl Node {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fixture {
+pub enum ResourceState {
     Missing,
     Outdated,
     Current,

@@ -17,12 +17,13 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use stanchion_control::error_chain;
-use stanchion_control::hold::{ANNOTATION_PREFIX, Hold};
+use stanchion_control::hold::Hold;
 use stanchion_control::nodes::{Nodes, Snapshot};
 use stanchion_control::queue::{Action, Priority};
 use stanchion_control::write::RequestError;
 
 use super::{Operator, is_cluster_wide};
+use crate::act::set_hold;
 use crate::api::names::{self, CLUSTER_LABEL, EVIDENCE_FINALIZER, HELPER_LABEL, MEMBER_LABEL};
 use crate::api::{Key, Kind};
 use crate::observe::{self, list};
@@ -31,16 +32,16 @@ use crate::picture::Node;
 const BETWEEN_SWEEPS: Duration = Duration::from_secs(5);
 
 /// What changes when somebody edits an object, and not when we write its record.
-type Edition = (Option<String>, Option<i64>, bool);
+type Generation = (Option<String>, Option<i64>, bool);
 
 #[derive(Default)]
-pub(super) struct Known {
+pub(super) struct Cache {
     /// A kind is here once it has been listed.
-    objects: Mutex<BTreeMap<Kind, BTreeMap<Key, Edition>>>,
+    objects: Mutex<BTreeMap<Kind, BTreeMap<Key, Generation>>>,
     nodes: Mutex<Option<Arc<BTreeMap<String, Node>>>>,
 }
 
-impl Known {
+impl Cache {
     /// False only if a list has shown that there is none.
     pub fn may_have(&self, kind: Kind, namespace: &str) -> bool {
         self.objects.lock().get(&kind).is_none_or(|objects| objects.keys().any(|key| key.namespace == namespace))
@@ -87,10 +88,10 @@ impl Known {
 
 impl Operator {
     pub(super) async fn watch(&self, nodes: &Nodes) {
-        if self.may.backups_only {
+        if self.permissions.backups_only {
             return self.watch_kind(Kind::EtcdBackup).await;
         }
-        let kinds = join_all(self.may.kinds.iter().map(|&kind| self.watch_kind(kind)));
+        let kinds = join_all(self.permissions.kinds.iter().map(|&kind| self.watch_kind(kind)));
         tokio::join!(kinds, self.watch_pods(), self.watch_nodes(nodes), self.sweep());
     }
 
@@ -104,28 +105,30 @@ impl Operator {
                 self.backups.push(key.clone(), priority);
             }
         };
-        let edition =
+        let generation =
             |object: &kube::api::DynamicObject| (object.uid(), object.metadata.generation, is_cluster_wide(object));
         let api = kind.api(&self.client, self.settings.watched_namespace());
         follow(&format!("{kind} objects"), api, watcher::Config::default(), |event| {
-            let mut known = self.known.objects.lock();
+            let mut cache = self.cache.objects.lock();
             match event {
                 // No CRD, and so no objects.
-                None => drop(known.entry(kind).or_default()),
+                None => drop(cache.entry(kind).or_default()),
                 Some(Event::Init) => listed.clear(),
-                Some(Event::InitApply(object)) => drop(listed.insert(Key::of(kind, &object), edition(&object))),
+                Some(Event::InitApply(object)) => drop(listed.insert(Key::of(kind, &object), generation(&object))),
                 Some(Event::InitDone) => {
-                    let before = known.insert(kind, listed.clone()).unwrap_or_default();
+                    let before = cache.insert(kind, listed.clone()).unwrap_or_default();
                     before.keys().chain(listed.keys()).for_each(|key| wake(key, Priority::Resync));
                 }
                 Some(Event::Apply(object)) => {
                     let key = Key::of(kind, &object);
-                    if known.entry(kind).or_default().insert(key.clone(), edition(&object)) != Some(edition(&object)) {
+                    if cache.entry(kind).or_default().insert(key.clone(), generation(&object))
+                        != Some(generation(&object))
+                    {
                         wake(&key, Priority::Edited);
                     }
                 }
                 Some(Event::Delete(object)) => {
-                    known.entry(kind).or_default().remove(&Key::of(kind, &object));
+                    cache.entry(kind).or_default().remove(&Key::of(kind, &object));
                     wake(&Key::of(kind, &object), Priority::Edited);
                 }
             }
@@ -142,9 +145,9 @@ impl Operator {
             let Some(Event::Apply(pod) | Event::InitApply(pod) | Event::Delete(pod)) = event else { return };
             let Some(cluster) = pod.labels().get(CLUSTER_LABEL).or(pod.labels().get(HELPER_LABEL)) else { return };
             let is_held = pod.finalizers().iter().any(|it| it == EVIDENCE_FINALIZER);
-            for kind in Kind::CLUSTERS.into_iter().filter(|kind| self.may.kinds.contains(kind)) {
+            for kind in Kind::CLUSTERS.into_iter().filter(|kind| self.permissions.kinds.contains(kind)) {
                 let key = Key::new(kind, &pod.namespace().unwrap_or_default(), cluster);
-                let is_known = self.known.objects.lock().get(&kind).is_some_and(|objects| objects.contains_key(&key));
+                let is_known = self.cache.objects.lock().get(&kind).is_some_and(|objects| objects.contains_key(&key));
                 if is_known || (is_held && pod.metadata.deletion_timestamp.is_some()) {
                     self.queue.push(key, Priority::New);
                 }
@@ -154,43 +157,44 @@ impl Operator {
     }
 
     async fn watch_nodes(&self, nodes: &Nodes) {
-        if !self.may.nodes {
+        if !self.permissions.nodes {
             return;
         }
-        let (mut subscription, mut before, mut complaint) = (nodes.subscribe(|| true), None, None);
+        let (mut subscription, mut before, mut failure) = (nodes.subscribe(|| true), None, None);
         loop {
             match subscription.next().await {
                 Ok(now) => {
-                    if self.known.update_nodes(before.as_ref(), &now) {
+                    if self.cache.update_nodes(before.as_ref(), &now) {
                         self.wake_clusters(|_| true);
                     }
-                    (before, complaint) = (Some(now), None);
+                    (before, failure) = (Some(now), None);
                 }
-                Err(error) if complaint.as_ref() == Some(&error) => {}
+                Err(error) if failure.as_ref() == Some(&error) => {}
                 Err(error) => {
                     tracing::warn!("cannot watch nodes, and will keep trying: {error}");
-                    complaint = Some(error);
+                    failure = Some(error);
                 }
             }
         }
     }
 
     pub(super) fn wake_clusters(&self, wanted: impl Fn(&Key) -> bool) {
-        self.known.keys(&Kind::CLUSTERS).into_iter().filter(wanted).for_each(|key| self.queue.push(key, Priority::New));
+        self.cache.keys(&Kind::CLUSTERS).into_iter().filter(wanted).for_each(|key| self.queue.push(key, Priority::New));
     }
 
     /// Takes off the holds of clusters that are gone.
     async fn sweep(&self) {
         loop {
             tokio::time::sleep(BETWEEN_SWEEPS).await;
-            if self.known.objects.lock().len() < self.may.kinds.len() {
+            if self.cache.objects.lock().len() < self.permissions.kinds.len() {
                 continue;
             }
             // Nodes first: a hold is written only for a cluster that is already known.
-            let (nodes, keys) = (self.known.nodes().unwrap_or_default(), self.known.keys(&Kind::ALL));
+            let (nodes, keys) = (self.cache.nodes().unwrap_or_default(), self.cache.keys(&Kind::ALL));
             let any_cluster_wide =
-                self.known.objects.lock().values().flat_map(BTreeMap::values).any(|edition| edition.2);
-            self.old_locks.retain(|namespace| any_cluster_wide || keys.iter().any(|key| key.namespace == namespace));
+                self.cache.objects.lock().values().flat_map(BTreeMap::values).any(|generation| generation.2);
+            self.endpoints_locks
+                .retain(|namespace| any_cluster_wide || keys.iter().any(|key| key.namespace == namespace));
 
             let clusters = keys.iter().filter(|key| Kind::CLUSTERS.contains(&key.kind));
             let wanted: BTreeSet<_> = clusters.map(|key| names::hold(&key.namespace, &key.name)).collect();
@@ -202,29 +206,20 @@ impl Operator {
                 nodes.iter().flat_map(|(name, node)| node.holds.iter().filter(is_stale).map(move |hold| (name, hold)))
             {
                 let what = format!("hold {} on node {node}, whose cluster is gone", hold.name);
-                if let Err(error) =
-                    self.writer.write("etcd", "release", &what, self.set_hold(node, &hold.name, None)).await
+                match self.writer.write("etcd", "release", &what, set_hold(&self.client, node, &hold.name, None)).await
                 {
-                    tracing::warn!("cannot release {what}: {error}");
+                    Ok(patched) => patched.iter().for_each(|node| self.note_patched_node(node)),
+                    Err(error) => tracing::warn!("cannot release {what}: {error}"),
                 }
             }
         }
     }
 
-    /// `hold` comes with the version of the node on which it was decided.
-    pub(super) async fn set_hold(&self, node: &str, name: &str, hold: Option<(&Hold, &str)>) -> kube::Result<()> {
-        let value = hold.map(|(hold, _)| hold.annotation_value());
-        let mut patch = json!({"metadata": {"annotations": {format!("{ANNOTATION_PREFIX}{name}"): value}}});
-        if let Some((_, version)) = hold {
-            patch = crate::manifest::merged(patch, json!({"metadata": {"resourceVersion": version}}));
-        }
-        let patched = Api::<core::Node>::all(self.client.clone())
-            .patch(node, &PatchParams::default(), &Patch::Merge(patch))
-            .await?;
-        if self.known.update_node(patched.name_any(), Some(observe::node(&patched))) {
+    /// Takes in the reply to a write of ours, which may be newer than the watch.
+    pub(super) fn note_patched_node(&self, patched: &core::Node) {
+        if self.cache.update_node(patched.name_any(), Some(observe::node(patched))) {
             self.wake_clusters(|_| true);
         }
-        Ok(())
     }
 
     /// After an object has gone. A cluster's pods go with it, once they are let go.
@@ -235,7 +230,9 @@ impl Operator {
             return Action::AwaitChange;
         }
         let release = async {
-            for kind in Kind::CLUSTERS.into_iter().filter(|kind| *kind != key.kind && self.may.kinds.contains(kind)) {
+            for kind in
+                Kind::CLUSTERS.into_iter().filter(|kind| *kind != key.kind && self.permissions.kinds.contains(kind))
+            {
                 if kind.api(&self.client, Some(&key.namespace)).get_opt(&key.name).await?.is_some() {
                     return Ok(());
                 }
@@ -268,7 +265,7 @@ async fn follow<K>(what: &str, api: Api<K>, config: watcher::Config, mut handle:
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    let (mut events, mut complaint) = (pin!(watcher(api, config).default_backoff()), None);
+    let (mut events, mut failure) = (pin!(watcher(api, config).default_backoff()), None);
     while let Some(event) = events.next().await {
         match event {
             Ok(event) => handle(Some(event)),
@@ -277,7 +274,7 @@ where
                     handle(None);
                 }
                 let why = Some(error_chain(&error));
-                if std::mem::replace(&mut complaint, why.clone()) != why {
+                if std::mem::replace(&mut failure, why.clone()) != why {
                     tracing::warn!("cannot watch {what}, and will keep trying: {}", error_chain(&error));
                 }
             }

@@ -1,24 +1,25 @@
-//! Makes one step of a plan happen.
+//! Executes one step of a plan.
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, Service};
+use k8s_openapi::api::core::v1::{Node, PersistentVolumeClaim, Pod, Service};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, Resource};
 use serde_json::{Value, json};
+use stanchion_control::hold::{ANNOTATION_PREFIX, Hold};
 use stanchion_control::write::RequestError;
 use stanchion_etcd_client::{Client, Error as EtcdError};
 
-use super::{Turn, backup};
+use super::Executor;
 use crate::api::names::{self, RECORD_ANNOTATION};
-use crate::manifest::{self, Surroundings, without_nulls};
-use crate::observe::{Seen, open_store};
+use crate::manifest::{self, PodContext, without_nulls};
+use crate::observe::Observation;
 use crate::plan::{Call, Step};
 use crate::record::Record;
 
 const MEMBERSHIP_DEADLINE: Duration = Duration::from_secs(10);
-const UPKEEP_DEADLINE: Duration = Duration::from_mins(10);
+const MAINTENANCE_DEADLINE: Duration = Duration::from_mins(10);
 
 /// etcd's ways of saying "not yet" and "already".
 const EXPECTED_REFUSALS: [&str; 6] = [
@@ -30,34 +31,42 @@ const EXPECTED_REFUSALS: [&str; 6] = [
     "been compacted",
 ];
 
-pub(super) enum Failure {
-    /// The world has moved on, or is not ready. The next turn will see.
+#[derive(Debug)]
+pub enum StepError {
+    /// The object has changed since it was read, or etcd is not ready. The next reconcile tries again.
     Expected(String),
-    Real(String),
+    Failed(String),
 }
 
-impl From<RequestError> for Failure {
+impl From<RequestError> for StepError {
     fn from(error: RequestError) -> Self {
         // A UID that no longer matches is reported as an attempt to change it.
         let is_stale = matches!(error.code(), Some(404 | 409)) || error.to_string().contains("metadata.uid");
-        if is_stale { Self::Expected(error.to_string()) } else { Self::Real(error.to_string()) }
+        if is_stale { Self::Expected(error.to_string()) } else { Self::Failed(error.to_string()) }
     }
 }
 
-impl From<EtcdError> for Failure {
+impl From<EtcdError> for StepError {
     fn from(error: EtcdError) -> Self {
         let words = error.to_string();
         let is_expected = error.is_transient()
             || error == EtcdError::NotLeader
             || EXPECTED_REFUSALS.iter().any(|it| words.contains(it));
-        if is_expected { Self::Expected(words) } else { Self::Real(words) }
+        if is_expected { Self::Expected(words) } else { Self::Failed(words) }
     }
 }
 
-impl From<crate::Error> for Failure {
+impl From<crate::Error> for StepError {
     fn from(error: crate::Error) -> Self {
-        Self::Real(error.to_string())
+        Self::Failed(error.to_string())
     }
+}
+
+/// The object that a step changed, where the caller keeps a copy of it.
+pub(crate) enum Updated {
+    Nothing,
+    Cluster(Box<DynamicObject>),
+    Node(Box<Node>),
 }
 
 enum Request<'a> {
@@ -66,23 +75,24 @@ enum Request<'a> {
     Delete(&'a str, &'a str),
 }
 
-impl Turn<'_> {
-    pub(super) async fn perform(&mut self, seen: &Seen, step: &Step) -> Result<(), Failure> {
-        let (see, cluster) = (&seen.picture, &seen.picture.key.name);
-        let (budget, clients) = (manifest::budget_name(cluster), names::client_service(cluster));
+impl Executor<'_> {
+    /// `object` is the cluster's, as it was last read or written.
+    pub async fn perform(&self, object: &DynamicObject, seen: &Observation, step: &Step) -> Result<Updated, StepError> {
+        let (picture, cluster) = (&seen.picture, &seen.picture.key.name);
+        let (budget, clients) = (names::budget(cluster), names::client_service(cluster));
         let connection =
-            |via| seen.connections.get(via).ok_or_else(|| Failure::Expected(format!("{via} is out of reach")));
+            |via| seen.connections.get(via).ok_or_else(|| StepError::Expected(format!("{via} is out of reach")));
         match step {
-            Step::Record(record) => self.save(step, record).await,
+            Step::Record(record) => self.save(object, step, record).await,
             Step::Service { for_clients, exists: false } => {
-                self.send::<Service>(step, Request::Create(manifest::service(see, *for_clients))).await
+                self.send::<Service>(step, Request::Create(manifest::service(picture, *for_clients))).await
             }
             Step::Service { for_clients, exists: true } => {
                 let name = if *for_clients { &clients } else { cluster };
-                self.send::<Service>(step, Request::Patch(name, manifest::service_patch(see, *for_clients))).await
+                self.send::<Service>(step, Request::Patch(name, manifest::service_patch(picture, *for_clients))).await
             }
             Step::Budget { min_available, exists: false } => {
-                self.send::<PodDisruptionBudget>(step, Request::Create(manifest::budget(see, *min_available))).await
+                self.send::<PodDisruptionBudget>(step, Request::Create(manifest::budget(picture, *min_available))).await
             }
             Step::Budget { min_available, exists: true } => {
                 self.send::<PodDisruptionBudget>(
@@ -92,32 +102,34 @@ impl Turn<'_> {
                 .await
             }
             Step::DeleteBudget { uid } => self.send::<PodDisruptionBudget>(step, Request::Delete(&budget, uid)).await,
-            Step::CreateClaim { member, marks } => {
-                self.send::<PersistentVolumeClaim>(step, Request::Create(manifest::claim(see, member, *marks))).await
+            Step::CreateClaim { member, metadata } => {
+                self.send::<PersistentVolumeClaim>(step, Request::Create(manifest::claim(picture, member, *metadata)))
+                    .await
             }
-            Step::MarkClaim { member, uid, marks } => {
+            Step::PatchClaim { member, uid, metadata } => {
                 self.send::<PersistentVolumeClaim>(
                     step,
-                    Request::Patch(member, manifest::claim_patch(see, uid, *marks)),
+                    Request::Patch(member, manifest::claim_patch(picture, uid, *metadata)),
                 )
                 .await
             }
             Step::DeleteClaim { member, uid } => {
                 self.send::<PersistentVolumeClaim>(step, Request::Delete(member, uid)).await
             }
-            Step::CreatePod(blueprint) => {
-                let helper_image = self.operator.settings.helper_image.as_deref().unwrap_or_default();
-                let pod = manifest::pod(see, blueprint, &Surroundings { credentials: &seen.credentials, helper_image });
+            Step::CreatePod(request) => {
+                let helper_image = self.helper_image.unwrap_or_default();
+                let pod = manifest::pod(picture, request, &PodContext { credentials: &seen.credentials, helper_image });
                 self.send::<Pod>(step, Request::Create(pod)).await
             }
-            Step::MarkPod { pod, uid, marks } => {
-                self.send::<Pod>(step, Request::Patch(pod, manifest::marks_patch(see, uid, marks))).await
+            Step::PatchPod { pod, uid, metadata } => {
+                self.send::<Pod>(step, Request::Patch(pod, manifest::pod_patch(picture, uid, metadata))).await
             }
             Step::DeletePod { pod, uid } => self.send::<Pod>(step, Request::Delete(pod, uid)).await,
             Step::Hold { node, resource_version, hold } => {
-                let (name, (verb, what)) = (names::hold(&see.key.namespace, cluster), step.words());
+                let (name, (verb, what)) = (names::hold(&picture.key.namespace, cluster), step.words());
                 let hold = hold.as_ref().map(|hold| (hold, resource_version.as_str()));
-                Ok(self.write(verb, what, self.operator.set_hold(node, &name, hold)).await.map(drop)?)
+                let patched = self.write(verb, what, set_hold(self.client, node, &name, hold)).await?;
+                Ok(patched.map_or(Updated::Nothing, |node| Updated::Node(Box::new(node))))
             }
             Step::Etcd { via, call } => {
                 let (verb, what) = step.words();
@@ -125,30 +137,28 @@ impl Turn<'_> {
                     make(&connection(via)?.client, call).await?;
                     tracing::info!("{}: done: {step}", self.key);
                 }
-                Ok(())
+                Ok(Updated::Nothing)
             }
             Step::Snapshot { via, schedule } => {
                 let (verb, what) = step.words();
                 if self.may_begin(verb, what).await? {
-                    let taken = backup::take(
-                        &connection(via)?.client,
-                        &open_store(&self.api(), &schedule.location).await?,
-                        schedule,
-                    )
-                    .await?;
-                    tracing::info!("{}: saved {} ahead of the upgrade", self.key, taken.location);
+                    self.back_up_before_upgrade(seen, connection(via)?, schedule).await?;
                 }
-                Ok(())
+                Ok(Updated::Nothing)
             }
         }
     }
 
-    async fn send<K: Resource<DynamicType = ()>>(&self, step: &Step, request: Request<'_>) -> Result<(), Failure> {
+    async fn send<K: Resource<DynamicType = ()>>(
+        &self,
+        step: &Step,
+        request: Request<'_>,
+    ) -> Result<Updated, StepError> {
         self.send_as(&ApiResource::erase::<K>(&()), step, request).await
     }
 
-    async fn send_as(&self, resource: &ApiResource, step: &Step, request: Request<'_>) -> Result<(), Failure> {
-        let api = Api::<DynamicObject>::namespaced_with(self.operator.client.clone(), &self.key.namespace, resource);
+    async fn send_as(&self, resource: &ApiResource, step: &Step, request: Request<'_>) -> Result<Updated, StepError> {
+        let api = Api::<DynamicObject>::namespaced_with(self.client.clone(), &self.key.namespace, resource);
         let sending = async {
             match request {
                 Request::Create(object) => {
@@ -165,36 +175,47 @@ impl Turn<'_> {
             }
         };
         let (verb, what) = step.words();
-        Ok(self.write(verb, what, sending).await.map(drop)?)
+        Ok(self.write(verb, what, sending).await.map(|_| Updated::Nothing)?)
     }
 
     /// Only over the record and spec that the plan was made from. A status that was written meanwhile is no obstacle.
-    async fn save(&mut self, step: &Step, record: &Record) -> Result<(), Failure> {
-        let (api, options, (verb, what)) = (self.key.api(&self.operator.client), PatchParams::default(), step.words());
+    async fn save(&self, object: &DynamicObject, step: &Step, record: &Record) -> Result<Updated, StepError> {
+        let (api, options, (verb, what)) = (self.key.api(self.client), PatchParams::default(), step.words());
         let write = async |version: &Option<String>| {
             let annotations = json!({RECORD_ANNOTATION: json!(record).to_string()});
             let patch = Patch::Merge(json!({"metadata": {"resourceVersion": version, "annotations": annotations}}));
             api.patch(&self.key.name, &options, &patch).await
         };
         let saving = async {
-            let first = write(&self.object.metadata.resource_version).await;
+            let first = write(&object.metadata.resource_version).await;
             if !matches!(&first, Err(kube::Error::Api(status)) if status.code == 409) {
                 return first;
             }
             let fresh = api.get(&self.key.name).await?;
-            let is_same = Record::of(&fresh) == Record::of(&self.object)
-                && fresh.data.get("spec") == self.object.data.get("spec");
+            let is_same = Record::of(&fresh) == Record::of(object) && fresh.data.get("spec") == object.data.get("spec");
             if is_same { write(&fresh.metadata.resource_version).await } else { first }
         };
-        if let Some(object) = self.write(verb, what, saving).await? {
-            self.object = object;
-        }
-        Ok(())
+        Ok(self.write(verb, what, saving).await?.map_or(Updated::Nothing, |object| Updated::Cluster(Box::new(object))))
     }
 }
 
+/// `hold` comes with the version of the node on which it was decided. `None` takes the hold off.
+pub(crate) async fn set_hold(
+    client: &kube::Client,
+    node: &str,
+    name: &str,
+    hold: Option<(&Hold, &str)>,
+) -> kube::Result<Node> {
+    let value = hold.map(|(hold, _)| hold.annotation_value());
+    let mut patch = json!({"metadata": {"annotations": {format!("{ANNOTATION_PREFIX}{name}"): value}}});
+    if let Some((_, version)) = hold {
+        patch = manifest::merged(patch, json!({"metadata": {"resourceVersion": version}}));
+    }
+    Api::all(client.clone()).patch(node, &PatchParams::default(), &Patch::Merge(patch)).await
+}
+
 async fn make(client: &Client, call: &Call) -> Result<(), EtcdError> {
-    let (quick, slow) = (client.with_deadline(MEMBERSHIP_DEADLINE), client.with_deadline(UPKEEP_DEADLINE));
+    let (quick, slow) = (client.with_deadline(MEMBERSHIP_DEADLINE), client.with_deadline(MAINTENANCE_DEADLINE));
     match call {
         Call::Add { peer_url, is_learner, .. } => quick.add_member(peer_url, *is_learner).await,
         Call::Promote { id, .. } => quick.promote_member(*id).await,

@@ -32,23 +32,23 @@ pub struct Permissions {
 
 impl Permissions {
     pub async fn ask(client: &Client, settings: &Settings) -> Result<Self> {
-        let may = async |verb: &str, group: &str, resource: &str, namespace: Option<&str>| {
+        let permissions = async |verb: &str, group: &str, resource: &str, namespace: Option<&str>| {
             can_i(client, verb, group, resource, namespace).await.context("cannot reach the API server")
         };
         let watched = settings.watched_namespace();
         let mut kinds = Vec::new();
         for kind in Kind::ALL {
             let ApiResource { group, plural, .. } = kind.resource();
-            kinds.extend(may("watch", &group, &plural, watched).await?.then_some(kind));
+            kinds.extend(permissions("watch", &group, &plural, watched).await?.then_some(kind));
         }
         let remedy = "grant it, or give --namespace if the role is for one namespace";
         let ApiResource { group, plural, .. } =
             kinds.first().context(format_args!("the role may not watch etcdclusters: {remedy}"))?.resource();
         Ok(Self {
-            leases: may("update", "coordination.k8s.io", "leases", Some(&settings.namespace)).await?,
-            nodes: may("watch", "", "nodes", None).await? && may("patch", "", "nodes", None).await?,
-            budgets: may("create", "policy", "poddisruptionbudgets", watched).await?,
-            status: may("patch", &group, &format!("{plural}/status"), watched).await?,
+            leases: permissions("update", "coordination.k8s.io", "leases", Some(&settings.namespace)).await?,
+            nodes: permissions("watch", "", "nodes", None).await? && permissions("patch", "", "nodes", None).await?,
+            budgets: permissions("create", "policy", "poddisruptionbudgets", watched).await?,
+            status: permissions("patch", &group, &format!("{plural}/status"), watched).await?,
             kinds,
             backups_only: false,
         })
@@ -86,7 +86,7 @@ impl Permissions {
 pub async fn install(
     client: &Client,
     settings: &Settings,
-    may: &Permissions,
+    permissions: &Permissions,
     crds: bool,
     writer: &Writer,
 ) -> Result<()> {
@@ -104,9 +104,9 @@ pub async fn install(
             _ => {}
         }
     }
-    let is_wanted = |kind: &&Kind| crds && (!may.backups_only || **kind == Kind::EtcdBackup);
-    let installing = may.kinds.iter().filter(is_wanted).map(async |&kind| {
-        match install_crd(client, kind, settings, may, writer).await {
+    let is_wanted = |kind: &&Kind| crds && (!permissions.backups_only || **kind == Kind::EtcdBackup);
+    let installing = permissions.kinds.iter().filter(is_wanted).map(async |&kind| {
+        match install_crd(client, kind, settings, permissions, writer).await {
             Err(error) if error.code() == Some(403) => {
                 tracing::warn!(
                     "the role does not allow installing the CRD of {kind}: it is used as it is, if it is there"
@@ -123,7 +123,7 @@ async fn install_crd(
     client: &Client,
     kind: Kind,
     settings: &Settings,
-    may: &Permissions,
+    permissions: &Permissions,
     writer: &Writer,
 ) -> std::result::Result<(), RequestError> {
     let resource =
@@ -133,7 +133,7 @@ async fn install_crd(
     let name = format!("{plural}.{group}");
     let present = with_timeout(DEADLINE, crds.get_opt(&name)).await?;
     let has_status = present.as_ref().is_some_and(|crd| crd.data.pointer(&format!("{SUBRESOURCES}/status")).is_some());
-    let wanted = without_nulls(definition(kind, may.status || has_status));
+    let wanted = without_nulls(definition(kind, permissions.status || has_status));
     let version = fingerprint(&wanted.to_string());
     // Going back to the old operator takes the subresources off, and leaves the annotation.
     let is_current = |crd: DynamicObject| {

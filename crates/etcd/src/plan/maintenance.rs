@@ -7,7 +7,7 @@ use stanchion_etcd_client::{Alarm, AlarmKind, Status};
 
 use super::{Call, Planner, Quorum, majority};
 use crate::picture::Node;
-use crate::reason::{Reason, Why};
+use crate::reason::{Reason, ReasonCode};
 use crate::record::Volume;
 
 /// Less than this is not worth blocking a member for.
@@ -18,23 +18,23 @@ const BETWEEN_BLIND_ATTEMPTS: Duration = Duration::from_mins(5);
 
 impl<'a> Planner<'a> {
     fn alarms(quorum: Quorum<'a>, kind: AlarmKind) -> Vec<Alarm> {
-        quorum.answer.alarms.iter().copied().filter(|alarm| alarm.kind == kind).collect()
+        quorum.probe.alarms.iter().copied().filter(|alarm| alarm.kind == kind).collect()
     }
 
     fn disarm(&mut self, quorum: Quorum<'a>, alarms: Vec<Alarm>) -> Reason {
         for alarm in alarms {
             self.call(quorum.via, Call::Disarm(alarm));
         }
-        Why::Maintaining.because("disarming an alarm whose cause is gone")
+        ReasonCode::Maintaining.because("disarming an alarm whose cause is gone")
     }
 
     /// etcd blames whoever differs from the leader, even if the leader is the corrupt one. So hashes come first.
-    pub(super) fn treat_corruption(&mut self, quorum: Quorum<'a>) -> Option<Reason> {
+    pub(super) fn repair_corruption(&mut self, quorum: Quorum<'a>) -> Option<Reason> {
         let (alarms, voters) = (Self::alarms(quorum, AlarmKind::Corrupt), self.voters());
         if alarms.is_empty() {
             return None;
         }
-        let hash = |name: &String| self.answer(name)?.hash;
+        let hash = |name: &String| self.probe(name)?.hash;
         let sharing =
             |name: &String| voters.iter().filter(|other| hash(name).is_some() && hash(other) == hash(name)).count();
         let (sound, odd): (Vec<_>, Vec<_>) = voters.iter().partition(|name| sharing(name) >= majority(voters.len()));
@@ -44,7 +44,7 @@ impl<'a> Planner<'a> {
         let suspect = match (odd.iter().find(|name| hash(name).is_some()), blamed.as_slice()) {
             _ if sound.is_empty() || (voters.len() == 1 && !blamed.is_empty()) => {
                 let why = "etcd refuses writes, and no majority of members shows which data is right: restore a backup";
-                return Some(Why::Corrupt.because(why));
+                return Some(ReasonCode::Corrupt.because(why));
             }
             (Some(name), _) => Some((*name).clone()),
             (None, [name]) if voters.len() > 2 => Some((*name).clone()),
@@ -52,16 +52,16 @@ impl<'a> Planner<'a> {
         };
         match suspect {
             Some(name) => {
-                self.news.push(("Replacing Corrupt Member", format!("member {name} is corrupt; its volume is kept")));
-                self.dismiss(quorum, &name, Volume::Keep)
+                self.events.push(("Replacing Corrupt Member", format!("member {name} is corrupt; its volume is kept")));
+                self.remove_member(quorum, &name, Volume::Keep)
             }
             None if odd.is_empty() => Some(self.disarm(quorum, alarms)),
-            None => Some(Why::Corrupt.because("etcd refuses writes; waiting for every member's hash")),
+            None => Some(ReasonCode::Corrupt.because("etcd refuses writes; waiting for every member's hash")),
         }
     }
 
     fn may_defragment(&self) -> bool {
-        self.see.spec.defragment.unwrap_or(!self.record.adopted)
+        self.picture.spec.defragment.unwrap_or(!self.record.adopted)
     }
 
     /// Under NOSPACE: compacts if that is on, defragments, and disarms.
@@ -71,18 +71,18 @@ impl<'a> Planner<'a> {
             return None;
         }
         // With less room than this, the alarm would be back at once.
-        let limit = self.see.spec.quota_bytes() / 10 * 9;
+        let limit = self.picture.spec.quota_bytes() / 10 * 9;
         let is_full = |status: &Status| status.database_bytes > limit;
-        let statuses = || self.voters().into_iter().filter_map(|name| Some(&self.answer(&name)?.status));
+        let statuses = || self.voters().into_iter().filter_map(|name| Some(&self.probe(&name)?.status));
         // A higher quota in the spec counts only once every member has it.
-        if !statuses().any(is_full) && self.next_to_go().is_none() {
+        if !statuses().any(is_full) && self.next_to_replace().is_none() {
             return Some(self.disarm(quorum, alarms));
         }
         let would_fit = |status: &Status| status.database_bytes_in_use.is_some_and(|in_use| in_use < limit / 10 * 9);
         let pause = |status: &Status| if would_fit(status) { Duration::ZERO } else { BETWEEN_BLIND_ATTEMPTS };
         let remedy = self.compact(quorum).or_else(|| self.defragment(|status| is_full(status).then(|| pause(status))));
         remedy.or_else(|| {
-            Some(Why::NoSpace.because(if self.may_defragment() {
+            Some(ReasonCode::NoSpace.because(if self.may_defragment() {
                 "etcd refuses writes, and defragmenting does not free enough: delete keys, set \
                  spec.maintenance.keepRevisions, or raise ETCD_QUOTA_BACKEND_BYTES"
             } else {
@@ -101,42 +101,42 @@ impl<'a> Planner<'a> {
     }
 
     fn compact(&mut self, quorum: Quorum<'a>) -> Option<Reason> {
-        let revision = quorum.answer.compact_to?;
+        let revision = quorum.probe.compact_to?;
         if !Self::alarms(quorum, AlarmKind::NoSpace).is_empty() {
-            self.record.seats.values_mut().for_each(|seat| seat.defragmented = None);
+            self.record.members.values_mut().for_each(|recorded| recorded.defragmented = None);
         }
         self.call(quorum.via, Call::Compact { revision });
-        Some(Why::Maintaining.because("compacting"))
+        Some(ReasonCode::Maintaining.because("compacting"))
     }
 
     /// One member, and the leader last. `due` gives the time since the last attempt after which another is worth it.
     fn defragment(&mut self, due: impl Fn(&Status) -> Option<Duration>) -> Option<Reason> {
         let is_due = |name: &String| {
-            let pause = self.answer(name).and_then(|answer| due(&answer.status));
-            let last = self.record.seats.get(name).and_then(|seat| seat.defragmented);
+            let pause = self.probe(name).and_then(|probe| due(&probe.status));
+            let last = self.record.members.get(name).and_then(|recorded| recorded.defragmented);
             pause.is_some_and(|pause| last.is_none_or(|last| self.has_passed(last, pause)))
         };
         let leader = self.leader();
         let candidates = self.own_members().into_iter().filter(|name| self.may_defragment() && is_due(name));
         let name = candidates.min_by_key(|name| leader.as_ref() == Some(name))?;
-        self.hand_over(&name).or_else(|| {
-            self.call(self.heard(&name)?.0, Call::Defragment);
-            let now = self.see.now;
-            self.record_afterwards(&name, |seat| seat.defragmented = Some(now));
-            Some(Why::Maintaining.because(format!("defragmenting {name}")))
+        self.transfer_leadership(&name).or_else(|| {
+            self.call(self.probe_entry(&name)?.0, Call::Defragment);
+            let now = self.picture.now;
+            self.record_afterwards(&name, |recorded| recorded.defragmented = Some(now));
+            Some(ReasonCode::Maintaining.because(format!("defragmenting {name}")))
         })
     }
 
     /// Adds a member on a free node, or in a free zone, when two share one. The more crowded then goes as surplus.
     pub(super) fn spread(&mut self, quorum: Quorum<'a>) -> Option<Reason> {
-        let (policy, nodes, members) = (&self.see.spec.pod, self.see.nodes.as_ref()?, self.own_members());
+        let (policy, nodes, members) = (&self.picture.spec.pod, self.picture.nodes.as_ref()?, self.own_members());
         self.record.full_nodes.retain(|name| nodes.contains_key(name));
         // Whoever wrote an affinity has chosen the places, and adoption restarts nobody.
-        let is_adopted = |name: &String| self.pod(name).is_some_and(|pod| pod.marks.peers.is_none());
+        let is_adopted = |name: &String| self.pod(name).is_some_and(|pod| pod.metadata.peers.is_none());
         if policy.affinity.is_some() || members.iter().any(is_adopted) {
             return None;
         }
-        let taken: BTreeSet<_> = self.record.seats.values().filter_map(|seat| seat.node.as_ref()).collect();
+        let taken: BTreeSet<_> = self.record.members.values().filter_map(|recorded| recorded.node.as_ref()).collect();
         let zones: BTreeSet<_> = members.iter().filter_map(|name| self.node_of(name)?.zone()).collect();
         let is_tolerated =
             |taint: &String| policy.tolerations.iter().any(|it| it.key.as_ref().is_none_or(|key| key == taint));
@@ -145,7 +145,7 @@ impl<'a> Planner<'a> {
             let is_free = !taken.contains(name) && !self.record.full_nodes.contains(name);
             node.is_ready && !node.is_leaving && is_free && is_selected && node.taints.iter().all(is_tolerated)
         };
-        let (on_node, in_zone) = members.iter().map(|name| self.crowding(name)).max()?;
+        let (on_node, in_zone) = members.iter().map(|name| self.colocation(name)).max()?;
         let is_new_zone = |node: &Node| node.zone().is_some_and(|zone| !zones.contains(zone));
         let helps = |node: &Node| on_node > 1 || (in_zone > 1 && is_new_zone(node));
         let free = nodes.iter().filter(|(name, node)| fits(name, node) && helps(node));

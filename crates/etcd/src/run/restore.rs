@@ -8,12 +8,12 @@ use serde_json::json;
 use stanchion_control::queue::{Action, Priority};
 use stanchion_control::write::RequestError;
 
-use super::{Turn, status};
+use super::{Reconcile, status};
 use crate::api::names::SCOPE_ANNOTATION;
 use crate::api::{Key, Kind, RestoreSpec};
 use crate::observe::list;
 use crate::picture::Request;
-use crate::reason::{Reason, Why};
+use crate::reason::{Reason, ReasonCode};
 use crate::record::Restored;
 use crate::{Context, Result};
 
@@ -22,7 +22,7 @@ const WHILE_CLUSTER_IS_MISSING: Action = Action::Requeue(Duration::from_secs(10)
 /// An EtcdRestore that has not succeeded yet.
 pub(super) struct Open<'a> {
     pub request: Request,
-    turn: Turn<'a>,
+    reconcile: Reconcile<'a>,
 }
 
 impl Open<'_> {
@@ -31,11 +31,11 @@ impl Open<'_> {
         verdict: &Reason,
         restored: Option<&Restored>,
     ) -> std::result::Result<(), RequestError> {
-        self.turn.report_restore(verdict, restored.filter(|restored| restored.request == self.request.id)).await
+        self.reconcile.report_restore(verdict, restored.filter(|restored| restored.request == self.request.id)).await
     }
 }
 
-impl<'a> Turn<'a> {
+impl<'a> Reconcile<'a> {
     fn has_succeeded(&self) -> bool {
         self.status().get("succeeded") == Some(&json!(true))
     }
@@ -47,7 +47,7 @@ impl<'a> Turn<'a> {
     ) -> std::result::Result<(), RequestError> {
         let fields = json!({
             "succeeded": reason.is_good(),
-            "reason": reason.why.is_trouble().then_some(&reason.message),
+            "reason": reason.code.is_trouble().then_some(&reason.message),
             "etcdRevision": restored.map(|restored| restored.revision),
         });
         self.report(None, fields, vec![status::ready(reason)]).await
@@ -56,7 +56,9 @@ impl<'a> Turn<'a> {
     /// In a cluster's turn: those that name it, oldest first.
     pub(super) async fn open_restores(&self) -> Result<Vec<Open<'a>>> {
         let (operator, namespace) = (self.operator, &self.key.namespace);
-        if !(operator.may.kinds.contains(&Kind::EtcdRestore) && operator.known.may_have(Kind::EtcdRestore, namespace)) {
+        if !(operator.permissions.kinds.contains(&Kind::EtcdRestore)
+            && operator.cache.may_have(Kind::EtcdRestore, namespace))
+        {
             return Ok(Vec::new());
         }
         let mut objects = match list(&Kind::EtcdRestore.api(&operator.client, Some(namespace)), "").await {
@@ -73,13 +75,13 @@ impl<'a> Turn<'a> {
             };
             let request =
                 Request { id: object.uid().unwrap_or_default(), source: spec.source, confirmation: spec.confirmation };
-            let mut turn = Turn { operator, key, object, permit: self.permit.clone() };
-            if !turn.has_succeeded() {
+            let mut reconcile = Reconcile { operator, key, object, permit: self.permit.clone() };
+            if !reconcile.has_succeeded() {
                 // The old restore operator may be about to delete the cluster, so nothing is done until it has gone.
-                let begun = operator.begin(turn.key, turn.object).await;
-                turn = begun
+                let begun = operator.begin(reconcile.key, reconcile.object).await;
+                reconcile = begun
                     .context("the old restore operator is running, and an EtcdRestore names this cluster: stop it")?;
-                open.push(Open { request, turn });
+                open.push(Open { request, reconcile });
             }
         }
         Ok(open)
@@ -90,15 +92,15 @@ impl<'a> Turn<'a> {
         let (reason, next) = match RestoreSpec::read(&self.key, &self.object.data) {
             _ if self.has_succeeded() && !status::conditions(&self.status()).is_empty() => return Action::AwaitChange,
             _ if self.has_succeeded() => {
-                (Why::Succeeded.because("the old operator reported success"), Action::AwaitChange)
+                (ReasonCode::Succeeded.because("the old operator reported success"), Action::AwaitChange)
             }
-            Err(error) => (Why::InvalidSpec.because(error), Action::AwaitChange),
+            Err(error) => (ReasonCode::InvalidSpec.because(error), Action::AwaitChange),
             Ok(spec) => match self.find_or_create_cluster(&spec).await {
                 Ok(cluster) => {
                     self.operator.queue.push(cluster, Priority::Edited);
                     return Action::AwaitChange;
                 }
-                Err(error) => (Why::Obstructed.because(error), WHILE_CLUSTER_IS_MISSING),
+                Err(error) => (ReasonCode::Obstructed.because(error), WHILE_CLUSTER_IS_MISSING),
             },
         };
         if self.report_restore(&reason, None).await.is_ok() { next } else { Action::RETRY }
@@ -116,7 +118,8 @@ impl<'a> Turn<'a> {
         let mut cluster = DynamicObject::new(&key.name, &key.kind.resource()).data(json!({"spec": cluster_spec}));
         cluster.annotations_mut().extend(self.object.annotations().clone().remove_entry(SCOPE_ANNOTATION));
         let api = key.api(&self.operator.client);
-        self.write("create", &key, api.create(&PostParams::default(), &cluster))
+        self.executor()
+            .write("create", &key, api.create(&PostParams::default(), &cluster))
             .await
             .context(format_args!("cannot create {key}"))?;
         Ok(key)

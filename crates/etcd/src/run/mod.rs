@@ -3,18 +3,17 @@
 //! Watches only say when to look. A cluster also gets a turn every few seconds, since etcd's health cannot be watched.
 //! Turns mostly wait for the network, so there are enough workers for every cluster to hang at once.
 
-mod act;
 mod backup;
-mod certificates;
 mod cluster;
-mod old_lock;
+mod cluster_status;
+mod endpoints_lock;
+mod reconcile;
 mod restore;
 mod setup;
 mod status;
 mod watch;
 
 use std::collections::{BTreeMap, HashMap};
-use std::fmt::Display;
 
 use kube::api::DynamicObject;
 use kube::{Client, ResourceExt};
@@ -25,16 +24,19 @@ use stanchion_control::hold::LeaseName;
 use stanchion_control::nodes::Nodes;
 use stanchion_control::queue::{Action, Queue};
 use stanchion_control::telemetry::Telemetry;
-use stanchion_control::write::{DEADLINE, RequestError, Writer, with_timeout};
+use stanchion_control::write::{DEADLINE, Writer, with_timeout};
 
+pub use crate::act::StepError;
 pub use backup::{SECTION as BACKUP_SECTION, last_backup, schedules_of};
-pub use old_lock::EndpointsLock;
+pub use endpoints_lock::EndpointsLock;
+pub use reconcile::{Environment, reconcile};
 pub use setup::{Permissions, install, own_image};
 pub use status::conditions;
 
+use crate::act::Executor;
 use crate::api::names::SCOPE_ANNOTATION;
-use crate::api::{Defaults, Key, Kind};
-use old_lock::{OldLocks, Permit};
+use crate::api::{Defaults, Grants, Key, Kind};
+use endpoints_lock::{EndpointsLocks, Permit};
 
 pub const LEASE: &str = "stanchion-etcd";
 pub const CLUSTER_WIDE_LEASE: &str = "stanchion-etcd-cluster-wide";
@@ -59,6 +61,7 @@ pub struct Settings {
     pub namespace: String,
     pub helper_image: Option<String>,
     pub defaults: Defaults,
+    pub grants: Grants,
 }
 
 impl Settings {
@@ -83,7 +86,7 @@ fn is_cluster_wide(object: &DynamicObject) -> bool {
 struct Operator {
     client: Client,
     settings: Settings,
-    may: Permissions,
+    permissions: Permissions,
     writer: Writer,
     events: Events,
     telemetry: Telemetry,
@@ -91,8 +94,8 @@ struct Operator {
     queue: Queue<Key>,
     /// EtcdBackups, and clusters for the sake of their `spec.backup`.
     backups: Queue<Key>,
-    known: watch::Known,
-    old_locks: OldLocks,
+    cache: watch::Cache,
+    endpoints_locks: EndpointsLocks,
     /// By UID, the statuses that could not be written. Without them each turn would repeat its Events and backups.
     unwritten: Mutex<HashMap<String, Value>>,
     gauges: Mutex<BTreeMap<(&'static str, Key), status::Sample>>,
@@ -103,34 +106,34 @@ pub async fn run(
     client: Client,
     nodes: Nodes,
     settings: Settings,
-    may: Permissions,
+    permissions: Permissions,
     telemetry: Telemetry,
     writer: Writer,
 ) {
     let operator = Operator {
         events: Events::new(client.clone(), "stanchion-etcd", writer.clone()),
-        old_locks: OldLocks::new(client.clone(), &settings, &may),
+        endpoints_locks: EndpointsLocks::new(client.clone(), &settings, &permissions),
         queue: Queue::default(),
         backups: Queue::default(),
-        known: watch::Known::default(),
+        cache: watch::Cache::default(),
         unwritten: Mutex::default(),
         gauges: Mutex::default(),
         client,
         settings,
-        may,
+        permissions,
         writer,
         telemetry,
     };
     let this = &operator;
     tokio::join!(
         this.watch(&nodes),
-        this.queue.serve("etcd", CLUSTER_WORKERS, &this.telemetry, |turn| this.turn(turn.key, false)),
-        this.backups.serve("etcd-backup", BACKUP_WORKERS, &this.telemetry, |turn| this.turn(turn.key, true)),
+        this.queue.serve("etcd", CLUSTER_WORKERS, &this.telemetry, |item| this.process(item.key, false)),
+        this.backups.serve("etcd-backup", BACKUP_WORKERS, &this.telemetry, |item| this.process(item.key, true)),
     );
 }
 
 /// One object, freshly read, and the right to act on it.
-struct Turn<'a> {
+struct Reconcile<'a> {
     operator: &'a Operator,
     key: Key,
     object: DynamicObject,
@@ -138,7 +141,7 @@ struct Turn<'a> {
 }
 
 impl Operator {
-    async fn turn(&self, key: Key, is_backup: bool) -> Action {
+    async fn process(&self, key: Key, is_backup: bool) -> Action {
         let object = match with_timeout(DEADLINE, key.api(&self.client).get_opt(&key.name)).await {
             Ok(Some(object)) if object.metadata.deletion_timestamp.is_none() || key.kind == Kind::EtcdBackup => object,
             Ok(_) => return self.forget(&key).await,
@@ -150,48 +153,39 @@ impl Operator {
         if !self.settings.covers(&object) {
             return Action::AwaitChange;
         }
-        let mut turn = match self.begin(key, object).await {
-            Some(turn) => turn,
-            None => return Action::Requeue(old_lock::RETRY),
+        let mut reconcile = match self.begin(key, object).await {
+            Some(reconcile) => reconcile,
+            None => return Action::Requeue(endpoints_lock::RETRY),
         };
-        match turn.key.kind {
-            _ if is_backup => Box::pin(turn.back_up()).await,
-            Kind::EtcdRestore => Box::pin(turn.admit_restore()).await,
-            _ => Box::pin(turn.reconcile()).await,
+        match reconcile.key.kind {
+            _ if is_backup => Box::pin(reconcile.back_up()).await,
+            Kind::EtcdRestore => Box::pin(reconcile.admit_restore()).await,
+            _ => Box::pin(reconcile.reconcile_cluster()).await,
         }
     }
 
     /// `None` while the old operator is in charge of the object.
-    async fn begin(&self, key: Key, object: DynamicObject) -> Option<Turn<'_>> {
-        let permit =
-            if self.writer.is_dry_run() { Permit::default() } else { self.old_locks.permit(&key, &object).await? };
-        Some(Turn { operator: self, key, object, permit })
+    async fn begin(&self, key: Key, object: DynamicObject) -> Option<Reconcile<'_>> {
+        let permit = if self.writer.is_dry_run() {
+            Permit::default()
+        } else {
+            self.endpoints_locks.permit(&key, &object).await?
+        };
+        Some(Reconcile { operator: self, key, object, permit })
     }
 }
 
-impl Turn<'_> {
-    /// Returns `None` in a dry run.
-    async fn write<T, E: Into<RequestError>>(
-        &self,
-        verb: &str,
-        what: impl Display,
-        request: impl Future<Output = Result<T, E>>,
-    ) -> Result<Option<T>, RequestError> {
-        if !self.permit.is_valid() {
-            return Err(RequestError::Failed("the old operator's lock could not be renewed".into()));
+impl<'a> Reconcile<'a> {
+    fn executor(&self) -> Executor<'a> {
+        let (Operator { client, writer, settings, .. }, permit) = (self.operator, self.permit.clone());
+        Executor {
+            client,
+            writer,
+            key: self.key.clone(),
+            uid: self.object.uid().unwrap_or_default(),
+            grants: &settings.grants,
+            helper_image: settings.helper_image.as_deref(),
+            holds_locks: Box::new(move || permit.is_valid()),
         }
-        self.operator.writer.write("etcd", verb, format!("{what} ({})", self.key), request).await
-    }
-
-    /// For work that may outlast a request's deadline. It does not begin in a dry run, or without the locks.
-    async fn may_begin(&self, verb: &str, what: impl Display) -> Result<bool, RequestError> {
-        Ok(self.write(verb, what, async { Ok::<_, RequestError>(()) }).await?.is_some())
-    }
-
-    fn api<K>(&self) -> kube::Api<K>
-    where
-        K: kube::Resource<Scope = k8s_openapi::NamespaceResourceScope, DynamicType = ()>,
-    {
-        kube::Api::namespaced(self.operator.client.clone(), &self.key.namespace)
     }
 }

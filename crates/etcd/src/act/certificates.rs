@@ -3,22 +3,21 @@
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
-use kube::ResourceExt;
 use kube::api::{Patch, PatchParams, PostParams};
 use serde_json::json;
 
-use super::Turn;
+use super::Executor;
 use crate::api::Spec;
 use crate::manifest::{labels, owner};
-use crate::tls::{self, Keys, Order, SecretData, Use, read_secret};
+use crate::tls::{self, CertificateRequest, Keys, SecretData, Use, read_secret};
 use crate::{Context, Result};
 
-impl Turn<'_> {
+impl Executor<'_> {
     /// Returns a warning if they cannot be renewed.
-    pub(super) async fn keep_certificates(&self, spec: &Spec) -> Result<Option<String>> {
+    pub async fn sync_certificates(&self, spec: &Spec) -> Result<Option<String>> {
         let (Some(validity), false) = (spec.tls.validity, spec.paused) else { return Ok(None) };
         let (secrets, now, authority) = (self.api(), Timestamp::now(), tls::authority_secret(&self.key.name));
-        let order = Order { key: &self.key, domain: &spec.pod.cluster_domain, validity, now };
+        let request = CertificateRequest { key: &self.key, domain: &spec.pod.cluster_domain, validity, now };
         let (mut due, mut any_exists) = (Vec::new(), false);
         for (name, used_as) in
             [(&spec.tls.peer, Use::Peer), (&spec.tls.server, Use::Server), (&spec.tls.operator, Use::Client)]
@@ -27,7 +26,7 @@ impl Turn<'_> {
             let present = read_secret(&secrets, name).await?;
             any_exists |= present.is_some();
             let keys = present.as_ref().and_then(|data| Keys::parse(name, data, used_as).ok());
-            due.extend(keys.is_none_or(|keys| order.is_due(&keys, used_as)).then_some((
+            due.extend(keys.is_none_or(|keys| request.is_due(&keys, used_as)).then_some((
                 name,
                 used_as,
                 present.is_some(),
@@ -46,7 +45,7 @@ impl Turn<'_> {
             }
         };
         for (name, used_as, exists) in due {
-            self.put_secret(spec, name, &order.issue(&authorities, used_as)?, exists).await?;
+            self.put_secret(spec, name, &request.issue(&authorities, used_as)?, exists).await?;
         }
         Ok(None)
     }
@@ -55,8 +54,7 @@ impl Turn<'_> {
         let data: serde_json::Value =
             data.iter().map(|(name, bytes)| (name, json!(ByteString(bytes.clone())))).collect();
         // They last as long as the volumes do, so that clients keep their trust.
-        let owners = (spec.deletes_volumes && spec.self_hosted.is_none())
-            .then(|| [owner(&self.key, &self.object.uid().unwrap_or_default())]);
+        let owners = (spec.deletes_volumes && spec.self_hosted.is_none()).then(|| [owner(&self.key, &self.uid)]);
         let secret = json!({"metadata": {"name": name, "labels": labels(&self.key.name), "ownerReferences": owners}, "data": data});
         let secrets = self.api::<Secret>();
         let writing = async {

@@ -8,10 +8,10 @@ use stanchion_control::condition::{self, Condition, READY};
 use stanchion_control::telemetry::Labels;
 use stanchion_control::write::RequestError;
 
-use super::{Operator, Turn};
+use super::{Operator, Reconcile};
 use crate::api::{Key, Kind};
 use crate::manifest::{merged, without_nulls};
-use crate::reason::{Reason, Why};
+use crate::reason::{Reason, ReasonCode};
 
 pub(super) type Sample = (Labels, usize);
 
@@ -22,17 +22,17 @@ pub(super) const LAST_BACKUP: (&str, &str) =
     ("etcd_last_backup_timestamp_seconds", "When the last verified backup was taken");
 
 /// A condition's type, whether it holds, and why.
-pub(super) type Finding = (&'static str, bool, Reason);
+pub(super) type ConditionUpdate = (&'static str, bool, Reason);
 
-pub(super) fn ready(reason: &Reason) -> Finding {
+pub(super) fn ready(reason: &Reason) -> ConditionUpdate {
     (READY, reason.is_good(), reason.clone())
 }
 
-pub(super) fn supported(unsupported: &[String]) -> Finding {
+pub(super) fn supported(unsupported: &[String]) -> ConditionUpdate {
     let reason = if unsupported.is_empty() {
-        Why::Healthy.because("")
+        ReasonCode::Healthy.because("")
     } else {
-        Why::Unsupported.because(unsupported.join("; "))
+        ReasonCode::Unsupported.because(unsupported.join("; "))
     };
     ("SpecSupported", unsupported.is_empty(), reason)
 }
@@ -42,7 +42,7 @@ pub fn conditions(status: &Value) -> Vec<Condition> {
     listed.filter_map(|condition| serde_json::from_value(condition.clone()).ok()).collect()
 }
 
-impl Turn<'_> {
+impl Reconcile<'_> {
     pub(super) fn status(&self) -> Value {
         let unwritten = self.operator.unwritten.lock().get(&self.object.uid().unwrap_or_default()).cloned();
         unwritten.or_else(|| self.object.data.get("status").cloned()).unwrap_or_default()
@@ -54,12 +54,12 @@ impl Turn<'_> {
         &mut self,
         section: Option<&str>,
         fields: Value,
-        findings: Vec<Finding>,
+        updates: Vec<ConditionUpdate>,
     ) -> Result<(), RequestError> {
         let whole = self.status();
         let before = section.map_or(Some(&whole), |section| whole.get(section)).cloned().unwrap_or_default();
         let (previous, now) = (conditions(&before), Timestamp::now());
-        let written = |(kind, holds, reason): &Finding| {
+        let written = |(kind, holds, reason): &ConditionUpdate| {
             let condition = reason.condition(kind, *holds).with_times_from(&previous, now);
             let in_v1beta1 = condition.last_transition_time.filter(|_| self.key.kind == Kind::Cluster);
             without_nulls(merged(json!(condition), json!({"transitionTime": in_v1beta1})))
@@ -67,10 +67,10 @@ impl Turn<'_> {
         let generation = self.object.metadata.generation.filter(|_| section.is_none());
         let fields = merged(
             fields,
-            json!({"conditions": findings.iter().map(written).collect::<Value>(), "observedGeneration": generation}),
+            json!({"conditions": updates.iter().map(written).collect::<Value>(), "observedGeneration": generation}),
         );
-        if let Some((_, _, reason)) = findings.iter().find(|(kind, ..)| *kind == READY && section.is_none()) {
-            self.operator.set_gauge(STATE, &self.key, Some(("reason", reason.why.to_string())), 1);
+        if let Some((_, _, reason)) = updates.iter().find(|(kind, ..)| *kind == READY && section.is_none()) {
+            self.operator.set_gauge(STATE, &self.key, Some(("reason", reason.code.to_string())), 1);
         }
         let is_so = |(name, value): (&String, &Value)| before.get(name).unwrap_or(&Value::Null) == value;
         if fields.as_object().into_iter().flatten().all(is_so) {
@@ -79,11 +79,11 @@ impl Turn<'_> {
         self.write_status(whole, section, fields).await?;
 
         let reference = self.key.reference(self.object.uid());
-        for (kind, _, Reason { why, message }) in
-            findings.iter().filter(|(kind, _, reason)| reason.why.is_trouble() && *kind != "Available")
+        for (kind, _, Reason { code: why, message }) in
+            updates.iter().filter(|(kind, _, reason)| reason.code.is_trouble() && *kind != "Available")
         {
             // The details of an outage change as it goes on. Those of a spec are news each time.
-            let is_about_spec = matches!(why, Why::InvalidSpec | Why::Unsupported | Why::Fragile);
+            let is_about_spec = matches!(why, ReasonCode::InvalidSpec | ReasonCode::Unsupported | ReasonCode::Fragile);
             let is_old = |old: &Condition| old.reason == why.to_string() && (old.message == *message || !is_about_spec);
             if !condition::find(&previous, kind).is_some_and(is_old) {
                 self.operator.events.warn(&reference, &why.to_string(), message).await;
@@ -98,9 +98,10 @@ impl Turn<'_> {
         let status = section.map_or(fields.clone(), |section| json!({section: fields}));
         let patch = json!({"metadata": {"uid": uid}, "status": status});
         let mut reply = None;
-        let mut has_subresource = self.operator.may.status;
+        let mut has_subresource = self.operator.permissions.status;
         if has_subresource {
             match self
+                .executor()
                 .write("update", "the status", api.patch_status(&self.key.name, &options, &Patch::Merge(&patch)))
                 .await
             {
@@ -113,7 +114,8 @@ impl Turn<'_> {
             let next = self.object.metadata.generation.filter(|_| section.is_none()).map(|generation| generation + 1);
             let more = json!({"metadata": {"resourceVersion": self.object.resource_version()}, "status": {"observedGeneration": next}});
             let patch = Patch::Merge(merged(patch, without_nulls(more)));
-            let written = self.write("update", "the status", api.patch(&self.key.name, &options, &patch)).await?;
+            let written =
+                self.executor().write("update", "the status", api.patch(&self.key.name, &options, &patch)).await?;
             reply = written.filter(|object| object.resource_version() != self.object.resource_version());
         }
         match reply {

@@ -11,15 +11,16 @@ use super::POLL;
 use super::stop::is_in_use;
 use crate::api::Key;
 use crate::api::names::{self, CLIENT_PORT, MEMBER_LABEL, PEER_PORT, SERVING_LABEL, VERSION_ANNOTATION};
+use crate::api::names::{DATA_DIR, VOLUME_PATH};
 use crate::error::fail;
-use crate::manifest::{self, DATA_DIR, DATA_VOLUME, Launch, PEER_TLS, SERVER_TLS, VOLUME_PATH, merged, without_nulls};
+use crate::manifest::{self, DATA_VOLUME, Launch, PEER_TLS, SERVER_TLS, merged, without_nulls};
 use crate::snapshot::data_dir::{DataDir, StoredMember};
 use crate::tls::{Credentials, Keys, Use, read_folder};
 use crate::version::Version;
 use crate::{Context, Result};
 
 /// How to run etcd on this node.
-pub struct Site {
+pub struct StaticPodConfig {
     pub cluster: Key,
     pub image: String,
     pub version: Version,
@@ -32,7 +33,7 @@ pub struct Site {
 }
 
 /// A member that is yet to be restored.
-pub(super) struct Newcomer {
+pub(super) struct NewMember {
     pub name: String,
     pub folder: PathBuf,
     pub dns_name: String,
@@ -40,7 +41,7 @@ pub(super) struct Newcomer {
     client_url: String,
 }
 
-impl Newcomer {
+impl NewMember {
     /// Where the snapshot must be put.
     pub fn snapshot(&self) -> PathBuf {
         self.folder.join("snapshot.db")
@@ -51,7 +52,7 @@ impl Newcomer {
     }
 }
 
-impl Site {
+impl StaticPodConfig {
     pub(super) fn credentials(&self) -> Credentials {
         let files = self.tls_dir.as_deref().map(read_folder).unwrap_or_default();
         // The files are mounted as they are, so only the layout with etcd's own names will do.
@@ -74,7 +75,7 @@ impl Site {
         Ok(())
     }
 
-    pub(super) fn newcomer(&self, address: &str, parent: &Path) -> Newcomer {
+    pub(super) fn newcomer(&self, address: &str, parent: &Path) -> NewMember {
         let (Key { namespace, name: cluster, .. }, credentials) = (&self.cluster, self.credentials());
         let name = names::member(cluster, fastrand::u64(..));
         let dns_name =
@@ -83,7 +84,7 @@ impl Site {
             names::url(keys.is_some(), if keys.is_some() { &dns_name } else { address }, port)
         };
         let (peer_url, client_url) = (url(&credentials.peer, PEER_PORT), url(&credentials.server, CLIENT_PORT));
-        Newcomer { folder: parent.join(format!("{namespace}-{name}")), name, dns_name, peer_url, client_url }
+        NewMember { folder: parent.join(format!("{namespace}-{name}")), name, dns_name, peer_url, client_url }
     }
 
     pub fn manifest(&self) -> PathBuf {
@@ -106,7 +107,7 @@ impl Site {
     }
 
     /// Has the kubelet run etcd's restore tool on the newcomer's snapshot. No member is touched.
-    pub(super) async fn restore(&self, newcomer: &Newcomer, patience: Duration) -> Result<()> {
+    pub(super) async fn restore(&self, newcomer: &NewMember, patience: Duration) -> Result<()> {
         let launch = self.launch(&newcomer.name, DATA_DIR, &newcomer.peer_url, &newcomer.client_url);
         // The kubelet makes this folder when it starts the second container, and so only after the first succeeded.
         let signal = json!({"volumeMounts": [{"name": DATA_VOLUME, "mountPath": "/restored", "subPath": "restored"}]});
@@ -134,8 +135,8 @@ impl Site {
         fs::remove_file(newcomer.snapshot()).context("cannot remove the snapshot")
     }
 
-    pub(super) fn start(&self, newcomer: &Newcomer) -> Result<()> {
-        let Newcomer { name, folder, dns_name, peer_url, client_url } = newcomer;
+    pub(super) fn start(&self, newcomer: &NewMember) -> Result<()> {
+        let NewMember { name, folder, dns_name, peer_url, client_url } = newcomer;
         let labels = merged(manifest::labels(&self.cluster.name), json!({MEMBER_LABEL: name, SERVING_LABEL: "true"}));
         let pod = json!({
             "metadata": {"labels": labels, "annotations": {VERSION_ANNOTATION: self.version}},
