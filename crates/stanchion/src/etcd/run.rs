@@ -125,7 +125,6 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         leaves_crds: !arguments.create_crd,
         backups_only: arguments.in_place_of == Some(Sidekick::Backup),
         helper_image: arguments.helper_image,
-        grants: stanchion_etcd::api::Grants::default(),
         defaults: Defaults {
             s3_bucket: given(arguments.backup_s3_bucket),
             aws_secret: given(arguments.backup_aws_secret),
