@@ -16,7 +16,7 @@ pub struct Resource {
 }
 
 impl Resource {
-    pub fn is_called(&self, name: &str) -> bool {
+    pub fn has_name(&self, name: &str) -> bool {
         let name = name.to_lowercase();
         let (name, group) = name.split_once('.').map_or((name.as_str(), None), |(name, group)| (name, Some(group)));
         self.names.iter().any(|own| own == name) && group.is_none_or(|group| group == self.kind.group)
@@ -27,7 +27,7 @@ pub struct Catalog {
     /// Each at its most preferred version.
     pub resources: Vec<Resource>,
     /// Group versions whose server did not answer.
-    pub unknown: Vec<String>,
+    pub unavailable: Vec<String>,
     version: Option<String>,
 }
 
@@ -49,11 +49,11 @@ impl Catalog {
         };
         let lists = join_all(api_versions.iter().map(read)).await;
 
-        let mut catalog = Self { resources: Vec::new(), unknown: Vec::new(), version: version.map(str::to_owned) };
+        let mut catalog = Self { resources: Vec::new(), unavailable: Vec::new(), version: version.map(str::to_owned) };
         for (api_version, list) in api_versions.into_iter().zip(lists) {
             match list {
                 Ok(list) => catalog.add(&api_version, list),
-                Err(_) => catalog.unknown.push(api_version),
+                Err(_) => catalog.unavailable.push(api_version),
             }
         }
         Ok(catalog)
@@ -75,19 +75,15 @@ impl Catalog {
     }
 
     pub fn find(&self, name: &str) -> Result<&Kind> {
-        let matches: Vec<_> = self.resources.iter().filter(|resource| resource.is_called(name)).collect();
-        let refusal = match matches.as_slice() {
-            // The core group has no name to tell it apart by.
-            [first, rest @ ..] if rest.is_empty() || first.kind.group.is_empty() => return Ok(&first.kind),
-            [] => {
-                let version = self.version.as_ref().map(|version| format!(" at version {version}")).unwrap_or_default();
-                format!("the host serves no type {name:?}{version}; `kubectl api-resources` lists those that it does")
-            }
+        let matches: Vec<_> = self.resources.iter().filter(|resource| resource.has_name(name)).collect();
+        match matches.as_slice() {
+            // A bare name means the core group, since that group has no name to add.
+            [first, rest @ ..] if rest.is_empty() || first.kind.group.is_empty() => Ok(&first.kind),
+            [] => Err(Error::UnknownType { name: name.to_owned(), version: self.version.clone() }),
             several => {
-                let names: Vec<_> = several.iter().map(|resource| resource.kind.qualified()).collect();
-                format!("{name:?} is ambiguous: write {}", names.join(" or "))
+                let candidates = several.iter().map(|resource| resource.kind.qualified()).collect();
+                Err(Error::AmbiguousType { name: name.to_owned(), candidates })
             }
-        };
-        Err(Error::Refused(refusal))
+        }
     }
 }

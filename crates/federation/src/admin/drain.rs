@@ -1,4 +1,4 @@
-//! `drain` and `undrain`. The mark is on the cluster and the controller does the work, so the command can be stopped.
+//! `drain` and `undrain`. They only annotate the cluster, and the controller does the work, so they can be interrupted.
 
 use serde_json::json;
 
@@ -28,7 +28,7 @@ impl Federation {
                 Some((ShareState::Scheduled, _)) => "its plan does not take the drain into account yet".into(),
                 Some((ShareState::Draining, count)) => format!("{count} stay until their replacements are ready"),
                 Some((ShareState::Unavailable, _)) => {
-                    "the cluster cannot be seen, and replacements are not ready".into()
+                    "the cluster is unreachable, and replacements are not ready".into()
                 }
                 _ => continue,
             };

@@ -14,11 +14,11 @@ use crate::api::cluster::KubeFedCluster;
 use crate::api::kind;
 use crate::api::{Key, Kind, Scope};
 use crate::install;
-use crate::server::{NOT_FOUND, Server};
+use crate::server::{NOT_FOUND, Query, Server};
 
 const TOKEN_POLL: Duration = Duration::from_millis(100);
 
-pub struct Joining<'a> {
+pub struct JoinRequest<'a> {
     pub name: &'a str,
     pub host_name: &'a str,
     pub member: &'a Server,
@@ -26,9 +26,44 @@ pub struct Joining<'a> {
     pub config: &'a kube::Config,
     pub secret_name: Option<&'a str>,
     pub error_on_existing: bool,
+    /// Whether to accept an [`InsecureConnection`].
+    pub allow_insecure: bool,
 }
 
-/// What stands for the host in a member, under KubeFed's names.
+/// A way in which a kubeconfig's context would expose credentials if it were copied into a KubeFedCluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum InsecureConnection {
+    #[error(
+        "the member's server is not an https:// URL, so the host would send a token with all rights in plain text: \
+         use the member's HTTPS address"
+    )]
+    PlainText,
+    #[error(
+        "the member's context has insecure-skip-tls-verify, so the host would send a token with all rights \
+         to an unverified server: give the context a certificate-authority instead"
+    )]
+    Unverified,
+    #[error(
+        "the URL of the member's server or proxy holds credentials, which anyone who may read KubeFedClusters \
+         would see: take them out of the URL"
+    )]
+    CredentialsInUrl,
+}
+
+impl InsecureConnection {
+    fn of(config: &kube::Config) -> Option<Self> {
+        let has_credentials = |url: &http::Uri| url.authority().is_some_and(|it| it.as_str().contains('@'));
+        if config.cluster_url.scheme_str() != Some("https") {
+            Some(Self::PlainText)
+        } else if config.accept_invalid_certs {
+            Some(Self::Unverified)
+        } else {
+            config.proxy_url.iter().chain([&config.cluster_url]).any(has_credentials).then_some(Self::CredentialsInUrl)
+        }
+    }
+}
+
+/// The host's service account in a member, and its token and roles, under KubeFed's names.
 struct Account {
     service_account: Key,
     token: Key,
@@ -41,14 +76,10 @@ struct Account {
 impl Account {
     fn new(namespace: &str, member: &str, host: &str) -> Result<Self> {
         if !is_plain_name(member) {
-            return Err(Error::Refused(format!(
-                "{member:?} cannot name a cluster: use lower-case letters, digits and hyphens"
-            )));
+            return Err(Error::InvalidClusterName(member.to_owned()));
         }
         if !is_plain_name(host) {
-            return Err(Error::Refused(format!(
-                "{host:?} cannot be part of an account's name: set --host-cluster-name"
-            )));
+            return Err(Error::InvalidHostName(host.to_owned()));
         }
         let name = format!("{member}-{host}");
         Ok(Self {
@@ -117,27 +148,29 @@ impl Account {
 }
 
 impl Federation {
-    pub async fn join(&self, joining: &Joining<'_>) -> Result<()> {
-        let Joining { name, member, config, .. } = *joining;
-        let account = Account::new(&self.namespace, name, joining.host_name)?;
+    pub async fn join(&self, request: &JoinRequest<'_>) -> Result<()> {
+        let JoinRequest { name, member, config, .. } = *request;
+        if let Some(insecure) = InsecureConnection::of(config).filter(|_| !request.allow_insecure) {
+            return Err(Error::Insecure(insecure));
+        }
+        let account = Account::new(&self.namespace, name, request.host_name)?;
         let (key, scope) = (self.key(name), self.scope().await?);
         let existing = self.host.get(&kind::CLUSTER, &key).await?.map(|json| KubeFedCluster::parse(&json));
         let has_account =
             member.get(&kind::SERVICE_ACCOUNT, &account.service_account).await.map_err(Error::Member)?.is_some();
-        if joining.error_on_existing && (existing.is_some() || has_account) {
-            let what = if has_account {
+        if request.error_on_existing && (existing.is_some() || has_account) {
+            let object = if has_account {
                 kind::SERVICE_ACCOUNT.describe(&account.service_account)
             } else {
                 kind::CLUSTER.describe(&key)
             };
-            return Err(Error::Refused(format!("{what} already exists; to use it, add --error-on-existing=false")));
+            return Err(Error::AlreadyJoined { object });
         }
         let own_secret = existing.and_then(|cluster| cluster.spec.ok()).map(|spec| spec.secret);
         let secret =
-            joining.secret_name.map(str::to_owned).or(own_secret.clone()).unwrap_or(format!("{name}-credentials"));
-        if joining.error_on_existing && self.host.get(&kind::SECRET, &self.key(&secret)).await?.is_some() {
-            let remedy = "choose another --secret-name, or overwrite its token with --error-on-existing=false";
-            return Err(Error::Refused(format!("the Secret {} already exists: {remedy}", self.key(&secret))));
+            request.secret_name.map(str::to_owned).or(own_secret.clone()).unwrap_or(format!("{name}-credentials"));
+        if request.error_on_existing && self.host.get(&kind::SECRET, &self.key(&secret)).await?.is_some() {
+            return Err(Error::SecretExists(self.key(&secret)));
         }
 
         self.install(Vec::new()).await?;
@@ -147,7 +180,7 @@ impl Federation {
         Ok(self.host.upsert(&kind::CLUSTER, &key, json!({"spec": spec})).await.map(drop)?)
     }
 
-    /// Copies stay in the member. With `force`, returns why its account could not be removed, where without it fails.
+    /// Copies stay in the member. If its account cannot be removed, that is an error, or with `force` the result.
     pub async fn unjoin(
         &self,
         name: &str,
@@ -157,20 +190,27 @@ impl Federation {
     ) -> Result<Option<Error>> {
         let account = Account::new(&self.namespace, name, host_name)?;
         let cluster = self.cluster(name).await?;
-        let left_behind = match member {
+        let mut left_behind = match member {
             Some(member) => account.delete(member).await.err().filter(|error| error.code() != NOT_FOUND),
             None => None,
         };
-        if let Some(error) = left_behind.as_ref().filter(|_| !force) {
-            let remedy = "to leave its account behind and unjoin anyway, add --force";
-            return Err(Error::Refused(format!("cannot clean up the member: {error}; {remedy}")));
+        if let Some(error) = left_behind.take_if(|_| !force) {
+            return Err(Error::MemberCleanup(error));
         }
         // The cluster goes last, since a second run finds the Secret through it.
-        if let Ok(spec) = &cluster.spec {
+        if let Ok(spec) = &cluster.spec
+            && !self.is_secret_shared(name, &spec.secret).await?
+        {
             remove(&self.host, &kind::SECRET, &self.key(&spec.secret)).await?;
         }
         remove(&self.host, &kind::CLUSTER, &self.key(name)).await?;
         Ok(left_behind.map(Error::Member))
+    }
+
+    async fn is_secret_shared(&self, cluster: &str, secret: &str) -> Result<bool> {
+        let clusters = self.list(&Query::new(&kind::CLUSTER, &self.namespace), KubeFedCluster::parse).await?;
+        let mut others = clusters.iter().filter(|other| other.meta.name != cluster);
+        Ok(others.any(|other| other.spec.as_ref().is_ok_and(|spec| spec.secret == secret)))
     }
 }
 

@@ -2,47 +2,27 @@
 
 mod discovery;
 mod drain;
+mod error;
 mod federate;
 mod membership;
 mod objects;
 mod overview;
+mod template;
 mod types;
 
 use serde_json::{Value, json};
-use stanchion_control::write::RequestError;
 
 use crate::api::cluster::KubeFedCluster;
 use crate::api::config::{self, KubeFedConfig};
 use crate::api::state::State;
 use crate::api::type_config::{TypeConfig, TypeSpec};
-use crate::api::{Invalid, Key, Scope, kind};
+use crate::api::{Key, Scope, kind};
 use crate::server::{NOT_FOUND, Query, Server};
-pub use federate::{Federating, federate_offline};
-pub use membership::Joining;
-pub use overview::{ClusterRow, ObjectRow, Overview, UNREPORTED};
-pub use types::{Directive, manifests};
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// With what to do instead.
-    #[error("{0}")]
-    Refused(String),
-    #[error("this cluster hosts no federation: start `stanchion fed run`, or choose another context")]
-    NotInstalled,
-    #[error(transparent)]
-    Invalid(#[from] Invalid),
-    #[error("the host cluster: {0}")]
-    Host(#[from] RequestError),
-    #[error("the member cluster: {0}")]
-    Member(RequestError),
-}
-
-impl Error {
-    /// Whether the host might answer otherwise if it is asked again.
-    pub fn is_transient(&self) -> bool {
-        matches!(self, Self::Host(error) if matches!(error.code(), None | Some(410 | 429 | 500..)))
-    }
-}
+pub use error::Error;
+pub use federate::{FederatedObjects, federate_offline};
+pub use membership::{InsecureConnection, JoinRequest};
+pub use overview::{ClusterRow, ForbiddenType, ObjectRow, Overview, UNREPORTED};
+pub use types::{EnableOptions, manifests};
 
 type Result<T> = std::result::Result<T, Error>;
 
@@ -64,8 +44,7 @@ impl Federation {
 
     async fn cluster(&self, name: &str) -> Result<KubeFedCluster> {
         let json = self.host.get(&kind::CLUSTER, &self.key(name)).await?;
-        let absent = || format!("there is no KubeFedCluster {}; `stanchion fed status` lists them", self.key(name));
-        json.map(|json| KubeFedCluster::parse(&json)).ok_or_else(|| Error::Refused(absent()))
+        json.map(|json| KubeFedCluster::parse(&json)).ok_or_else(|| Error::NoSuchCluster(self.key(name)))
     }
 
     /// Empty if the kind is not installed.
@@ -86,7 +65,8 @@ impl Federation {
         Ok(if self.scope().await? == Scope::Namespaced { &self.namespace } else { "" })
     }
 
-    async fn leave_word(&self, entry: String) -> Result<()> {
+    /// Adds an entry, with the time, to the ConfigMap through which commands instruct the controller.
+    async fn record_in_state(&self, entry: String) -> Result<()> {
         let fields = json!({"data": {entry: Value::from(jiff::Timestamp::now().to_string())}});
         Ok(self.host.upsert(&kind::CONFIG_MAP, &State::key(&self.namespace), fields).await.map(drop)?)
     }

@@ -1,4 +1,4 @@
-//! `orphaning-deletion`, `abandon` and `confirm`: what becomes of copies.
+//! `orphaning-deletion`, `abandon` and `confirm`: the commands that decide whether copies are deleted.
 
 use serde_json::{Value, json};
 
@@ -7,6 +7,7 @@ use super::{Error, Federation, Result};
 use crate::api::federated::Federated;
 use crate::api::state::Cause;
 use crate::api::status::{Code, Entry};
+use crate::api::type_config::TypeSpec;
 use crate::api::{ABANDON, Key, Kind, ORPHAN};
 use crate::server::Query;
 
@@ -17,17 +18,23 @@ impl Federation {
         let named = catalog.find(type_name)?;
         let spec =
             self.enabled_types().await?.into_iter().find(|spec| spec.federated.is(named) || spec.target.is(named));
-        let spec = spec.ok_or_else(|| Error::Refused(format!("{} is not an enabled type", named.qualified())))?;
+        let spec = spec.ok_or_else(|| Error::TypeNotEnabled { type_name: named.qualified() })?;
         let (key, kind) = (spec.federated_key(key), spec.federated);
         let json = self.host.get(&kind, &key).await?;
-        let object = json.ok_or_else(|| Error::Refused(format!("there is no {}", kind.describe(&key))))?;
+        let object = json.ok_or_else(|| Error::NoSuchObject { object: kind.describe(&key) })?;
         Ok((kind, Federated::parse(&object)))
     }
 
-    pub(super) async fn all_objects(&self, namespace: &str) -> Result<Vec<(Kind, Federated)>> {
+    /// The enabled types that can have objects in `namespace`, or all of them if it is empty.
+    pub(super) async fn types_in(&self, namespace: &str) -> Result<Vec<TypeSpec>> {
+        let mut types = self.enabled_types().await?;
+        types.retain(|spec| namespace.is_empty() || spec.federated.is_namespaced());
+        Ok(types)
+    }
+
+    async fn all_objects(&self, namespace: &str) -> Result<Vec<(Kind, Federated)>> {
         let mut all = Vec::new();
-        let is_wanted = |kind: &Kind| namespace.is_empty() || kind.is_namespaced();
-        for kind in self.enabled_types().await?.into_iter().map(|spec| spec.federated).filter(is_wanted) {
+        for TypeSpec { federated: kind, .. } in self.types_in(namespace).await? {
             let objects = self.list(&Query::new(&kind, namespace), Federated::parse).await?;
             all.extend(objects.into_iter().map(|object| (kind.clone(), object)));
         }
@@ -85,11 +92,9 @@ impl Federation {
             .filter(|entry| entry.status == Code::RemovalPaused.to_string() && entry.message.contains(&command))
             .count();
         if count == 0 {
-            return Err(Error::Refused(format!(
-                "no removal waits for {cause}; `stanchion fed status` shows those that wait"
-            )));
+            return Err(Error::NothingToConfirm(cause.clone()));
         }
-        self.leave_word(cause.confirmed_entry()).await?;
+        self.record_in_state(cause.confirmed_entry()).await?;
         Ok(count)
     }
 }

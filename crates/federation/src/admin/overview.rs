@@ -6,19 +6,42 @@ use stanchion_control::condition::{Condition, READY, find};
 use super::{Error, Federation, Result};
 use crate::api::cluster::KubeFedCluster;
 use crate::api::dns::{IngressRecord, ServiceRecord};
+use crate::api::federated::Federated;
 use crate::api::preference::Preference;
 use crate::api::status::{Entry, PROPAGATION};
 use crate::api::type_config::TypeConfig;
 use crate::api::{DRAIN, Invalid, Kind, Meta, kind};
-use crate::server::{NOT_FOUND, Query};
+use crate::server::{FORBIDDEN, NOT_FOUND, Query};
 
 /// The reason of a row on which no controller has reported.
 pub const UNREPORTED: &str = "Unreported";
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Overview {
     pub clusters: Vec<ClusterRow>,
     pub objects: Vec<ObjectRow>,
+    pub forbidden_types: Vec<ForbiddenType>,
+}
+
+/// An enabled type that the caller may not list, so that its objects are missing from the overview.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ForbiddenType {
+    /// As a role names it, such as `federatedsecrets.types.kubefed.io`.
+    pub name: String,
+    /// Whoever may list such a type can read Secrets, so a role for viewing is right to leave it out.
+    pub holds_secrets: bool,
+}
+
+impl ForbiddenType {
+    pub fn message(&self) -> &'static str {
+        if self.holds_secrets {
+            "not checked, because this account may not list them; that right would make the Secrets in them readable"
+        } else {
+            "not checked, because this account may not list them: add the type to its role"
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -48,7 +71,7 @@ impl ObjectRow {
         format!("{} {}{separator}{}", self.kind, self.namespace, self.name)
     }
 
-    /// The spec is judged here too, so that an object which crashes KubeFed shows before any take-over.
+    /// The spec is validated here too, so that an object which crashes KubeFed shows up before Stanchion takes over.
     fn new(kind: &Kind, meta: &Meta, invalid: Option<&Invalid>, observed: i64, conditions: &[Condition]) -> Self {
         let reported =
             find(conditions, READY).or(find(conditions, PROPAGATION)).filter(|_| observed == meta.generation);
@@ -80,12 +103,16 @@ impl Federation {
             Some(namespace) => namespace,
             None => self.served_namespace().await?,
         };
-        let mut objects = Vec::new();
-        for (kind, object) in self.all_objects(namespace).await? {
-            let (status, invalid) = (object.status, object.spec.as_ref().err());
-            let row = ObjectRow::new(&kind, &object.meta, invalid, status.observed_generation, &status.conditions);
-            let clusters = status.clusters.into_iter().map(|entry| Entry { remote_status: None, ..entry }).collect();
-            objects.push(ObjectRow { clusters, ..row });
+        let (mut objects, mut forbidden_types) = (Vec::new(), Vec::new());
+        for spec in self.types_in(namespace).await? {
+            let read = |json: &str| object_row(&spec.federated, Federated::parse(json));
+            match self.list(&Query::new(&spec.federated, namespace), read).await {
+                Err(Error::Host(error)) if error.code() == FORBIDDEN => {
+                    let holds_secrets = spec.target.is(&kind::SECRET);
+                    forbidden_types.push(ForbiddenType { name: spec.federated.qualified(), holds_secrets });
+                }
+                rows => objects.extend(rows?),
+            }
         }
         macro_rules! rows {
             ($kind:expr, $namespace:expr, $object:ty) => {
@@ -104,8 +131,15 @@ impl Federation {
             rows!(&kind::INGRESS_RECORD, namespace, IngressRecord),
         ];
         objects.extend(others.into_iter().flatten().filter(|row| !row.ready));
-        Ok(Overview { clusters: clusters.into_iter().map(cluster_row).collect(), objects })
+        Ok(Overview { clusters: clusters.into_iter().map(cluster_row).collect(), objects, forbidden_types })
     }
+}
+
+fn object_row(kind: &Kind, object: Federated) -> ObjectRow {
+    let (status, invalid) = (object.status, object.spec.as_ref().err());
+    let row = ObjectRow::new(kind, &object.meta, invalid, status.observed_generation, &status.conditions);
+    let clusters = status.clusters.into_iter().map(|entry| Entry { remote_status: None, ..entry }).collect();
+    ObjectRow { clusters, ..row }
 }
 
 fn cluster_row(cluster: KubeFedCluster) -> ClusterRow {

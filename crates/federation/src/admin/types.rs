@@ -16,13 +16,13 @@ use crate::api::{Invalid, Key, Kind, Meta, TYPE_FINALIZER};
 use crate::install::{self, Existing};
 use crate::server::{CONFLICT, NOT_FOUND, Query, Server};
 
-/// An object that keeps changing under a delete is tried this often.
+/// How often a delete is tried when the object keeps changing.
 const ATTEMPTS: usize = 5;
 
 /// The `spec` of an EnableTypeDirective.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Directive {
+pub struct EnableOptions {
     pub target_version: Option<String>,
     pub federated_group: Option<String>,
     pub federated_version: Option<String>,
@@ -34,10 +34,10 @@ pub fn manifests(spec: &TypeSpec, namespace: &str) -> Vec<Value> {
 }
 
 impl Federation {
-    pub async fn describe_type(&self, name: &str, directive: &Directive) -> Result<TypeSpec> {
-        let catalog = Catalog::read(&self.host, directive.target_version.as_deref()).await?;
-        let group = directive.federated_group.as_deref().unwrap_or(FEDERATED_GROUP);
-        let version = directive.federated_version.as_deref().unwrap_or(FEDERATED_VERSION);
+    pub async fn describe_type(&self, name: &str, options: &EnableOptions) -> Result<TypeSpec> {
+        let catalog = Catalog::read(&self.host, options.target_version.as_deref()).await?;
+        let group = options.federated_group.as_deref().unwrap_or(FEDERATED_GROUP);
+        let version = options.federated_version.as_deref().unwrap_or(FEDERATED_VERSION);
         let problem = "write a lower-case domain with at least one dot";
         Invalid::unless(is_plain_name(group) && group.contains('.'), "the federated group", problem)?;
         Invalid::unless(is_plain_name(version), "the federated version", "write a version such as v1beta1")?;
@@ -49,8 +49,8 @@ impl Federation {
         if let Some(other) =
             enabled.iter().find(|other| other.federated.is(&spec.federated) && !other.target.is(&spec.target))
         {
-            let (kind, other) = (spec.federated.qualified(), other.target.qualified());
-            return Err(Error::Refused(format!("{kind} already stands for {other}: choose another --federated-group")));
+            let (federated, target) = (spec.federated.qualified(), other.target.qualified());
+            return Err(Error::FederatedTypeInUse { federated, target });
         }
         self.install(Crd::of_type(spec)).await?;
         let fields = json!({"spec": spec});
@@ -60,19 +60,20 @@ impl Federation {
     /// Makes what is missing, so that a command may come before the controller's first start.
     pub(super) async fn install(&self, more: Vec<Crd>) -> Result<()> {
         install::namespace(&self.host, &self.namespace).await?;
-        install::crds(&self.host, &[Crd::core(), more].concat(), Existing::Keep).await.map_err(Error::Refused)
+        let crds = [Crd::core(), more].concat();
+        install::crds(&self.host, &crds, Existing::Keep).await.map_err(|error| Error::InstallCrds(error.into()))
     }
 
     /// Stops propagation, and leaves the copies as they are. Returns the name of the config.
-    pub async fn disable(&self, name: &str, directive: &Directive, deletes_crd: bool) -> Result<String> {
+    pub async fn disable(&self, name: &str, options: &EnableOptions, deletes_crd: bool) -> Result<String> {
         // The target's own CRD may be gone already, and a config can then be found only by its name.
         let named = self.host.get(&kind::TYPE_CONFIG, &self.key(name)).await?;
         let spec = match named.and_then(|json| TypeConfig::parse(&json).spec.ok()) {
             Some(spec) => spec,
             None => {
-                let described = self.describe_type(name, directive).await?;
+                let described = self.describe_type(name, options).await?;
                 let stored = self.enabled_types().await?.into_iter().find(|spec| spec.target.is(&described.target));
-                let absent = || Error::Refused(format!("{} is not enabled", described.target.qualified()));
+                let absent = || Error::TypeNotEnabled { type_name: described.target.qualified() };
                 stored.or(deletes_crd.then(|| described.clone())).ok_or_else(absent)?
             }
         };
@@ -80,21 +81,21 @@ impl Federation {
         let count =
             if deletes_crd { self.list(&Query::new(&spec.federated, ""), Federated::parse).await?.len() } else { 0 };
         if count > 0 {
-            return Err(Error::Refused(format!("{federated} has {count} objects: delete them first, or keep the CRD")));
+            return Err(Error::CrdHasObjects { federated, count });
         }
         if let Some(default) = TypeSpec::defaults().find(|default| default.federated.is(&spec.federated)) {
-            self.leave_word(State::disabled_entry(&default.target.qualified())).await?;
+            self.record_in_state(State::disabled_entry(&default.target.qualified())).await?;
         }
         remove(&self.host, &kind::TYPE_CONFIG, &key).await?;
-        self.release_config(&key).await?;
+        self.remove_config_finalizer(&key).await?;
         if deletes_crd {
             remove(&self.host, &kind::CRD, &Key::global(&federated)).await?;
         }
         Ok(key.name().to_owned())
     }
 
-    /// The finalizer guards nothing, and no controller may be running to take it off.
-    async fn release_config(&self, key: &Key) -> Result<()> {
+    /// The finalizer protects nothing, and there may be no controller running to remove it.
+    async fn remove_config_finalizer(&self, key: &Key) -> Result<()> {
         let config = self.host.get(&kind::TYPE_CONFIG, key).await?.map(|json| TypeConfig::parse(&json));
         let Some(config) = config.filter(|config| config.meta.is_deleting()) else { return Ok(()) };
         match self.host.set_finalizer(&kind::TYPE_CONFIG, &config.meta, TYPE_FINALIZER, false).await {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use stanchion_control::retry_transient;
-use stanchion_federation::admin::{Error, Joining};
+use stanchion_federation::admin::{Error, JoinRequest};
 use stanchion_input::go::{format_duration, parse_duration};
 use stanchion_input::is_plain_name;
 use tokio::time::{Instant, sleep};
@@ -65,29 +65,29 @@ pub struct Join {
     /// Fail if the cluster, its account or its Secret exists, instead of bringing them up to date
     #[arg(long, go_bool = true)]
     error_on_existing: bool,
+    /// Join even if the context has insecure-skip-tls-verify, an http:// server, or credentials in a URL
+    #[arg(long, go_bool = false)]
+    allow_insecure: bool,
 }
 
 impl Join {
     pub async fn run(self, host: &HostFlags) -> Result<()> {
         let (name, federation, config) = (&self.member.name, host.federation().await?, self.member.config(host).await?);
-        if config.accept_invalid_certs {
-            terminal::note(
-                "Warning: the context has insecure-skip-tls-verify, so the member's certificate goes unchecked",
-            );
-        } else if config.tls_server_name.is_some() {
+        if config.tls_server_name.is_some() && !config.accept_invalid_certs {
             terminal::note(
                 "Warning: a KubeFedCluster has no tls-server-name; the certificate must carry the server's address",
             );
         }
-        let joining = Joining {
+        let request = JoinRequest {
             name,
             host_name: &self.member.host_name(host)?,
             member: &host.server(name, connect(config.clone())?),
             config: &config,
             secret_name: self.secret_name.as_deref(),
             error_on_existing: self.error_on_existing,
+            allow_insecure: self.allow_insecure,
         };
-        federation.join(&joining).await?;
+        federation.join(&request).await?;
         host.done(format_args!("Cluster {name} has joined"));
         Ok(())
     }

@@ -7,7 +7,7 @@ mod status;
 mod types;
 
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
@@ -67,7 +67,7 @@ enum Command {
 struct HostFlags {
     /// Default: KUBECONFIG, then ~/.kube/config, then the pod's service account
     #[arg(long, global = true, value_name = "FILE")]
-    kubeconfig: Option<std::path::PathBuf>,
+    kubeconfig: Option<PathBuf>,
     /// The host's context in the kubeconfig, if not the current one
     #[arg(long = "host-cluster-context", visible_alias = "context", global = true, value_name = "NAME")]
     context: Option<String>,
@@ -98,7 +98,7 @@ impl HostFlags {
         })
     }
 
-    /// Says what was done. A dry run has said what would be.
+    /// Prints what was done. A dry run has already printed the writes that it would make.
     fn done(&self, what: impl std::fmt::Display) {
         if !self.dry_run {
             terminal::result(what);
@@ -134,6 +134,10 @@ impl Fed {
 pub fn parse_namespace(text: &str) -> Result<String, &'static str> {
     let is_valid = is_plain_name(text) && !text.contains('.');
     is_valid.then(|| text.to_owned()).ok_or("a namespace's name has lower-case letters, digits and hyphens")
+}
+
+fn read_files(paths: &[PathBuf]) -> Result<Vec<Document>> {
+    Ok(paths.iter().map(|path| read_documents(path)).collect::<Result<Vec<_>>>()?.concat())
 }
 
 /// `-` is stdin.

@@ -9,12 +9,12 @@ use stanchion_federation::admin::{Federation, federate_offline};
 use stanchion_federation::api::Key;
 use stanchion_federation::api::state::Cause;
 
-use super::{HostFlags, Manifests, parse_namespace, print_yaml, read_documents};
+use super::{HostFlags, Manifests, parse_namespace, print_yaml, read_files};
 use crate::go_bool::GoBool;
 use crate::terminal;
 
 #[derive(Args)]
-pub struct Subject {
+pub struct ObjectArgs {
     /// A kind, plural or short name
     #[arg(value_name = "TYPE", requires = "name")]
     type_name: Option<String>,
@@ -24,7 +24,7 @@ pub struct Subject {
     namespace: Option<String>,
 }
 
-impl Subject {
+impl ObjectArgs {
     fn find(&self, federation: &Federation) -> Option<(&str, Key)> {
         let namespace = self.namespace.as_deref().unwrap_or(federation.host.client().default_namespace());
         Some((self.type_name.as_deref()?, Key::new(namespace, self.name.as_deref()?)))
@@ -34,14 +34,15 @@ impl Subject {
 #[derive(Args)]
 pub struct Federate {
     #[command(flatten)]
-    subject: Subject,
+    object_args: ObjectArgs,
     /// Print the federated objects, and create nothing
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Manifests>,
-    /// Print federated objects for those in a file, without asking any cluster; - is stdin
+    /// Print federated objects for those in a file, without asking any cluster; - is stdin. May be repeated.
+    /// Objects that name no namespace get that of --namespace
     #[arg(short, long, value_name = "FILE", required_unless_present = "type_name")]
     #[arg(conflicts_with_all = ["type_name", "contents"])]
-    filename: Option<PathBuf>,
+    filename: Vec<PathBuf>,
     /// Federate all that the namespace holds, too
     #[arg(short, long, go_bool = false)]
     contents: bool,
@@ -55,45 +56,43 @@ pub struct Federate {
 
 impl Federate {
     pub async fn run(self, host: &HostFlags) -> Result<()> {
-        if let Some(path) = &self.filename {
+        if !self.filename.is_empty() {
             let mut objects = Vec::new();
-            for document in read_documents(path)? {
-                objects.push(
-                    federate_offline(document.decode::<Value>()?)
-                        .map_err(|error| document.error("", error.to_string()))?,
-                );
+            for document in read_files(&self.filename)? {
+                let object = federate_offline(document.decode::<Value>()?, self.object_args.namespace.as_deref());
+                objects.push(object.map_err(|error| document.error("", error.to_string()))?);
             }
             return print_yaml(&objects);
         }
         let federation = host.federation().await?;
-        let (type_name, key) = self.subject.find(&federation).context("name a TYPE and an object")?;
+        let (type_name, key) = self.object_args.find(&federation).context("name a TYPE and an object")?;
         let contents = self.contents.then_some(self.skip_api_resources.as_slice());
-        let federating = federation.read_originals(type_name, &key, contents).await?;
+        let federated = federation.read_originals(type_name, &key, contents).await?;
         if self.output.is_some() {
-            return print_yaml(federating.objects());
+            return print_yaml(federated.objects());
         }
         let done = |name, is_new| {
             host.done(format_args!("{name} {}", if is_new { "created" } else { "exists, and is left as it is" }))
         };
-        Ok(federation.create_federated(&federating, self.enable_type, done).await?)
+        Ok(federation.create_federated(&federated, self.enable_type, done).await?)
     }
 }
 
 #[derive(Subcommand)]
 pub enum Orphaning {
     /// Keep the copies when the object is deleted
-    Enable(Subject),
+    Enable(ObjectArgs),
     /// Delete the copies with the object, which is the default
-    Disable(Subject),
+    Disable(ObjectArgs),
     /// Print Enabled or Disabled
-    Status(Subject),
+    Status(ObjectArgs),
 }
 
 impl Orphaning {
     pub async fn run(self, host: &HostFlags) -> Result<()> {
-        let (Self::Enable(subject) | Self::Disable(subject) | Self::Status(subject)) = &self;
+        let (Self::Enable(object_args) | Self::Disable(object_args) | Self::Status(object_args)) = &self;
         let federation = host.federation().await?;
-        let (type_name, key) = subject.find(&federation).context("name a TYPE and an object")?;
+        let (type_name, key) = object_args.find(&federation).context("name a TYPE and an object")?;
         let word = |orphans| if orphans { "Enabled" } else { "Disabled" };
         if let Self::Status(_) = self {
             terminal::result(word(federation.orphans(type_name, &key).await?));
@@ -111,15 +110,15 @@ pub struct Abandon {
     /// Without TYPE and NAME, every deletion that waits for this cluster now
     cluster: String,
     #[command(flatten)]
-    subject: Subject,
+    object_args: ObjectArgs,
 }
 
 impl Abandon {
     pub async fn run(self, host: &HostFlags) -> Result<()> {
         let (cluster, federation) = (&self.cluster, host.federation().await?);
-        let only = self.subject.find(&federation);
+        let only = self.object_args.find(&federation);
         let only = only.as_ref().map(|(type_name, key)| (*type_name, key));
-        let objects = federation.abandon(cluster, self.subject.namespace.as_deref(), only).await?;
+        let objects = federation.abandon(cluster, self.object_args.namespace.as_deref(), only).await?;
         if objects.is_empty() {
             terminal::note(format_args!("No deletion waits for {cluster}"));
         }

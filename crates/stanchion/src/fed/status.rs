@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use stanchion_control::retry_transient;
 use stanchion_federation::admin::{ClusterRow, Error, ObjectRow, Overview};
 use stanchion_federation::api::status::Reason;
@@ -38,6 +38,9 @@ impl Status {
             Format::Json => serde_json::to_string_pretty(&overview)?,
             Format::Table => format!("{}\n\n{ready} of {all} objects are ready", text(&overview)),
         });
+        let missing = overview.forbidden_types.iter().filter(|forbidden| !forbidden.holds_secrets);
+        let missing: Vec<_> = missing.map(|forbidden| forbidden.name.as_str()).collect();
+        ensure!(missing.is_empty(), "the status is incomplete: this account may not list {}", missing.join(", "));
         Ok(())
     }
 }
@@ -91,5 +94,6 @@ fn explanations(overview: &Overview) -> Vec<String> {
         let place = if cluster.is_empty() { String::new() } else { format!(" in {cluster}") };
         format!("{}{others}{place}: {message}", objects.join(", "))
     });
-    clusters.chain(objects).collect()
+    let forbidden = overview.forbidden_types.iter().map(|it| format!("{}: {}", it.name, it.message()));
+    clusters.chain(objects).chain(forbidden).collect()
 }

@@ -1,13 +1,13 @@
 //! `fed enable` and `disable`
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
 use serde::Deserialize;
-use stanchion_federation::admin::{Directive, manifests};
+use stanchion_federation::admin::{EnableOptions, manifests};
 
-use super::{HostFlags, Manifests, print_yaml, read_documents};
+use super::{HostFlags, Manifests, print_yaml, read_files};
 use crate::go_bool::GoBool;
 
 #[derive(Args)]
@@ -22,11 +22,11 @@ struct TypeFlags {
 
 impl TypeFlags {
     /// Flags win over a file.
-    fn over(&self, directive: Directive) -> Directive {
-        Directive {
-            target_version: self.version.clone().or(directive.target_version),
-            federated_group: self.federated_group.clone().or(directive.federated_group),
-            ..directive
+    fn override_options(&self, options: EnableOptions) -> EnableOptions {
+        EnableOptions {
+            target_version: self.version.clone().or(options.target_version),
+            federated_group: self.federated_group.clone().or(options.federated_group),
+            ..options
         }
     }
 }
@@ -44,19 +44,21 @@ pub struct Enable {
     /// Print the config and the CRD, and create nothing
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Manifests>,
-    /// EnableTypeDirectives to go by; - is stdin
+    /// EnableTypeDirectives to read; - is stdin. May be repeated
     #[arg(short, long, value_name = "FILE")]
-    filename: Option<PathBuf>,
+    filename: Vec<PathBuf>,
 }
 
 impl Enable {
     pub async fn run(self, host: &HostFlags) -> Result<()> {
-        let from_file = self.filename.as_deref().map(read_directives).transpose()?.unwrap_or_default();
+        let from_file = read_directives(&self.filename)?;
         let (federation, mut specs) = (host.federation().await?, Vec::new());
-        for (name, directive) in from_file.into_iter().chain(self.name.map(|name| (name, Directive::default()))) {
-            let federated_version = self.federated_version.clone().or(directive.federated_version.clone());
+        for (name, options) in from_file.into_iter().chain(self.name.map(|name| (name, EnableOptions::default()))) {
+            let federated_version = self.federated_version.clone().or(options.federated_version.clone());
             specs.push(
-                federation.describe_type(&name, &Directive { federated_version, ..self.flags.over(directive) }).await?,
+                federation
+                    .describe_type(&name, &EnableOptions { federated_version, ..self.flags.override_options(options) })
+                    .await?,
             );
         }
         for spec in specs {
@@ -71,24 +73,24 @@ impl Enable {
     }
 }
 
-fn read_directives(path: &Path) -> Result<Vec<(String, Directive)>> {
+fn read_directives(paths: &[PathBuf]) -> Result<Vec<(String, EnableOptions)>> {
     #[derive(Deserialize)]
-    struct Written {
+    struct RawDirective {
         metadata: Named,
         #[serde(default)]
-        spec: Directive,
+        spec: EnableOptions,
     }
     #[derive(Deserialize)]
     struct Named {
         name: String,
     }
     let mut directives = Vec::new();
-    for document in read_documents(path)? {
+    for document in read_files(paths)? {
         if document.kind() != Some("EnableTypeDirective") {
             return Err(document.error("kind", "expected EnableTypeDirective").into());
         }
-        let written: Written = document.decode()?;
-        directives.push((written.metadata.name, written.spec));
+        let raw: RawDirective = document.decode()?;
+        directives.push((raw.metadata.name, raw.spec));
     }
     Ok(directives)
 }
@@ -107,8 +109,8 @@ pub struct Disable {
 
 impl Disable {
     pub async fn run(self, host: &HostFlags) -> Result<()> {
-        let directive = self.flags.over(Directive::default());
-        let name = host.federation().await?.disable(&self.name, &directive, self.delete_crd).await?;
+        let options = self.flags.override_options(EnableOptions::default());
+        let name = host.federation().await?.disable(&self.name, &options, self.delete_crd).await?;
         host.done(format_args!("{name} is disabled"));
         Ok(())
     }

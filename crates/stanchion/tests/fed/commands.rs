@@ -44,10 +44,11 @@ pub async fn types_are_enabled_and_disabled_while_running(bed: &Bed) -> Result<(
 }
 
 pub async fn federate_takes_an_object_or_a_whole_namespace(bed: &Bed) -> Result<()> {
+    let node_port = json!({"type": "NodePort", "ports": [{"port": 80}]});
     let originals = [
         plain("Namespace", "/take", json!({})),
         plain("ConfigMap", "take/a", json!({"data": {"a": "1"}})),
-        plain("Service", "take/a", json!({"spec": {"type": "NodePort", "ports": [{"port": 80}]}})),
+        plain("Service", "take/a", json!({"metadata": {"annotations": {"scheme": "internal"}}, "spec": node_port})),
         plain("Deployment", "take/a", workload("a", 0)),
         plain("Job", "take/a", job()),
         plain("Secret", "take/skipped", json!({})),
@@ -66,6 +67,8 @@ pub async fn federate_takes_an_object_or_a_whole_namespace(bed: &Bed) -> Result<
     for kind in ["configmaps", "services", "deployments", "jobs", "limitranges"] {
         bed.state(&format!("federated{kind}/take/a"), EVERYWHERE).await?;
     }
+    expect(&bed.members[0], "services/take/a", "/metadata/annotations/scheme", "internal").await?;
+    assert_eq!(field(&bed.host, "federateddeployments/take/a", "/spec/template/metadata").await?, Value::Null);
     for (left_out, count) in [("secrets", 0), ("replicasets", 0), ("configmaps", 1)] {
         assert_eq!(bed.host.list(&format!("federated{left_out}/take")).await?.len(), count, "{left_out}");
     }
@@ -79,6 +82,9 @@ pub async fn the_host_joins_and_leaves(bed: &Bed) -> Result<()> {
         kubeconfig["clusters"][0]["cluster"] = json!({"server": server, "insecure-skip-tls-verify": true});
     })?;
     let join = format!("--kubeconfig {} join hub --cluster-context host --secret-name hub-token", insecure.display());
+    contains(&bed.refusal(&join).await?, "insecure-skip-tls-verify")?;
+    assert!(!bed.host.exists(&format!("serviceaccounts/{SYSTEM}/hub-host")).await?);
+    let join = format!("{join} --allow-insecure");
     contains(&bed.fed.run(&format!("{join} --dry-run")).await?, "hub: would create ServiceAccount")?;
     bed.fed.run(&join).await?;
     bed.state(&cluster, "ClusterReady:").await?;
@@ -116,6 +122,12 @@ pub async fn the_host_joins_and_leaves(bed: &Bed) -> Result<()> {
     ] {
         assert!(!bed.host.exists(object).await?, "{object}");
     }
+
+    let shared = field(&bed.host, &format!("kubefedclusters/{SYSTEM}/cluster1"), "/spec/secretRef").await?;
+    let twin = json!({"apiEndpoint": "https://127.0.0.1:1", "secretRef": shared});
+    bed.host.create(&plain("KubeFedCluster", &format!("{SYSTEM}/twin"), json!({"spec": twin}))).await?;
+    bed.fed.run("unjoin twin --force").await?;
+    assert!(bed.host.exists(&format!("secrets/{SYSTEM}/{}", text(&shared["name"]))).await?);
 
     bed.relays[2].set(stanchion_lab::federation::Passage::Cut);
     contains(&bed.refusal("unjoin cluster3").await?, "--force")?;

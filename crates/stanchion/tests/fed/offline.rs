@@ -58,12 +58,103 @@ data: {word: 'no', number: '010', script: \"one\\ntwo\\n\\n\"}
     assert_eq!(printed[0]["spec"]["placement"], json!({"clusterSelector": {"matchLabels": {}}}));
 }
 
+fn federate(arguments: &str, stdin: &str) -> Vec<Value> {
+    serde_saphyr::from_multiple(&fed(&format!("federate {arguments}"), stdin).unwrap()).unwrap()
+}
+
+#[test]
+fn federate_keeps_annotations_apart_from_those_that_servers_and_kubectl_set() {
+    let kept = json!({
+        "service.beta.kubernetes.io/aws-load-balancer-scheme": "internal",
+        "kubectl.kubernetes.io/default-container": "web",
+        "volume.beta.kubernetes.io/storage-class": "fast",
+    });
+    let mut annotations = kept.clone();
+    for generated in [
+        "kubectl.kubernetes.io/last-applied-configuration",
+        "deployment.kubernetes.io/revision",
+        "pv.kubernetes.io/bind-completed",
+        "volume.kubernetes.io/selected-node",
+    ] {
+        annotations[generated] = "1".into();
+    }
+    let original =
+        json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "a", "annotations": annotations}});
+    assert_eq!(
+        federate("-f -", &original.to_string())[0]["spec"]["template"],
+        json!({"metadata": {"annotations": kept}})
+    );
+}
+
+#[test]
+fn federate_leaves_out_the_token_of_a_service_account() {
+    let original = "
+apiVersion: v1
+kind: Secret
+type: kubernetes.io/service-account-token
+metadata: {name: a, annotations: {kubernetes.io/service-account.name: ci, kubernetes.io/service-account.uid: '1'}}
+data: {token: aG9zdA==, ca.crt: Y2E=, namespace: YQ==}
+";
+    let template = &federate("-f -", original)[0]["spec"]["template"];
+    assert_eq!(template["data"], json!({}));
+    assert_eq!(template["metadata"]["annotations"], json!({"kubernetes.io/service-account.name": "ci"}));
+}
+
+#[test]
+fn federate_reads_every_file_and_gives_the_namespace_to_objects_that_lack_one() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "{apiVersion: v1, kind: ConfigMap, metadata: {name: first}}").unwrap();
+    let stdin = "
+{apiVersion: v1, kind: ConfigMap, metadata: {name: placed, namespace: other}}
+---
+{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: global}}
+---
+{apiVersion: v1, kind: Namespace, metadata: {name: own}}
+";
+    let printed = federate(&format!("-f {} -f - -n shop", file.path().display()), stdin);
+    assert_eq!(
+        printed.iter().map(|object| object["metadata"].clone()).collect::<Value>(),
+        json!([
+            {"name": "first", "namespace": "shop"},
+            {"name": "placed", "namespace": "other"},
+            {"name": "global"},
+            {"name": "own", "namespace": "own"},
+        ])
+    );
+}
+
+#[test]
+fn join_refuses_a_context_that_would_expose_credentials_unless_asked() {
+    let cases = [
+        (json!({"server": "https://127.0.0.1:1", "insecure-skip-tls-verify": true}), "an unverified server"),
+        (json!({"server": "http://127.0.0.1:1"}), "in plain text"),
+        (json!({"server": "https://127.0.0.1:1", "proxy-url": "http://me:hunter2@127.0.0.1:1"}), "holds credentials"),
+    ];
+    for (member, words) in cases {
+        let kubeconfig = json!({
+            "current-context": "host",
+            "clusters": [{"name": "host", "cluster": {"server": "http://127.0.0.1:1"}}, {"name": "east", "cluster": member}],
+            "contexts": (["host", "east"].map(|name| json!({"name": name, "context": {"cluster": name}}))),
+        });
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, kubeconfig.to_string()).unwrap();
+        let join = format!("--kubeconfig {} join east", file.path().display());
+        let refusal = fed(&join, "").unwrap_err();
+        assert!(refusal.contains(words) && refusal.contains("--allow-insecure"), "{refusal}");
+        assert!(!refusal.contains("hunter2"), "{refusal}");
+        // With the flag it gets as far as its first request.
+        let failure = fed(&format!("{join} --allow-insecure"), "").unwrap_err();
+        assert!(failure.contains("the host cluster"), "{failure}");
+    }
+}
+
 #[test]
 fn bad_input_is_named() {
     let cases = [
         ("federate -f -", "", "holds no object"),
         ("federate -f -", "kind: Secret", "stdin:1: apiVersion is missing"),
         ("federate -f -", "{apiVersion: v1, kind: Secret}", "metadata.name is missing"),
+        ("federate -f -", "{apiVersion: v1, kind: Secret, metadata: {name: a, namespace: 1}}", "put it in quotes"),
         ("federate", "", "required"),
         ("enable -f -", "kind: Secret", "stdin:1: kind: expected EnableTypeDirective"),
         (

@@ -1,7 +1,7 @@
 //! Federations: their clusters, drains and objects, as the host knows them.
 
 use stanchion_control::hold::LeaseName;
-use stanchion_federation::admin::{ClusterRow, ObjectRow, UNREPORTED};
+use stanchion_federation::admin::{ClusterRow, ForbiddenType, ObjectRow, UNREPORTED};
 use stanchion_federation::api::status::{Code, Entry, Reason};
 use stanchion_federation::run::LEASE;
 
@@ -31,6 +31,7 @@ pub fn evaluate(picture: &Picture) -> Option<Section> {
             Ok(Some(overview)) => {
                 clusters.extend(&overview.clusters);
                 objects.extend(&overview.objects);
+                section.findings.extend(overview.forbidden_types.iter().map(of_forbidden_type));
             }
         }
         section.findings.extend(drains.iter().map(|(cluster, remaining)| of_drain(cluster, remaining)));
@@ -49,6 +50,12 @@ pub fn evaluate(picture: &Picture) -> Option<Section> {
         ),
     };
     (!section.leaders.is_empty() || !section.findings.is_empty()).then_some(section)
+}
+
+/// The documented role leaves out FederatedSecrets on purpose, so their absence is no fault.
+fn of_forbidden_type(forbidden: &ForbiddenType) -> Finding {
+    let state = if forbidden.holds_secrets { State::Note } else { State::Unknown };
+    state.of(&forbidden.name, "Forbidden", forbidden.message())
 }
 
 fn of_drain(cluster: &str, remaining: &Reading<Vec<String>>) -> Finding {

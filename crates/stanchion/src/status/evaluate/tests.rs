@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use serde_json::{Value, from_value, json};
 use stanchion_control::lease::Owner;
 use stanchion_etcd::api::Kind;
-use stanchion_federation::admin::{ClusterRow, ObjectRow, Overview};
+use stanchion_federation::admin::{ClusterRow, ForbiddenType, ObjectRow, Overview};
 
 use super::evaluate;
 use crate::status::picture::{Federation, Lock, Picture};
@@ -52,7 +52,7 @@ impl Picture {
     }
 
     fn fed(mut self, clusters: Vec<ClusterRow>, objects: Vec<ObjectRow>) -> Self {
-        self.federations[0].overview = Ok(Some(Overview { clusters, objects }));
+        self.federations[0].overview = Ok(Some(Overview { clusters, objects, ..Overview::default() }));
         self
     }
 
@@ -116,6 +116,17 @@ fn what_cannot_be_read_is_unknown_and_hides_no_other_job() {
 
     picture.etcd[2].1 = Err("forbidden".into());
     assert_eq!(picture.findings("etcd"), ["Unknown EtcdBackup objects: Unreadable"]);
+}
+
+#[test]
+fn a_forbidden_federated_type_is_named_and_needs_a_person_unless_it_holds_secrets() {
+    for (holds_secrets, finding) in [(true, "Note things: Forbidden"), (false, "Unknown things: Forbidden")] {
+        let mut picture = empty().lock("fed/stanchion-fed", alive(), json!({}));
+        let forbidden_types = vec![ForbiddenType { name: "things".into(), holds_secrets }];
+        picture.federations[0].overview = Ok(Some(Overview { forbidden_types, ..Overview::default() }));
+        assert_eq!(picture.findings("fed"), [finding]);
+        assert_eq!(evaluate(&picture).needs_attention, !holds_secrets);
+    }
 }
 
 #[test]
