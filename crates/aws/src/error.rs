@@ -34,6 +34,11 @@ impl Error {
         self.kind == ErrorKind::Transient
     }
 
+    /// AWS turned the request away because too many were sent, so it had no effect.
+    pub fn is_throttled(&self) -> bool {
+        !self.outcome_unknown && self.code.as_deref().is_some_and(|code| THROTTLED.contains(&code))
+    }
+
     pub fn is_denied(&self) -> bool {
         self.kind == ErrorKind::Denied
     }
@@ -100,7 +105,9 @@ pub(crate) fn classify(status: u16, code: &str, message: &str) -> ErrorKind {
     // Auto Scaling has one code for every bad request, so only the message tells.
     let missing_in_auto_scaling =
         code == "ValidationError" && (message.contains("not found") || message.contains("not part of"));
-    if is_throttling(status, code) || BUSY.contains(&code) || status >= 500 || status == 408 {
+    // AWS always gives a code, so this comes from a proxy or a firewall, and says nothing about the credentials.
+    let is_from_proxy = status == 403 && code.is_empty();
+    if is_throttling(status, code) || BUSY.contains(&code) || is_from_proxy || status >= 500 || status == 408 {
         ErrorKind::Transient
     } else if matches!(status, 401 | 403) || DENIED.contains(&code) || EXPIRED.contains(&code) {
         ErrorKind::Denied
@@ -118,4 +125,15 @@ pub(crate) fn classify(status: u16, code: &str, message: &str) -> ErrorKind {
 pub(crate) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
     let chain = std::iter::successors(Some(error), |error| error.source());
     chain.map(|error| error.to_string().split_whitespace().collect::<Vec<_>>().join(" ")).collect::<Vec<_>>().join(": ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_403_is_a_denial_only_if_its_code_says_so() {
+        let kinds = ["UnauthorizedOperation", "RequestLimitExceeded", ""].map(|code| classify(403, code, ""));
+        assert_eq!(kinds, [ErrorKind::Denied, ErrorKind::Transient, ErrorKind::Transient]);
+    }
 }

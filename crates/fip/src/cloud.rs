@@ -83,23 +83,43 @@ impl Cloud {
         if let Scope::Listed(listed) = scope {
             keep_listed(&mut inventory, listed);
         }
+        inventory.is_discovered = *scope == Scope::WholeProject;
         inventory.addresses.sort_by_key(|address| address.network);
         inventory.addresses.dedup_by_key(|address| address.network);
         Ok(inventory)
     }
 
+    /// The ID of the server that has the address now.
+    pub async fn holder(&self, address: &Address) -> Result<Option<String>, Failure> {
+        match self {
+            Self::Hetzner(client) => Ok(client.holder(hetzner_id(&address.id)?).await?.map(|id| id.to_string())),
+            Self::Aws(client, permit) => {
+                let all = permitted(permit, client.elastic_ips()).await?;
+                let found = all.into_iter().find(|it| it.allocation_id == address.id);
+                Ok(found.and_then(|it| it.instance_id.or(it.interface_id)))
+            }
+        }
+    }
+
     pub async fn assign(&self, address: &Address, server: &Server) -> Result<(), Failure> {
         match self {
-            Self::Hetzner(client) => {
-                let id = |text: &str| text.parse().map_err(|_| Failure::Unsent(format!("{text:?} is no Hetzner ID")));
-                Ok(client.assign(id(&address.id)?, id(&server.id)?).await?)
-            }
+            Self::Hetzner(client) => Ok(client.assign(hetzner_id(&address.id)?, hetzner_id(&server.id)?).await?),
             Self::Aws(client, permit) => {
+                // AWS would displace an address that the instance was given after the last listing.
+                let all = permitted(permit, client.elastic_ips()).await?;
+                let mut others = all.iter().filter(|other| other.allocation_id != address.id);
+                if let Some(other) = others.find(|other| other.instance_id.as_ref() == Some(&server.id)) {
+                    return Err(Failure::Failed(format!("its instance has the Elastic IP {} by now", other.public_ip)));
+                }
                 let interface = server.interface.as_deref().unwrap_or_default();
                 permitted(permit, client.associate_address(&address.id, interface)).await
             }
         }
     }
+}
+
+fn hetzner_id(text: &str) -> Result<i64, Failure> {
+    text.parse().map_err(|_| Failure::Unsent(format!("{text:?} is no Hetzner ID")))
 }
 
 async fn permitted<T>(permit: &Permit, call: impl Future<Output = aws::Result<T>>) -> Result<T, Failure> {
@@ -193,6 +213,7 @@ fn aws_inventory(addresses: Vec<aws::ElasticIp>, hosts: Vec<aws::AddressHost>, s
         addresses: ours.into_iter().filter_map(address).collect(),
         missing: Vec::new(),
         servers: hosts.into_iter().map(server).collect(),
+        is_discovered: false,
         one_a_server: true,
     }
 }
@@ -210,13 +231,55 @@ impl From<hetzner::Error> for Failure {
 
 impl From<aws::Error> for Failure {
     fn from(error: aws::Error) -> Self {
-        if error.is_denied() { Self::Denied(error.to_string()) } else { Self::Failed(error.to_string()) }
+        match error.to_string() {
+            message if error.is_denied() => Self::Denied(message),
+            message if error.is_throttled() => Self::RateLimited(message),
+            message => Self::Failed(message),
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use stanchion_lab::aws as stand_in;
+
     use super::*;
+
+    /// One instance, and a free address that is tagged `role=web`.
+    async fn aws_account() -> (stand_in::StandIn, Cloud, Inventory) {
+        let machines = Arc::new(stand_in::NoMachines::default());
+        let account = stand_in::StandIn::start(machines, stand_in::Options::default()).unwrap();
+        account.create_template("nodes", "").unwrap();
+        account.create_group(stand_in::GroupSpec::new("nodes", 1, stand_in::Source::latest("nodes"))).unwrap();
+        account.settle(stanchion_lab::wait::PATIENCE).await.unwrap();
+        account.allocate_address([203, 0, 113, 10].into(), &[("role", "web")], None);
+        let once = aws::Patience { attempts: 1, ..Default::default() };
+        let cloud = Cloud::Aws(aws::Client::new(&account.settings().with_patience(once)).unwrap(), Arc::new(|| true));
+        let inventory = cloud.inventory(&Scope::Selected("role=web".into())).await.unwrap();
+        (account, cloud, inventory)
+    }
+
+    #[tokio::test]
+    async fn an_elastic_ip_that_came_after_the_listing_is_not_displaced() {
+        let (account, cloud, Inventory { addresses, servers, .. }) = aws_account().await;
+        let (foreign, instance) = ([203, 0, 113, 11].into(), account.instances()[0].id().to_owned());
+        account.allocate_address(foreign, &[], Some(&instance));
+        let error = cloud.assign(&addresses[0], &servers[0]).await.unwrap_err();
+        assert!(error.to_string().contains("has the Elastic IP 203.0.113.11"), "{error}");
+        assert_eq!(
+            (account.address_holder(foreign), cloud.holder(&addresses[0]).await.unwrap()),
+            (Some(instance), None)
+        );
+    }
+
+    #[tokio::test]
+    async fn throttling_by_aws_blames_neither_the_credentials_nor_the_instance() {
+        let (account, cloud, Inventory { addresses, servers, .. }) = aws_account().await;
+        account.inject("AssociateAddress", 1, stand_in::Fault::Fail("RequestLimitExceeded"));
+        assert!(matches!(cloud.assign(&addresses[0], &servers[0]).await, Err(Failure::RateLimited(_))));
+        cloud.assign(&addresses[0], &servers[0]).await.unwrap();
+        assert_eq!(cloud.holder(&addresses[0]).await.unwrap().as_ref(), Some(&servers[0].id));
+    }
 
     #[test]
     fn any_address_in_a_floating_network_selects_it() {

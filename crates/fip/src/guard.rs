@@ -14,7 +14,7 @@ use futures::{FutureExt, StreamExt};
 use stanchion_control::write::RequestError;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::picture::{Inventory, Node};
+use crate::picture::{Address, Inventory};
 use crate::plan::{Attempt, Marking, Move, Picture, Rules, plan};
 use crate::record::{Intent, Record};
 use crate::world::{Failure, News, World};
@@ -84,7 +84,13 @@ struct Guard<'a, W> {
 struct Ended {
     planned: Move,
     took: Duration,
-    outcome: Result<(), Failure>,
+    outcome: Result<MoveOutcome, Failure>,
+}
+
+enum MoveOutcome {
+    Assigned,
+    /// Somebody moved the address since the last listing, to this server or to none. It was left there.
+    FoundOn(Option<String>),
 }
 
 impl<W: World> Guard<'_, W> {
@@ -153,9 +159,10 @@ impl<W: World> Guard<'_, W> {
         let intent = Intent { to: planned.to.clone(), reason: planned.reason };
         self.attempts
             .insert(name, Attempt { intent, is_running: true, is_resting: false, is_in_doubt: false, error, failures });
+        let is_discovered = self.inventory.as_ref().is_some_and(|inventory| inventory.is_discovered);
         self.under_way.push(Box::pin(async move {
             let outcome = match timeout(CLAIM_PATIENCE, claim(world, &planned.claim)).await {
-                Ok(Ok(())) => world.assign(&planned.address, &planned.server).await,
+                Ok(Ok(())) => assign(world, &planned, is_discovered).await,
                 Ok(Err(why)) => Err(Failure::Unsent(why)),
                 Err(_) => Err(Failure::Unsent(format!("the API server gave no answer within {CLAIM_PATIENCE:?}"))),
             };
@@ -166,14 +173,13 @@ impl<W: World> Guard<'_, W> {
     fn note_move(&mut self, Ended { planned, took, outcome }: Ended) {
         let name = planned.address.name();
         let failures = self.rests.remove(&name).map_or(0, |(failures, _)| failures);
-        self.world.tell(News::Moved { planned: &planned, took, failure: outcome.as_ref().err() });
-        let Err(failure) = outcome else {
-            self.attempts.remove(&name);
-            let addresses = self.inventory.iter_mut().flat_map(|inventory| &mut inventory.addresses);
-            addresses
-                .filter(|it| it.id == planned.address.id)
-                .for_each(|it| it.server = Some(planned.server.id.clone()));
-            return self.listings.see_move();
+        if !matches!(outcome, Ok(MoveOutcome::FoundOn(_))) {
+            self.world.tell(News::Moved { planned: &planned, took, failure: outcome.as_ref().err() });
+        }
+        let failure = match outcome {
+            Ok(MoveOutcome::Assigned) => return self.note_holder(&planned.address, Some(&planned.server.id)),
+            Ok(MoveOutcome::FoundOn(server)) => return self.note_holder(&planned.address, server.as_ref()),
+            Err(failure) => failure,
         };
         self.rests.insert(name.clone(), (failures.saturating_add(1), Instant::now() + pace::rest(&failure, failures)));
         self.listings.see_failed_move(&failure);
@@ -186,6 +192,13 @@ impl<W: World> Guard<'_, W> {
             attempt.is_in_doubt = matches!(failure, Failure::Failed(_));
             attempt.error = Some(failure.to_string());
         }
+    }
+
+    fn note_holder(&mut self, address: &Address, server: Option<&String>) {
+        self.attempts.remove(&address.name());
+        let addresses = self.inventory.iter_mut().flat_map(|inventory| &mut inventory.addresses);
+        addresses.filter(|it| it.id == address.id).for_each(|it| it.server = server.cloned());
+        self.listings.see_move();
     }
 
     fn forget_needless_attempts(&mut self, record: &Record) {
@@ -237,14 +250,26 @@ impl<W: World> Guard<'_, W> {
 async fn claim(world: &impl World, marking: &Marking) -> Result<(), String> {
     for _ in 0..CLAIM_ATTEMPTS {
         let read = world.node(&marking.node).await.map_err(|error| format!("cannot read the node: {error}"))?;
-        let Node { is_ready: true, is_leaving: false, resource_version, .. } = read else {
+        if !read.can_carry_traffic() || read.is_leaving {
             return Err("the node is no longer fit for it".to_owned());
-        };
-        match world.mark(&Marking { resource_version, ..marking.clone() }).await {
+        }
+        match world.mark(&Marking { resource_version: read.resource_version, ..marking.clone() }).await {
             Err(RequestError::Refused { code: 409, .. }) => {}
             // An address is worth more than its hold, which a later pass writes.
             _ => return Ok(()),
         }
     }
     Err("the node keeps changing".to_owned())
+}
+
+/// The listing can be a minute old, and since then a discovered address may have been given to a server outside the
+/// cluster. So such an address is read again just before it is moved.
+async fn assign(world: &impl World, planned: &Move, is_discovered: bool) -> Result<MoveOutcome, Failure> {
+    if is_discovered {
+        let holder = world.holder(&planned.address).await?;
+        if holder != planned.address.server {
+            return Ok(MoveOutcome::FoundOn(holder));
+        }
+    }
+    world.assign(&planned.address, &planned.server).await.map(|()| MoveOutcome::Assigned)
 }

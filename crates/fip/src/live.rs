@@ -86,6 +86,10 @@ impl World for Live<'_> {
         self.supervised(self.cloud.inventory(&self.replica.config.scope)).await
     }
 
+    async fn holder(&self, address: &Address) -> Result<Option<String>, Failure> {
+        self.supervised(self.cloud.holder(address)).await
+    }
+
     fn is_short_of_requests(&self) -> bool {
         self.cloud.is_short_of_requests()
     }

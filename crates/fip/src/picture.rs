@@ -6,14 +6,19 @@ use std::net::{IpAddr, SocketAddr};
 use ipnet::IpNet;
 use stanchion_control::hold::Hold;
 
+/// For a node that does not report its kubelet's port.
+pub const KUBELET_PORT: u16 = 10250;
+
 /// The cloud's side.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Inventory {
-    /// Only those that we manage.
+    /// Only those within the configured scope.
     pub addresses: Vec<Address>,
     /// Listed in the configuration, but not in the account.
     pub missing: Vec<IpAddr>,
     pub servers: Vec<Server>,
+    /// Nobody listed or selected the addresses: they are all that the project has, and some may belong to others.
+    pub is_discovered: bool,
     /// At AWS a second address would displace the first.
     pub one_a_server: bool,
 }
@@ -84,19 +89,52 @@ pub struct Node {
     pub kubelet_port: Option<u16>,
     pub is_ready: bool,
     pub is_leaving: bool,
+    /// Its condition `NetworkUnavailable` is true, or it has the taint for that.
+    pub is_network_unavailable: bool,
+    /// It is tainted as out of service, or as shut down.
+    pub is_out_of_service: bool,
+    /// It has the label that keeps external load balancers from sending to it.
+    pub is_excluded: bool,
     /// It has a NoSchedule taint, apart from those that only say that it is leaving or unwell.
     pub is_tainted: bool,
     pub labels: BTreeMap<String, String>,
     pub holds: Vec<Hold>,
 }
 
+impl Node {
+    /// Whether Kubernetes reports the node as up and connected.
+    pub fn can_carry_traffic(&self) -> bool {
+        self.is_ready && !self.is_network_unavailable && !self.is_out_of_service
+    }
+}
+
 /// The nodes that run the pods that choose the candidates.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Hosts {
     /// Empty if pods may not be listed, or none match.
-    pub nodes: BTreeSet<String>,
+    pub running: BTreeSet<String>,
+    /// Those of them on which such a pod is also ready.
+    pub ready: BTreeSet<String>,
     /// The pods are not this controller's, so an address is of no use without them.
     pub are_followed: bool,
+}
+
+impl Hosts {
+    /// The nodes that may get an address. Another program's pod counts only while it is ready, unless none is.
+    /// The controller's own pod need not be: it is also unready while the cloud fails, which must not stop a failover.
+    pub fn eligible(&self) -> &BTreeSet<String> {
+        if self.are_followed && !self.ready.is_empty() { &self.ready } else { &self.running }
+    }
+}
+
+/// How one probe of one node ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProbeOutcome {
+    Passed,
+    /// The kubelet's port refused the connection, as it does while the kubelet restarts. The machine is alive, so this
+    /// is no failure. It is no pass either, since a firewall or a machine that is still booting answers the same.
+    Refused,
+    Failed,
 }
 
 /// Every target is probed in every round, so the streaks of two targets cover the same moments.
@@ -105,6 +143,8 @@ pub struct Streak {
     pub passes: u32,
     pub failures: u32,
     pub has_passed: bool,
+    /// It passed the last round, or has passed before and refused the connection in the last round.
+    pub is_alive: bool,
     /// It was down a moment ago.
     pub is_recovering: bool,
 }

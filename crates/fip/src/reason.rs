@@ -10,9 +10,12 @@ pub enum Reason {
     NotInCluster,
     ServerOff,
     NodeNotReady,
+    NodeOutOfService,
+    NetworkUnavailable,
     ProbeFailed,
     NodeLeaving,
     NodeNotSelected,
+    NodeExcluded,
     PodGone,
     MovedByOthers,
     /// Written by a later version.
@@ -23,7 +26,7 @@ pub enum Reason {
 impl Reason {
     /// The address still works where it is.
     pub fn is_planned(self) -> bool {
-        matches!(self, Self::NodeLeaving | Self::NodeNotSelected | Self::PodGone)
+        matches!(self, Self::NodeLeaving | Self::NodeNotSelected | Self::NodeExcluded | Self::PodGone)
     }
 }
 
@@ -34,10 +37,13 @@ impl fmt::Display for Reason {
             Self::NotInCluster => "its server was not a node",
             Self::ServerOff => "its server was off",
             Self::NodeNotReady => "its node was not Ready",
+            Self::NodeOutOfService => "its node was out of service",
+            Self::NetworkUnavailable => "its node's network was unavailable",
+            Self::NodeExcluded => "its node was excluded from external load balancers",
             Self::ProbeFailed => "its node failed the probe",
             Self::NodeLeaving => "its node was leaving",
             Self::NodeNotSelected => "its node did not match node_label_selector",
-            Self::PodGone => "its node ran no pod of pod_label_selector",
+            Self::PodGone => "its node ran no ready pod of pod_label_selector",
             Self::MovedByOthers => "somebody else moved it",
             Self::Other => "a reason that this version does not know",
         })
@@ -54,8 +60,12 @@ pub enum Unfit {
     OtherZone,
     NoPrimaryIp,
     Occupied,
+    Excluded,
     Leaving,
     NotReady,
+    OutOfService,
+    NetworkUnavailable,
+    PodNotReady,
     NotRunning,
     FailsProbe,
     NotProven,
@@ -80,6 +90,10 @@ impl fmt::Display for Unfit {
             Self::Occupied => "with an Elastic IP already",
             Self::Leaving => "leaving",
             Self::NotReady => "not Ready",
+            Self::Excluded => "excluded from external load balancers",
+            Self::OutOfService => "out of service",
+            Self::NetworkUnavailable => "with its network unavailable",
+            Self::PodNotReady => "with a pod that is not ready",
             Self::NotRunning => "with a server that is not running",
             Self::FailsProbe => "failing the probe",
             Self::NotProven => "not passing the probe steadily",

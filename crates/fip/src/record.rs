@@ -20,6 +20,10 @@ pub struct Record {
     pub leader: String,
     pub leader_node: Option<String>,
     pub addresses: Vec<Standing>,
+    /// Addresses that nobody listed or selected and that are on a server outside the cluster, each with that server's
+    /// name. They are left alone.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub foreign: BTreeMap<String, String>,
     /// The holders and a few spares, for standbys to probe.
     pub probed: Vec<SocketAddr>,
     /// The nodes that match no server, each with the cause.
@@ -37,6 +41,9 @@ pub struct Standing {
     pub hosts: Vec<IpAddr>,
     pub server: Option<String>,
     pub node: Option<String>,
+    /// The node that its server was until it left the cluster. It tells a discovered address of ours from a foreign one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub former_node: Option<String>,
     pub health: Health,
     /// Why it should move and does not.
     pub waiting: Option<String>,
@@ -88,6 +95,11 @@ impl Record {
     pub fn is_holder(&self, node: Option<&str>) -> bool {
         node.is_some() && self.addresses.iter().any(|standing| standing.node.as_deref() == node)
     }
+}
+
+/// Explains an entry of [`Record::foreign`].
+pub fn left_alone(address: &str, server: &str) -> String {
+    format!("{address} is left alone: its server {server} is not a node, and nobody listed or selected the address")
 }
 
 impl Health {

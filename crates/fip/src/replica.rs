@@ -24,6 +24,7 @@ use crate::guard::guard;
 use crate::interface;
 use crate::live::Live;
 use crate::observe::access::{self, Access};
+use crate::observe::cluster;
 use crate::observe::probe::Prober;
 use crate::plan::Rules;
 use crate::record::Record;
@@ -72,12 +73,16 @@ impl Replica {
         let traces = config.otlp_endpoint.as_deref().map(Traces::start).transpose();
         let traces = traces.map_err(|why| Unusable(format!("otel_exporter_otlp_endpoint: {why}")))?;
         let (changed, (allowed, access)) = (Arc::new(Notify::new()), watch::channel(Access::ASSUMED));
+        let own_node = match &config.node_name {
+            Some(name) => Some(name.clone()),
+            None => cluster::own_node(&client, &namespace, config.pod_name.as_deref()).await,
+        };
         Ok(Self {
             _access: Task::spawn(access::follow(client.clone(), namespace.clone(), allowed)),
             rules: Rules {
                 lease: LeaseName { namespace, name: config.lease_name.clone() },
                 identity: config.pod_name.clone().unwrap_or_else(leader::identity),
-                own_node: config.node_name.clone(),
+                own_node,
                 node_selector: config.node_selector.clone(),
                 probe_port: config.probe.port,
                 probe_failures: config.probe.failures,
@@ -101,7 +106,9 @@ impl Replica {
             Scope::Listed(addresses) => tracing::info!("guarding {addresses:?}"),
             Scope::Selected(selector) => tracing::info!("guarding the addresses that match {selector}"),
             Scope::WholeProject => {
-                tracing::warn!("none is listed or selected: guarding every floating IP in the project")
+                tracing::warn!(
+                    "no address is listed or selected: guarding the floating IPs that are unassigned or on a node"
+                )
             }
         }
         let keep_interface = async {

@@ -14,9 +14,9 @@ use stanchion_control::telemetry::{Labels, Telemetry};
 use stanchion_control::write::Writer;
 use tokio::sync::{Mutex, mpsc};
 
-use crate::picture::{Inventory, Node};
+use crate::picture::Node;
 use crate::plan::Move;
-use crate::record::{Health, Record, Standing};
+use crate::record::{Health, Record, Standing, left_alone};
 use crate::traces::Traces;
 use crate::world::{Failure, News};
 
@@ -87,7 +87,6 @@ impl Report {
         self.leader.set(is_leading.into());
         self.telemetry.set_leading("fip", is_leading);
         if !is_leading {
-            self.managed.set(0);
             self.show(&Record::default());
             self.telemetry.set_starting("fip", false);
             self.telemetry.set_not_ready("cluster", None);
@@ -130,8 +129,11 @@ impl Report {
             )
         });
         self.telemetry.set_gauge("fip_address", "1 for each address, with its node and health", series);
+        let managed = record.addresses.iter().filter(|it| it.health != Health::NotFound).count();
+        self.managed.set(i64::try_from(managed).unwrap_or(i64::MAX));
+        let foreign = record.foreign.iter().map(|(address, server)| left_alone(address, server));
         let skipped = record.skipped.iter().map(|(node, why)| format!("node {node} is skipped: {why}"));
-        let troubles: BTreeSet<_> = record.problems.iter().cloned().chain(skipped).collect();
+        let troubles: BTreeSet<_> = record.problems.iter().cloned().chain(skipped).chain(foreign).collect();
         troubles.difference(&self.logged.borrow()).for_each(|trouble| tracing::warn!("{trouble}"));
         self.logged.replace(troubles);
     }
@@ -140,9 +142,6 @@ impl Report {
         match news {
             News::Listed { took, outcome } => {
                 self.set_cloud_fault(outcome.err());
-                if let Ok(Inventory { addresses, .. }) = outcome {
-                    self.managed.set(i64::try_from(addresses.len()).unwrap_or(i64::MAX));
-                }
                 self.count(took, None, outcome.err());
                 Vec::new()
             }

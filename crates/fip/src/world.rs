@@ -48,6 +48,8 @@ pub trait World {
     /// Reads one node afresh.
     async fn node(&self, name: &str) -> Result<Node, RequestError>;
     async fn inventory(&self) -> Result<Inventory, Failure>;
+    /// Reads afresh which server has the address.
+    async fn holder(&self, address: &Address) -> Result<Option<String>, Failure>;
     fn is_short_of_requests(&self) -> bool;
 
     /// Returns when the address has arrived.

@@ -31,19 +31,24 @@ impl Client {
             Err(error) => return Err(error),
         };
         // The address has the last word: `floating_ip_assigned`, or a lost reply, can hide a success.
-        match self.holder(floating_ip).await {
-            Some(holder) if holder == Some(server) => Ok(()),
-            Some(_) if outcome.is_ok() => {
+        match self.read_holder(floating_ip).await {
+            Ok(holder) if holder == Some(server) => Ok(()),
+            Ok(_) if outcome.is_ok() => {
                 Err(Error::damaged("says that the action succeeded, but the address is elsewhere"))
             }
             _ => outcome,
         }
     }
 
-    /// `None` if we cannot tell.
-    async fn holder(&self, floating_ip: i64) -> Option<Option<i64>> {
-        let reply = self.send(self.get(&format!("floating_ips/{floating_ip}"), &[])).await.ok()?;
-        Some(FloatingIp::decode(parse(&reply).get("floating_ip")?)?.server)
+    /// The server that the address is assigned to now, if any.
+    pub async fn holder(&self, floating_ip: i64) -> Result<Option<i64>> {
+        self.retrying(|| self.read_holder(floating_ip)).await
+    }
+
+    async fn read_holder(&self, floating_ip: i64) -> Result<Option<i64>> {
+        let reply = self.send(self.get(&format!("floating_ips/{floating_ip}"), &[])).await?;
+        let address = parse(&reply).get("floating_ip").and_then(FloatingIp::decode);
+        Ok(address.ok_or_else(|| Error::damaged("lacks its floating IP"))?.server)
     }
 
     async fn await_action(&self, mut reply: Value) -> Result<()> {

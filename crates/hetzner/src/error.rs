@@ -2,6 +2,18 @@
 
 use serde_json::Value;
 
+/// The code decides, not the HTTP status: `maintenance` comes with a 403, and `service_error` with a 422.
+const TRANSIENT_CODES: [&str; 8] = [
+    "conflict",
+    "locked",
+    "maintenance",
+    "resource_unavailable",
+    "robot_unavailable",
+    "service_error",
+    "timeout",
+    "unavailable",
+];
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
@@ -11,7 +23,7 @@ pub struct Error {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorKind {
-    /// A lock, a conflict, a server error, a broken connection or a damaged reply. It may pass by itself.
+    /// A lock, a conflict, maintenance, a server error, a broken connection or a damaged reply. It may pass by itself.
     Transient,
     /// The project's requests are used up, and this one had no effect. One more is allowed each second.
     RateLimited,
@@ -44,9 +56,11 @@ impl Error {
         let code = field("code").unwrap_or_default();
         let kind = match (status, code) {
             (_, "resource_locked" | "protected" | "resource_limit_exceeded") => ErrorKind::Refused,
-            (401 | 403, _) | (_, "unauthorized" | "token_readonly") => ErrorKind::Denied,
+            _ if TRANSIENT_CODES.contains(&code) => ErrorKind::Transient,
             (429, _) | (_, "rate_limit_exceeded") => ErrorKind::RateLimited,
-            (408 | 409 | 423 | 500.., _) | (_, "locked" | "conflict") => ErrorKind::Transient,
+            (401, _) | (_, "unauthorized" | "token_readonly" | "forbidden") => ErrorKind::Denied,
+            // A 403 without a code comes from a proxy or a firewall, and says nothing about the token.
+            (403, "") | (408 | 409 | 423 | 500.., _) => ErrorKind::Transient,
             _ => ErrorKind::Refused,
         };
         let said = format!("{} (HTTP {})", field("message").unwrap_or("no message"), format!("{status} {code}").trim());

@@ -4,7 +4,7 @@
 //!
 //! - A list is whole or an error. Every page is fetched, and a reply without its list is never taken for an empty one.
 //! - Only the fields that we use are read. An absent, null or mistyped one becomes `None`, and new values are kept.
-//! - `locked`, `conflict`, the rate limit, server errors and broken connections are retried, by a [`Backoff`].
+//! - `locked`, `conflict`, maintenance, the rate limit, server errors and broken connections are retried.
 //! - An assignment returns when its action has ended, not when it was accepted.
 //! - No request, retry or poll goes out once the client's [permit](Client::permitted_while) has ended.
 

@@ -31,6 +31,11 @@ const LABELS_OF_ONE_REVISION: [&str; 5] = [
 const LABELS_OF_ONE_PLACE: &str = "topology.kubernetes.io/";
 const TAINTS_OF_A_STATE: [&str; 3] =
     ["node.kubernetes.io/unschedulable", "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
+const NETWORK_UNAVAILABLE_TAINT: &str = "node.kubernetes.io/network-unavailable";
+/// An administrator sets the first, and a cloud controller the second.
+const OUT_OF_SERVICE_TAINTS: [&str; 2] =
+    ["node.kubernetes.io/out-of-service", "node.cloudprovider.kubernetes.io/shutdown"];
+const EXCLUDED_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
 /// `None` until the first answer.
 type Latest<T> = watch::Sender<Option<Result<T, String>>>;
@@ -88,6 +93,11 @@ pub fn node(node: &core::Node) -> Node {
     let conditions = status.and_then(|status| status.conditions.as_deref()).unwrap_or_default();
     let taints = spec.and_then(|spec| spec.taints.as_deref()).unwrap_or_default();
     let port = status.and_then(|status| Some(status.daemon_endpoints.as_ref()?.kubelet_endpoint.as_ref()?.port));
+    let is_true = |name| conditions.iter().any(|condition| condition.type_ == name && condition.status == "True");
+    let has_taint = |key: &str| taints.iter().any(|taint| taint.key == key);
+    let is_state = |key: &str| {
+        TAINTS_OF_A_STATE.contains(&key) || OUT_OF_SERVICE_TAINTS.contains(&key) || key == NETWORK_UNAVAILABLE_TAINT
+    };
     Node {
         name: node.name_any(),
         uid: node.uid().unwrap_or_default(),
@@ -98,11 +108,12 @@ pub fn node(node: &core::Node) -> Node {
             .filter_map(|it| it.address.parse().ok())
             .collect(),
         kubelet_port: port.and_then(|port| u16::try_from(port).ok()).filter(|&port| port > 0),
-        is_ready: conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "True"),
+        is_ready: is_true("Ready"),
+        is_network_unavailable: is_true("NetworkUnavailable") || has_taint(NETWORK_UNAVAILABLE_TAINT),
+        is_out_of_service: OUT_OF_SERVICE_TAINTS.into_iter().any(has_taint),
+        is_excluded: node.labels().contains_key(EXCLUDED_LABEL),
         is_leaving: hold::is_leaving(node),
-        is_tainted: taints
-            .iter()
-            .any(|taint| taint.effect != "PreferNoSchedule" && !TAINTS_OF_A_STATE.contains(&taint.key.as_str())),
+        is_tainted: taints.iter().any(|taint| taint.effect != "PreferNoSchedule" && !is_state(&taint.key)),
         labels: node.labels().clone(),
         holds: hold::holds(node),
     }
@@ -143,10 +154,11 @@ impl Pods {
         Ok((!terms.is_empty()).then(|| terms.join(",")))
     }
 
-    fn report(&self, pods: Result<&BTreeMap<String, Option<String>>, RequestError>) {
+    fn report(&self, pods: Result<&BTreeMap<String, Option<RunningPod>>, RequestError>) {
         let hosts = match pods {
             Ok(pods) => Ok(Hosts {
-                nodes: pods.values().flatten().cloned().collect(),
+                running: pods.values().flatten().map(|pod| pod.node.clone()).collect(),
+                ready: pods.values().flatten().filter(|pod| pod.is_ready).map(|pod| pod.node.clone()).collect(),
                 are_followed: self.selector.is_some() && !self.own.as_ref().is_some_and(|own| pods.contains_key(own)),
             }),
             Err(error) if error.code() == Some(403) => Ok(Hosts::default()),
@@ -159,7 +171,64 @@ impl Pods {
     }
 }
 
-pub(super) fn running_on(pod: &core::Pod) -> Option<String> {
-    let is_running = pod.status.as_ref()?.phase.as_deref() == Some("Running");
-    pod.spec.as_ref()?.node_name.clone().filter(|_| is_running && pod.metadata.deletion_timestamp.is_none())
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct RunningPod {
+    pub node: String,
+    pub is_ready: bool,
+}
+
+pub(super) fn running_on(pod: &core::Pod) -> Option<RunningPod> {
+    let status = pod.status.as_ref()?;
+    let is_running = status.phase.as_deref() == Some("Running") && pod.metadata.deletion_timestamp.is_none();
+    let is_ready = status.conditions.iter().flatten().any(|it| it.type_ == "Ready" && it.status == "True");
+    Some(RunningPod { node: pod.spec.as_ref()?.node_name.clone().filter(|_| is_running)?, is_ready })
+}
+
+/// The node of this replica's pod, for a deployment that does not set `node_name`. A pod's host name is its name.
+pub async fn own_node(client: &kube::Client, namespace: &str, pod_name: Option<&str>) -> Option<String> {
+    let name = pod_name.map(str::to_owned).or_else(|| std::env::var("HOSTNAME").ok())?;
+    let pods = Api::<core::Pod>::namespaced(client.clone(), namespace);
+    with_timeout(PATIENCE, pods.get(&name)).await.ok()?.spec?.node_name
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn ready_node(taint: &str, network_unavailable: &str, labels: Value) -> Node {
+        let conditions =
+            json!([{"type": "Ready", "status": "True"}, {"type": "NetworkUnavailable", "status": network_unavailable}]);
+        let spec = json!({"taints": [{"key": taint, "effect": "NoSchedule"}]});
+        let object = json!({"metadata": {"labels": labels}, "spec": spec, "status": {"conditions": conditions}});
+        node(&serde_json::from_value(object).unwrap())
+    }
+
+    #[test]
+    fn a_ready_node_may_still_be_unable_to_carry_traffic() {
+        let plain = ready_node("dedicated", "False", json!({}));
+        assert!(plain.can_carry_traffic() && !plain.is_excluded);
+        assert!(!ready_node("dedicated", "True", json!({})).can_carry_traffic());
+        for taint in [
+            "node.kubernetes.io/network-unavailable",
+            "node.kubernetes.io/out-of-service",
+            "node.cloudprovider.kubernetes.io/shutdown",
+        ] {
+            let node = ready_node(taint, "False", json!({}));
+            assert!(!node.can_carry_traffic() && !node.is_tainted, "{taint}");
+        }
+        let label = json!({"node.kubernetes.io/exclude-from-external-load-balancers": ""});
+        assert!(ready_node("dedicated", "False", label).is_excluded);
+    }
+
+    #[test]
+    fn a_running_pod_is_ready_only_by_its_condition() {
+        let readiness = ["True", "False"].map(|ready| {
+            let status = json!({"phase": "Running", "conditions": [{"type": "Ready", "status": ready}]});
+            let pod = json!({"spec": {"nodeName": "a", "containers": []}, "status": status});
+            running_on(&serde_json::from_value(pod).unwrap()).unwrap().is_ready
+        });
+        assert_eq!(readiness, [true, false]);
+    }
 }

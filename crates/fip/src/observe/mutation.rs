@@ -34,9 +34,15 @@ fn rules() -> Rules {
 fn planned(rules: &Rules, inventory: &Inventory, nodes: &[Node], hosts: &Hosts, record: &Record) -> Plan {
     let (now, probes, attempts) = (Timestamp::UNIX_EPOCH, &Probes::new(), &BTreeMap::new());
     let plan = plan(Picture { now, rules, inventory, nodes, hosts, probes, record, attempts });
-    assert_eq!(plan.record.addresses.len(), inventory.addresses.len() + inventory.missing.len());
+    assert_eq!(
+        plan.record.addresses.len() + plan.record.foreign.len(),
+        inventory.addresses.len() + inventory.missing.len()
+    );
     for step in &plan.moves {
-        assert!(nodes.iter().any(|node| node.name == step.to && node.is_ready && !node.is_leaving), "{step:?}");
+        assert!(
+            nodes.iter().any(|node| node.name == step.to && node.can_carry_traffic() && !node.is_leaving),
+            "{step:?}"
+        );
     }
     plan
 }
@@ -80,7 +86,8 @@ fn no_damage_to_a_node_a_pod_or_the_record_crashes_the_planner() {
     let moves = |objects: &Value| {
         let nodes = Vec::from_iter(Deserialize::deserialize(&objects["node"]).ok().map(|object| node(&object)));
         let host = Deserialize::deserialize(&objects["pod"]).ok().and_then(|pod| running_on(&pod));
-        let hosts = Hosts { nodes: host.into_iter().collect(), are_followed: true };
+        let hosts =
+            Hosts { running: host.map(|pod| pod.node).into_iter().collect(), are_followed: true, ..Hosts::default() };
         let record = Record::from_annotations(&[(ANNOTATION.to_owned(), objects["record"].to_string())].into());
         planned(&rules(), &inventory(), &nodes, &hosts, &record.unwrap_or_default()).moves.len()
     };

@@ -16,7 +16,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, MissedTickBehavior, timeout};
 
 use crate::config::Probe;
-use crate::picture::{Probes, Streak};
+use crate::picture::{KUBELET_PORT, ProbeOutcome, Probes, Streak};
 
 /// How long a node that was down must pass before it takes an address from one that fails.
 const RECOVERY: Duration = Duration::from_secs(30);
@@ -83,21 +83,26 @@ impl History {
     }
 
     /// A target that is not in the round is forgotten.
-    pub fn add(&mut self, round: impl IntoIterator<Item = (SocketAddr, bool)>, now: Instant) -> Probes {
-        let next = |(target, passed): (SocketAddr, bool)| {
+    pub fn add(&mut self, round: impl IntoIterator<Item = (SocketAddr, ProbeOutcome)>, now: Instant) -> Probes {
+        let next = |(target, outcome): (SocketAddr, ProbeOutcome)| {
             let (last, was_down) = self.targets.get(&target).copied().unwrap_or_default();
-            let (passes, failures) =
-                if passed { (last.passes.saturating_add(1), 0) } else { (0, last.failures.saturating_add(1)) };
+            let (passes, failures) = match outcome {
+                ProbeOutcome::Passed => (last.passes.saturating_add(1), 0),
+                ProbeOutcome::Refused => (0, 0),
+                ProbeOutcome::Failed => (0, last.failures.saturating_add(1)),
+            };
+            let has_passed = last.has_passed || outcome == ProbeOutcome::Passed;
+            let is_alive = has_passed && outcome != ProbeOutcome::Failed;
             let was_down = if last.has_passed && failures >= self.limit { Some(now) } else { was_down };
             let is_recovering = was_down.is_some_and(|at| now - at < RECOVERY);
-            (target, (Streak { passes, failures, has_passed: last.has_passed || passed, is_recovering }, was_down))
+            (target, (Streak { passes, failures, has_passed, is_alive, is_recovering }, was_down))
         };
         self.targets = round.into_iter().map(next).collect();
         self.targets.iter().map(|(&target, &(streak, _))| (target, streak)).collect()
     }
 }
 
-async fn probe(target: SocketAddr, settings: &Probe) -> (SocketAddr, bool) {
+async fn probe(target: SocketAddr, settings: &Probe) -> (SocketAddr, ProbeOutcome) {
     let attempt = async {
         let stream = connect(target).await?;
         match &settings.path {
@@ -106,7 +111,12 @@ async fn probe(target: SocketAddr, settings: &Probe) -> (SocketAddr, bool) {
         }
     };
     let outcome = timeout(settings.timeout, attempt).await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
-    (target, outcome.inspect_err(|error| tracing::debug!("probe of {target}: {error}")).is_ok())
+    let Err(error) = outcome else { return (target, ProbeOutcome::Passed) };
+    tracing::debug!("probe of {target}: {error}");
+    // Any other port is that of the program which serves the address, and there a refusal is the failure to look for.
+    let is_kubelet = settings.path.is_none() && settings.port.is_none_or(|port| port == KUBELET_PORT);
+    let is_refused = matches!(error.kind(), io::ErrorKind::ConnectionRefused | io::ErrorKind::ConnectionReset);
+    (target, if is_kubelet && is_refused { ProbeOutcome::Refused } else { ProbeOutcome::Failed })
 }
 
 /// The node's kernel answers, however busy its programs are. The handshake's last packet is held back and a reset
@@ -151,6 +161,23 @@ mod tests {
         });
         let (path, timeout) = (path.map(str::to_owned), Duration::from_mins(1));
         probe(target, &Probe { port: None, path, interval: timeout, timeout, failures: 3 }).await.1
+            == ProbeOutcome::Passed
+    }
+
+    #[tokio::test]
+    async fn a_refused_connection_is_a_failure_on_any_port_but_the_kubelets() {
+        // Bound and not listening, so the port refuses.
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+        let (target, timeout) = (socket.local_addr().unwrap(), Duration::from_mins(1));
+        for (port, expected) in [
+            (None, ProbeOutcome::Refused),
+            (Some(KUBELET_PORT), ProbeOutcome::Refused),
+            (Some(80), ProbeOutcome::Failed),
+        ] {
+            let settings = Probe { port, path: None, interval: timeout, timeout, failures: 3 };
+            assert_eq!(probe(target, &settings).await.1, expected, "{port:?}");
+        }
     }
 
     #[tokio::test]

@@ -65,7 +65,7 @@ fn marking(survey: &Survey<'_>, record: &Record, member: &Member<'_>) -> Marking
         }
     }
     let present = |name: &str| node.holds.iter().find(|hold| hold.name == name);
-    let addresses = survey.picture.inventory.addresses.iter().zip(&record.addresses);
+    let addresses = survey.addresses.iter().zip(&record.addresses);
     for (address, standing) in addresses.filter(|_| member.server.is_ok()) {
         let is_here = standing.node.as_ref() == Some(&node.name);
         wanted.labels.insert(format!("{LABEL_PREFIX}{}", address.slug()), is_here);

@@ -20,12 +20,15 @@ use stanchion_control::hold::LeaseName;
 pub use marks::{HOLD_PREFIX, LABEL_PREFIX, Marking};
 use survey::{Member, Survey};
 
-use crate::picture::{Address, Hosts, Inventory, Node, Probes, Server};
+use crate::picture::{Address, Hosts, Inventory, Node, Power, Probes, Server};
 use crate::reason::Reason;
 use crate::record::{Health, Intent, Record, Standing};
 
 /// How many nodes without an address the standbys probe, as places to go and as witnesses.
 const SPARES: usize = 3;
+const NONE_SELECTED: &str = "no address of the account is selected";
+const ALL_FOREIGN: &str =
+    "every floating IP of the project is on a server outside the cluster: list this cluster's in hcloud_floating_ips";
 
 /// The settings that bear on decisions.
 #[derive(Clone, Debug)]
@@ -91,7 +94,7 @@ pub struct Plan {
 pub fn plan(picture: Picture<'_>) -> Plan {
     let mut survey = Survey::of(picture);
     let mut plan = Plan::default();
-    for address in &picture.inventory.addresses {
+    for address in survey.addresses.clone() {
         let standing = settle(&mut survey, address, &mut plan.moves);
         plan.record.addresses.push(standing);
     }
@@ -103,8 +106,13 @@ pub fn plan(picture: Picture<'_>) -> Plan {
         plan.record.addresses.push(standing);
         plan.record.problems.push(format!("{ip} is listed, but the account has no such address"));
     }
+    for address in picture.inventory.addresses.iter().filter(|address| survey.is_foreign(address)) {
+        let server = survey.server(address).and_then(|server| server.name.clone()).or_else(|| address.server.clone());
+        plan.record.foreign.insert(address.name(), server.unwrap_or_default());
+    }
     if plan.record.addresses.is_empty() {
-        plan.record.problems.push("no address of the account is selected".to_owned());
+        let problem = if plan.record.foreign.is_empty() { NONE_SELECTED } else { ALL_FOREIGN };
+        plan.record.problems.push(problem.to_owned());
     }
     let skipped = |member: &Member<'_>| Some((member.node.name.clone(), member.server.err()?.to_owned()));
     plan.record.skipped = survey.members.iter().filter_map(skipped).collect();
@@ -120,6 +128,7 @@ fn settle(survey: &mut Survey<'_>, address: &Address, moves: &mut Vec<Move>) -> 
         hosts: address.hosts.clone(),
         server: address.server.clone(),
         node: holder.map(|holder| holder.node.name.clone()),
+        former_node: survey.former_node(address).cloned(),
         health: survey.health(address, trouble),
         moving: attempt.filter(|it| it.is_running || it.is_in_doubt).map(|attempt| attempt.intent.clone()),
         address: name,
@@ -132,6 +141,15 @@ fn settle(survey: &mut Survey<'_>, address: &Address, moves: &mut Vec<Move>) -> 
     standing.waiting = failure;
     if attempt.is_some_and(|attempt| attempt.is_running || attempt.is_resting) {
         return standing;
+    }
+    if let Some(node) = &standing.former_node
+        && survey.server(address).is_none_or(|server| server.power != Power::Off)
+    {
+        let why = format!(
+            "the server of the former node {node} still runs, and nobody listed or selected the address: \
+             list it in hcloud_floating_ips, or turn the server off"
+        );
+        return Standing { waiting: Some(why), ..standing };
     }
     if let Some(why) = history::damping(standing.last_move.as_ref(), reason, now) {
         return Standing { waiting: Some(why), ..standing };
@@ -151,7 +169,7 @@ fn settle(survey: &mut Survey<'_>, address: &Address, moves: &mut Vec<Move>) -> 
 
 /// The leader's targets, and the fewer that standbys share.
 fn probe_targets(survey: &Survey<'_>, record: &Record) -> (BTreeSet<SocketAddr>, Vec<SocketAddr>) {
-    let addresses = &survey.picture.inventory.addresses;
+    let addresses = &survey.addresses;
     let (holders, others): (Vec<&Member<'_>>, Vec<_>) =
         survey.members.iter().partition(|member| record.is_holder(Some(&member.node.name)));
     let (candidates, witnesses): (Vec<_>, Vec<_>) = (others.into_iter().filter(|member| member.node.is_ready))

@@ -48,6 +48,8 @@ pub fn choose<'a>(
             !tried.is_some_and(|attempt| attempt.is_in_doubt),
             attempt.and_then(|attempt| attempt.failures.get(&member.node.name)),
             member.streak.is_some_and(|streak| streak.is_recovering),
+            // A replica that cannot put the addresses on its node's interface is not ready.
+            !survey.picture.hosts.ready.contains(&member.node.name),
             survey.others_on(member, address),
             survey.is_own(member),
             server.locked,

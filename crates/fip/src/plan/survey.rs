@@ -6,11 +6,9 @@ use std::net::{IpAddr, SocketAddr};
 use kube::core::SelectorExt;
 
 use super::{Picture, matching};
-use crate::picture::{Address, Node, Power, Server, Streak};
+use crate::picture::{Address, KUBELET_PORT, Node, Power, Server, Streak};
 use crate::reason::{Reason, Unfit};
 use crate::record::Health;
-
-const KUBELET_PORT: u16 = 10250;
 
 #[derive(Clone, Copy)]
 pub struct Member<'a> {
@@ -26,6 +24,10 @@ impl Member<'_> {
         self.streak.is_some_and(|streak| streak.passes >= rounds)
     }
 
+    pub fn is_alive(&self) -> bool {
+        self.streak.is_some_and(|streak| streak.is_alive)
+    }
+
     pub fn has_passed(&self) -> bool {
         self.streak.is_some_and(|streak| streak.has_passed)
     }
@@ -34,6 +36,11 @@ impl Member<'_> {
 pub struct Survey<'a> {
     pub picture: Picture<'a>,
     pub members: Vec<Member<'a>>,
+    /// The inventory's addresses, without those that are [foreign](Self::is_foreign).
+    pub addresses: Vec<&'a Address>,
+    /// Whether the label that excludes a node from external load balancers applies. kubeadm gives it to every
+    /// control-plane node, so it is ignored where only such nodes are meant to have addresses.
+    honours_exclusion: bool,
     /// The node that each address is on its way to, by the address's name.
     pub arriving: BTreeMap<String, String>,
 }
@@ -51,7 +58,37 @@ impl<'a> Survey<'a> {
         };
         let under_way = picture.attempts.iter().filter(|(_, attempt)| attempt.is_running || attempt.is_in_doubt);
         let arriving = under_way.map(|(address, attempt)| (address.clone(), attempt.intent.to.clone())).collect();
-        Self { picture, members: picture.nodes.iter().map(member).collect(), arriving }
+        let members = picture.nodes.iter().map(member).collect();
+        let mut survey = Self { picture, members, addresses: Vec::new(), honours_exclusion: false, arriving };
+        survey.addresses = inventory.addresses.iter().filter(|address| !survey.is_foreign(address)).collect();
+        survey.honours_exclusion = survey.members.iter().any(|Member { node, server, .. }| {
+            server.is_ok() && !node.is_excluded && survey.objection_by_config(node).is_none()
+        });
+        survey
+    }
+
+    /// Whether the address belongs to somebody else: nobody listed or selected it, and its server is not a node and
+    /// was not one when it got the address. That holds while the server is off too, as it is for a resize.
+    pub fn is_foreign(&self, address: &Address) -> bool {
+        self.picture.inventory.is_discovered
+            && address.server.is_some()
+            && self.holder(address).is_none()
+            && self.former_node(address).is_none()
+    }
+
+    /// For a discovered address, the node that its server was before it left the cluster.
+    pub fn former_node(&self, address: &Address) -> Option<&'a String> {
+        let before = self.picture.record.standing(&address.name())?;
+        let has_left = before.server == address.server && self.holder(address).is_none();
+        before
+            .node
+            .as_ref()
+            .or(before.former_node.as_ref())
+            .filter(|_| has_left && self.picture.inventory.is_discovered)
+    }
+
+    pub fn server(&self, address: &Address) -> Option<&'a Server> {
+        self.picture.inventory.servers.iter().find(|server| Some(&server.id) == address.server.as_ref())
     }
 
     /// A server that has rejoined under a new name has two nodes, of which the Ready one counts.
@@ -65,18 +102,24 @@ impl<'a> Survey<'a> {
     /// A taint, or the absence of this controller's own pod, keeps new addresses away but drives none off: otherwise
     /// every rollout of the controller would move them.
     pub fn trouble(&self, address: &Address) -> Option<Reason> {
-        let Picture { inventory, rules, hosts, .. } = self.picture;
-        let Some(id) = &address.server else { return Some(Reason::Unassigned) };
+        let Picture { rules, hosts, .. } = self.picture;
+        if address.server.is_none() {
+            return Some(Reason::Unassigned);
+        }
         // A server that the listing lacks is newer than the listing, or not a server at all.
-        let server = inventory.servers.iter().find(|server| server.id == *id)?;
+        let server = self.server(address)?;
         let Some(holder) = self.holder(address) else { return Some(Reason::NotInCluster) };
-        let has_lost_pod = hosts.are_followed && !hosts.nodes.is_empty() && !hosts.nodes.contains(&holder.node.name);
+        let eligible = hosts.eligible();
+        let has_lost_pod = hosts.are_followed && !eligible.is_empty() && !eligible.contains(&holder.node.name);
         first([
             // The listing can be a minute old.
-            (server.power == Power::Off && !holder.passes(1), Reason::ServerOff),
+            (server.power == Power::Off && !holder.is_alive(), Reason::ServerOff),
             (!holder.node.is_ready, Reason::NodeNotReady),
+            (holder.node.is_out_of_service, Reason::NodeOutOfService),
+            (holder.node.is_network_unavailable, Reason::NetworkUnavailable),
             (holder.node.is_leaving, Reason::NodeLeaving),
             (!rules.node_selector.matches(&holder.node.labels), Reason::NodeNotSelected),
+            (self.honours_exclusion && holder.node.is_excluded, Reason::NodeExcluded),
             (has_lost_pod, Reason::PodGone),
             (self.is_down(&holder), Reason::ProbeFailed),
         ])
@@ -103,23 +146,35 @@ impl<'a> Survey<'a> {
 
     /// Whether the node could take the address, probes aside. Lasting objections come first.
     pub fn fitness(&self, member: &Member<'a>, address: &Address) -> Result<&'a Server, Unfit> {
-        let (Picture { rules, hosts, inventory, .. }, node) = (self.picture, member.node);
+        let (inventory, node) = (self.picture.inventory, member.node);
         let server = member.server.map_err(|_| Unfit::NoServer)?;
         let is_elsewhere = server.zone.as_ref().zip(address.zone.as_ref()).is_some_and(|(own, needed)| own != needed);
         let has_family = if address.network.addr().is_ipv6() { server.takes_ipv6 } else { server.takes_ipv4 };
         let is_occupied = inventory.one_a_server && (server.occupied || self.others_on(member, address) > 0);
-        let objection = first([
-            (!rules.node_selector.matches(&node.labels), Unfit::NotSelected),
-            (!hosts.nodes.is_empty() && !hosts.nodes.contains(&node.name), Unfit::NoPod),
-            (hosts.nodes.is_empty() && node.is_tainted, Unfit::Tainted),
+        let pods = self.picture.hosts.eligible();
+        let objection = self.objection_by_config(node).or(first([
             (is_elsewhere, Unfit::OtherZone),
             (!has_family, Unfit::NoPrimaryIp),
             (is_occupied, Unfit::Occupied),
             (node.is_leaving, Unfit::Leaving),
+            (self.honours_exclusion && node.is_excluded, Unfit::Excluded),
             (!node.is_ready, Unfit::NotReady),
+            (node.is_out_of_service, Unfit::OutOfService),
+            (node.is_network_unavailable, Unfit::NetworkUnavailable),
+            (!pods.is_empty() && !pods.contains(&node.name), Unfit::PodNotReady),
             (server.power != Power::Running, Unfit::NotRunning),
-        ]);
+        ]));
         objection.map_or(Ok(server), Err)
+    }
+
+    /// Why the selectors do not mean this node to have addresses.
+    fn objection_by_config(&self, node: &Node) -> Option<Unfit> {
+        let running = &self.picture.hosts.running;
+        first([
+            (!self.picture.rules.node_selector.matches(&node.labels), Unfit::NotSelected),
+            (!running.is_empty() && !running.contains(&node.name), Unfit::NoPod),
+            (running.is_empty() && node.is_tainted, Unfit::Tainted),
+        ])
     }
 
     /// How many other addresses the node has or is about to get.

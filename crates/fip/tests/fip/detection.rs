@@ -1,5 +1,6 @@
 //! What probes may and may not cause.
 
+use stanchion_fip::picture::Power;
 use stanchion_fip::reason::Reason;
 use stanchion_fip::record::Health;
 
@@ -18,6 +19,34 @@ fn a_silent_holder_loses_its_address_within_seconds_and_does_not_get_it_back() {
     });
     let last = sim.first().last_move.unwrap();
     assert_eq!((sim.assignments().len(), last.reason, last.from.as_deref()), (1, Reason::ProbeFailed, Some("a")));
+}
+
+#[test]
+fn a_kubelet_that_restarts_keeps_its_address_until_the_machine_falls_silent() {
+    let sim = Sim::new("a b c", "a");
+    sim.play(async || {
+        sim.refuse("a");
+        // Not even a listing that calls its server off outweighs the machine's own answer.
+        sim.server("a").power = Power::Off;
+        seconds(120).await;
+        assert_eq!((sim.assignments().len(), sim.first().health), (0, Health::Healthy));
+        sim.refuse("");
+        sim.silence("a");
+        seconds(3).await;
+    });
+    assert_eq!(sim.holders(), "b");
+}
+
+#[test]
+fn a_refused_connection_makes_a_node_neither_healthy_nor_a_place_to_fail_over_to() {
+    let sim = Sim::new("a b c d", "a d");
+    sim.refuse("d");
+    sim.play(async || {
+        sim.refuse("b d");
+        sim.silence("a");
+        seconds(5).await;
+    });
+    assert_eq!((sim.holders(), sim.state().record.addresses[1].health), ("c d".into(), Health::Unprobed));
 }
 
 #[test]

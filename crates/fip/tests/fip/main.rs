@@ -5,6 +5,7 @@
 mod config;
 mod crashes;
 mod detection;
+mod discovery;
 mod holds;
 mod placement;
 mod quota;

@@ -1,6 +1,6 @@
 //! Where addresses go, and when they stay.
 
-use stanchion_fip::picture::Power;
+use stanchion_fip::picture::{Node, Power};
 use stanchion_fip::reason::Reason;
 use stanchion_fip::record::Health;
 use stanchion_fip::selector;
@@ -85,6 +85,70 @@ fn a_node_that_is_not_ready_loses_its_address_although_its_pod_still_runs() {
         seconds(2).await;
     });
     assert_eq!((sim.holders(), sim.first().last_move.unwrap().reason), ("b".into(), Reason::NodeNotReady));
+}
+
+#[test]
+fn an_address_leaves_and_avoids_a_node_that_kubernetes_says_cannot_carry_traffic() {
+    let cases: [(fn(&mut Node), _); 3] = [
+        (|node| node.is_network_unavailable = true, Reason::NetworkUnavailable),
+        (|node| node.is_out_of_service = true, Reason::NodeOutOfService),
+        (|node| node.is_excluded = true, Reason::NodeExcluded),
+    ];
+    for (change, reason) in cases {
+        let sim = Sim::new("a b c", "a");
+        sim.run_pods_on("a b c");
+        sim.play(async || {
+            change(&mut sim.edit("a"));
+            change(&mut sim.edit("b"));
+            seconds(2).await;
+        });
+        assert_eq!((sim.assignments(), sim.first().last_move.unwrap().reason), (vec!["1 to c".into()], reason));
+    }
+}
+
+#[test]
+fn addresses_that_are_meant_for_the_control_plane_fail_over_in_spite_of_its_exclusion_label() {
+    let sim = Sim::new("a b worker", "a");
+    sim.run_pods_on("a b");
+    sim.edit("a").is_excluded = true;
+    sim.edit("b").is_excluded = true;
+    sim.play(async || {
+        assert_eq!(sim.first().health, Health::Healthy);
+        sim.silence("a");
+        seconds(3).await;
+        assert_eq!(sim.holders(), "b");
+        sim.silence("");
+        seconds(60).await;
+        sim.edit("b").is_leaving = true;
+        seconds(3).await;
+    });
+    assert_eq!(sim.assignments(), ["1 to b", "1 to a"]);
+}
+
+#[test]
+fn an_address_follows_only_the_ready_pods_of_another_program() {
+    let sim = Sim::new("a b c d", "b");
+    sim.state().hosts.are_followed = true;
+    sim.run_pods_on("b c d");
+    sim.play(async || {
+        sim.ready_pods_on("");
+        seconds(5).await;
+        assert_eq!(sim.holders(), "b", "with no ready pod anywhere, a move gains nothing");
+        sim.ready_pods_on("d");
+        seconds(5).await;
+    });
+    assert_eq!(sim.assignments(), ["1 to d"]);
+}
+
+#[test]
+fn a_node_whose_replica_is_not_ready_is_the_last_choice() {
+    for (ready, holders) in [("a c", "c"), ("a", "b")] {
+        let sim = Sim::new("a b c", "a");
+        sim.run_pods_on("a b c");
+        sim.ready_pods_on(ready);
+        sim.edit("a").is_leaving = true;
+        assert_eq!(sim.settled(), holders);
+    }
 }
 
 #[test]

@@ -11,7 +11,7 @@ use stanchion_control::write::RequestError;
 use stanchion_fault_injection::FaultInjector;
 use stanchion_fip::History;
 use stanchion_fip::guard::guard;
-use stanchion_fip::picture::{Address, Hosts, Inventory, Node, Power, Probes, Server};
+use stanchion_fip::picture::{Address, Hosts, Inventory, Node, Power, ProbeOutcome, Probes, Server};
 use stanchion_fip::plan::{Marking, Rules};
 use stanchion_fip::record::{Record, Standing};
 use stanchion_fip::world::{ClusterView, Failure, News, World};
@@ -34,12 +34,16 @@ pub struct State {
     pub cloud: Inventory,
     /// The nodes that do not answer the leader's probes.
     pub silent: BTreeSet<String>,
+    /// The nodes whose kubelet's port refuses connections.
+    pub refusing: BTreeSet<String>,
+    /// The servers that have never been nodes.
+    outsiders: BTreeSet<String>,
     pub api_is_down: bool,
     /// How the next assignments and listings end.
     pub refusals: VecDeque<Failure>,
     pub listing_failure: Option<Failure>,
     pub record: Record,
-    /// Every call to the cloud: `list`, or `ID to SERVER`.
+    /// Every call to the cloud: `list`, `read ID`, or `ID to SERVER`.
     pub calls: Vec<String>,
     pub markings: usize,
     targets: BTreeSet<SocketAddr>,
@@ -99,6 +103,19 @@ impl Sim {
         state.nodes.push(Node { name, resource_version, addresses: vec![ip], is_ready: true, ..Node::default() });
     }
 
+    /// Makes it a project in which nobody listed or selected an address, with these servers outside the cluster.
+    pub fn discovering_beside(self, outsiders: &str) -> Self {
+        let mut state = self.state();
+        state.cloud.is_discovered = true;
+        for name in outsiders.split_whitespace().map(str::to_owned) {
+            state.outsiders.insert(name.clone());
+            let (id, name) = (name.clone(), Some(name));
+            state.cloud.servers.push(Server { id, name, power: Power::Running, takes_ipv4: true, ..Server::default() });
+        }
+        drop(state);
+        self
+    }
+
     pub fn state(&self) -> RefMut<'_, State> {
         self.state.borrow_mut()
     }
@@ -117,8 +134,17 @@ impl Sim {
         self.state().silent = nodes.split_whitespace().map(str::to_owned).collect();
     }
 
+    pub fn refuse(&self, nodes: &str) {
+        self.state().refusing = nodes.split_whitespace().map(str::to_owned).collect();
+    }
+
     pub fn run_pods_on(&self, nodes: &str) {
-        self.state().hosts.nodes = nodes.split_whitespace().map(str::to_owned).collect();
+        self.state().hosts.running = nodes.split_whitespace().map(str::to_owned).collect();
+        self.ready_pods_on(nodes);
+    }
+
+    pub fn ready_pods_on(&self, nodes: &str) {
+        self.state().hosts.ready = nodes.split_whitespace().map(str::to_owned).collect();
     }
 
     /// Where the addresses are, in the form that [`Self::new`] takes.
@@ -128,7 +154,7 @@ impl Sim {
     }
 
     pub fn assignments(&self) -> Vec<String> {
-        self.state().calls.iter().filter(|call| *call != "list").cloned().collect()
+        self.state().calls.iter().filter(|call| call.contains(" to ")).cloned().collect()
     }
 
     /// Such as `a:1 c:2`, by the addresses' numbers, with `!` after a permanent hold.
@@ -160,9 +186,12 @@ impl Sim {
             loop {
                 sleep(ROUND).await;
                 let mut state = self.state();
-                let answers = |target: &SocketAddr| {
-                    state.nodes.iter().any(|it| it.addresses.contains(&target.ip()) && !state.silent.contains(&it.name))
-                };
+                let answers =
+                    |target: &SocketAddr| match state.nodes.iter().find(|it| it.addresses.contains(&target.ip())) {
+                        Some(node) if state.refusing.contains(&node.name) => ProbeOutcome::Refused,
+                        Some(node) if !state.silent.contains(&node.name) => ProbeOutcome::Passed,
+                        _ => ProbeOutcome::Failed,
+                    };
                 let round: Vec<_> = state.targets.iter().map(|target| (*target, answers(target))).collect();
                 state.probes = history.add(round, Instant::now());
             }
@@ -198,6 +227,24 @@ impl Sim {
 }
 
 impl State {
+    /// Every assignment is checked: it takes nothing that is not ours, and goes to a node that can carry traffic.
+    fn assign(&mut self, address: &Address, to: &Server) {
+        let address = self.cloud.addresses.iter_mut().find(|it| it.id == address.id).unwrap();
+        if let Some(from) = address.server.as_ref().filter(|_| self.cloud.is_discovered) {
+            let is_node = self.nodes.iter().any(|node| node.name == *from);
+            let is_off = self.cloud.servers.iter().any(|server| server.id == *from && server.power == Power::Off);
+            assert!(is_node || (is_off && !self.outsiders.contains(from)), "{} was taken from {from}", address.name());
+        }
+        let is_unfit = |node: &Node| node.name == to.id && !node.can_carry_traffic();
+        assert!(
+            !self.outsiders.contains(&to.id) && !self.nodes.iter().any(is_unfit),
+            "{} went to {}",
+            address.name(),
+            to.id
+        );
+        address.server = Some(to.id.clone());
+    }
+
     fn mark(&mut self, marking: &Marking) -> Result<(), RequestError> {
         let node = self.nodes.iter_mut().find(|node| node.name == marking.node).unwrap();
         if node.resource_version != marking.resource_version {
@@ -258,6 +305,12 @@ impl World for Sim {
         failure.map_or(Ok(listed), Err)
     }
 
+    async fn holder(&self, address: &Address) -> Result<Option<String>, Failure> {
+        self.state().calls.push(format!("read {}", address.id));
+        sleep(REQUEST).await;
+        Ok(self.state().cloud.addresses.iter().find(|it| it.id == address.id).unwrap().server.clone())
+    }
+
     fn is_short_of_requests(&self) -> bool {
         false
     }
@@ -268,10 +321,7 @@ impl World for Sim {
         if let Some(failure) = self.state().refusals.pop_front() {
             return Err(failure);
         }
-        let apply = || {
-            let mut state = self.state();
-            state.cloud.addresses.iter_mut().find(|it| it.id == address.id).unwrap().server = Some(server.id.clone());
-        };
+        let apply = || self.state().assign(address, server);
         self.injector.write(apply).await.map_err(|_| Failure::Failed("no answer".into()))
     }
 

@@ -76,6 +76,32 @@ async fn an_assignment_outlasts_locks_conflicts_and_gateways_and_returns_when_do
 }
 
 #[tokio::test]
+async fn a_temporary_refusal_is_retried_whatever_its_status() {
+    for (status, code) in [(403, "maintenance"), (403, ""), (412, "resource_unavailable"), (422, "service_error")] {
+        let project = Project::start().await;
+        for request in ["GET /servers", "/assign"] {
+            project.cloud.inject(request, 1, Fault::Refuse(status, code));
+        }
+        assert_eq!(project.client.servers().await.unwrap().len(), 2, "{code}");
+        project.client.assign(project.address, project.servers[1]).await.unwrap();
+        assert_eq!(project.assignments(), [status, 201], "{code}");
+        assert_eq!(project.client.holder(project.address).await.unwrap(), Some(project.servers[1]));
+    }
+}
+
+#[tokio::test]
+async fn only_an_error_about_the_token_blames_the_token() {
+    let Project { cloud, client, .. } = Project::start().await;
+    for (code, kind) in
+        [("forbidden", ErrorKind::Denied), ("maintenance", ErrorKind::Transient), ("new_code", ErrorKind::Refused)]
+    {
+        cloud.inject("GET /floating_ips", 1, Fault::Refuse(403, code));
+        let error = client.check_token().await.unwrap_err();
+        assert_eq!((error.kind, error.to_string().contains("HCLOUD_API_TOKEN")), (kind, kind == ErrorKind::Denied));
+    }
+}
+
+#[tokio::test]
 async fn assignments_to_one_server_take_turns() {
     let project = Project::start().await;
     let (other, client, server) = (project.add_ipv6().await, &project.client, project.servers[1]);

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
-use stanchion_fip::record::{LastMove, Standing};
+use stanchion_fip::record::{LastMove, Standing, left_alone};
 use stanchion_fip::status::{self, Status};
 
 use crate::controller::KubeFlags;
@@ -54,6 +54,7 @@ fn describe(Status { lease, stale, record }: &Status) -> String {
         lines.extend(moving.iter().map(|intent| format!("{address} is moving to {}.", intent.to)));
         lines.extend(waiting.iter().map(|why| format!("{address} waits: {why}.")));
     }
+    lines.extend(record.foreign.iter().map(|(address, server)| format!("{}.", left_alone(address, server))));
     lines.extend(record.skipped.iter().map(|(node, why)| format!("Node {node} is skipped: {why}.")));
     lines.extend(record.problems.iter().map(|problem| format!("Problem: {problem}.")));
     lines.join("\n")

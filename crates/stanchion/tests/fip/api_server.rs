@@ -8,7 +8,7 @@ use futures::{FutureExt, TryFutureExt};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::{Api, Patch, PatchParams};
 use serde_json::{Value, json};
-use stanchion_lab::hetzner::{Fault, FloatingIp, READ_ONLY_TOKEN};
+use stanchion_lab::hetzner::{Fault, FloatingIp, READ_ONLY_TOKEN, Server};
 use stanchion_lab::{Cluster, aws, wait};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpListener;
@@ -43,6 +43,7 @@ fn on_a_real_api_server() -> Result<()> {
             "old": the_old_role_is_enough_and_a_pending_pod_is_no_candidate,
             "oldest": without_pods_no_address_lands_on_a_master,
             "selector": the_plural_selector_leaves_other_addresses_alone,
+            "foreign": with_only_a_token_an_address_outside_the_cluster_is_left_alone,
             "token": a_bad_token_fails_readiness_and_nothing_else,
             "faults": a_move_outlasts_a_failed_action_locks_and_a_spent_quota,
             "traces": a_move_is_sent_to_the_collector_and_one_that_hangs_delays_nothing,
@@ -115,8 +116,9 @@ async fn the_old_role_is_enough_and_a_pending_pod_is_no_candidate(site: Site) ->
     }
     let address = site.add_address(10, None).await?;
     let file = r#"{"hcloudFloatingIPs": ["203.0.113.10"], "nodeAddressType": "external"}"#;
-    let replica = Replica::start("--pod-name a --node-name old-0", &site.variables(Some("old"))?, Some(file))?;
+    let replica = Replica::start("--pod-name a", &site.variables(Some("old"))?, Some(file))?;
     site.arrives(address, 2).await?;
+    record_where(&client, site.name, "the pod's node", |it| it.leader_node.as_deref() == Some("old-0")).await?;
 
     // The node's pod stays Running, as it does for five minutes after a power cut.
     let unknown = Patch::Merge(json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}));
@@ -154,6 +156,22 @@ async fn the_plural_selector_leaves_other_addresses_alone(site: Site) -> Result<
     let record = record_where(&site.cluster.client(), site.name, "a plan", |it| !it.addresses.is_empty()).await?;
     assert_eq!((site.cloud.holder(master), record.addresses.len()), (None, 1));
     Ok(())
+}
+
+async fn with_only_a_token_an_address_outside_the_cluster_is_left_alone(site: Site) -> Result<()> {
+    let mail = site.cloud.add_server(Server::new("mail", 9));
+    let foreign = site.cloud.add_floating_ip(FloatingIp::new([203, 0, 113, 10]), Some(mail)).await?;
+    let free = site.add_address(11, None).await?;
+    site.cloud.inject("/assign", 1, Fault::Refuse(403, "maintenance"));
+    let replica = site.run("")?;
+    site.arrives(free, 0).await?;
+    record_where(&site.cluster.client(), site.name, "a plan", |record| !record.foreign.is_empty()).await?;
+    let table = status(&site, "").await?;
+    assert!(table.contains("203.0.113.10 is left alone: its server mail is not a node"), "{table}");
+    replica.serves("/metrics", "\nfip_controller_managed_floating_ips 1\n").await?;
+    assert_eq!((site.cloud.holder(foreign), site.assignments()), (Some(mail), 2));
+    assert!(!replica.log().contains("HCLOUD_API_TOKEN"), "maintenance is not the token's fault");
+    replica.terminate().await
 }
 
 async fn a_bad_token_fails_readiness_and_nothing_else(site: Site) -> Result<()> {
