@@ -85,6 +85,11 @@ pub enum Reason {
         "none of the cluster's {nodes} nodes is one of the groups' {instances} instances: check the kubeconfig context, or use --cloudonly if the cluster is down"
     )]
     WrongCluster { nodes: usize, instances: usize },
+    #[error(
+        "with --cloudonly and no state store, it cannot be seen whether the instances of {} are nodes: name the groups to replace with --instance-group",
+        groups.join(", ")
+    )]
+    GroupsUnconfirmed { groups: Vec<String> },
     #[error("{instance} stays detached and tagged, as its group is at its maximum size: the next roll replaces it")]
     StaysDetached { instance: InstanceId },
     #[error("the desired capacity was {from} before the roll raised it, and stays raised")]

@@ -122,8 +122,10 @@ fn join(picture: &mut Picture, nodes: &NodeIndex<'_>, record: &Record) {
     let has_nodes = |group: &Group| group.instances.iter().any(|instance| instance.node.is_some());
     if picture.source == Source::Tags && picture.groups.iter().any(has_nodes) {
         let foreign = |group: &mut Group| {
-            let running = group.instances.iter().any(|instance| instance.state == InstanceState::InService);
-            running && !has_nodes(group) && group.role == Role::Node && !record.groups.contains_key(&group.name)
+            // A stopped instance counts as pending, and its disks are as valuable as a running one's.
+            let states = [InstanceState::InService, InstanceState::Standby, InstanceState::Pending];
+            let has_machines = group.instances.iter().any(|instance| states.contains(&instance.state));
+            has_machines && !has_nodes(group) && group.role == Role::Node && !record.groups.contains_key(&group.name)
         };
         let left_out = picture
             .groups
@@ -161,4 +163,26 @@ fn node_groups(cluster: &Cluster, selected: &BTreeSet<String>, selector: &str, r
         })
     };
     [("control-plane", Role::ControlPlane), ("nodes", Role::Node)].into_iter().filter_map(group).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tagged_group_without_nodes_is_left_out_even_if_its_instances_are_stopped_or_in_standby() {
+        for state in [InstanceState::InService, InstanceState::Standby, InstanceState::Pending] {
+            let group = |name: &str, state| {
+                let instance =
+                    Instance { id: name.into(), state, weight: 1, drift: None, detach_tag: false, node: None };
+                Group { instances: vec![instance], ..Group::new(name, Role::Node) }
+            };
+            let groups = vec![group("database", state), group("worker", InstanceState::InService)];
+            let mut picture = Picture { source: Source::Tags, groups, ..Picture::default() };
+            let node = Arc::new(Node { name: "worker".into(), ..Node::default() });
+            let cluster = Cluster { nodes: [("worker".to_owned(), node)].into(), ..Cluster::default() };
+            join(&mut picture, &NodeIndex::new(&cluster, &HashMap::new()), &Record::default());
+            assert_eq!((picture.groups.len(), picture.left_out.contains_key("database")), (1, true), "{state:?}");
+        }
+    }
 }

@@ -123,7 +123,9 @@ pub fn plan(picture: &Picture, record: &Record, options: &Options, memory: &mut 
     memory.begin_plan(now);
     let survey = Survey::new(picture, record, options);
     let mut planner = Planner { survey: &survey, memory, plan: Plan { record: record.clone(), ..Plan::default() } };
-    if let Some(reason) = targets::wrong_cluster(&survey, record) {
+    if let Some(reason) =
+        targets::wrong_cluster(&survey, record).or_else(|| targets::unconfirmed_groups(&survey, record))
+    {
         planner.stop(Stop::at_once(reason));
     } else if options.abort {
         planner.abort();

@@ -89,11 +89,13 @@ impl Preview {
         let in_order: Vec<_> = in_order.collect();
         let nodes = survey.selected().flat_map(|view| &view.members).filter_map(|member| member.node);
         let rolls_control_plane = turns.iter().any(|turn| turn.view.role.is_control_plane());
+        let first_blockers =
+            in_order.first().map(|(view, member)| blockers(&survey, view, *member)).unwrap_or_default();
         Ok(Self {
             resumes: survey.selected().any(|view| stored.groups.contains_key(view.name)),
             groups: survey.selected().map(|view| group(&survey, view)).collect(),
             instances: in_order.iter().filter_map(|(view, member)| instance(&survey, view, *member)).collect(),
-            blockers: in_order.first().map(|(view, member)| blockers(&survey, view, *member)).unwrap_or_default(),
+            blockers: targets::unconfirmed_groups(&survey, stored).into_iter().chain(first_blockers).collect(),
             control_plane_checks: if rolls_control_plane { checks(&survey) } else { Vec::new() },
             balanced_service: turns
                 .iter()

@@ -27,6 +27,23 @@ pub fn wrong_cluster(survey: &Survey<'_>, record: &Record) -> Option<Reason> {
         .then_some(Reason::WrongCluster { nodes: cluster.nodes.len(), instances })
 }
 
+/// The cluster's tag is also put on machines that are not nodes, such as databases. Only Kubernetes can tell them from
+/// workers, so under `--cloudonly` the user must name the groups, unless a single one can be the workers.
+pub fn unconfirmed_groups(survey: &Survey<'_>, stored: &Record) -> Option<Reason> {
+    let (picture, options) = (survey.picture, survey.options);
+    let is_guess = picture.source == Source::Tags && picture.cluster.is_none() && options.selection.groups.is_empty();
+    let workers = || survey.groups.iter().filter(|view| view.role == Role::Node);
+    if !is_guess || options.abort || workers().count() + picture.left_out.len() < 2 {
+        return None;
+    }
+    let is_due = |member: &Member<'_>| options.force || member.outdated().is_some();
+    let groups: Vec<_> = workers()
+        .filter(|view| view.selected && !stored.groups.contains_key(view.name) && view.members.iter().any(is_due))
+        .map(|view| view.name.to_owned())
+        .collect();
+    (!groups.is_empty()).then_some(Reason::GroupsUnconfirmed { groups })
+}
+
 /// `fresh` says that the user has just started this run, and so may have annotated more nodes.
 pub fn update(survey: &Survey<'_>, record: &mut Record, fresh: bool) {
     if survey.options.selection.is_everything() {

@@ -44,7 +44,9 @@ fn forced_with_the_record_in_tags() {
 fn forced_and_cloud_only() {
     for source in [Source::Kops, Source::Tags] {
         let cluster = || Cluster { cloud_only: true, ..Cluster::new(source) }.workers("a", 2).workers("b", 1).running();
-        survives_every_fault(cluster, &forced());
+        let mut options = forced();
+        options.selection.groups.extend(["a", "b"].map(str::to_owned).into_iter().filter(|_| source == Source::Tags));
+        survives_every_fault(cluster, &options);
     }
 }
 

@@ -76,3 +76,19 @@ fn credentials_for_another_cluster_are_refused() {
         assert!(simulation.cluster().log.is_empty() && !simulation.has_record());
     });
 }
+
+#[test]
+fn without_kubernetes_only_the_tagged_groups_that_the_user_names_are_replaced() {
+    let cluster = Cluster { cloud_only: true, ..Cluster::new(Source::Tags) }.workers("database", 1).workers("nodes", 2);
+    scenario(cluster.outdated(), async |simulation| {
+        let mut options = Options::default();
+        let refusal = Reason::GroupsUnconfirmed { groups: vec!["database".into(), "nodes".into()] };
+        assert_eq!(stop(&simulation.roll(&options).await), (None, refusal.to_string()));
+        assert_eq!(simulation.preview(&options).unwrap().blockers, [refusal]);
+        assert!(simulation.cluster().log.is_empty() && !simulation.has_record());
+
+        options.selection.groups.insert("nodes".into());
+        assert_eq!(simulation.roll(&options).await.outcome, Outcome::Done);
+        assert_eq!(simulation.cluster().survivors(), ["i-01"]);
+    });
+}
