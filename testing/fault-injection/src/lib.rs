@@ -22,6 +22,7 @@
 #![expect(clippy::unwrap_used, clippy::expect_used, clippy::print_stderr, reason = "it fails tests by panicking")]
 
 pub mod mutation;
+pub mod seed;
 
 use std::future::pending;
 use std::ops::Range;

@@ -22,6 +22,7 @@ pub mod process;
 pub mod program;
 pub mod s3;
 mod sandbox;
+pub mod scenarios;
 mod service;
 pub mod tools;
 pub mod volumes;

@@ -16,6 +16,10 @@ use crate::tools::{self, Tool};
 pub const SKIPPED_FILE_VARIABLE: &str = "STANCHION_SKIPPED";
 /// Set for the tests that run beside the others. Their labs take turns among themselves, and get less processor time.
 pub const SIDE_LANE_VARIABLE: &str = "STANCHION_SIDE_LANE";
+/// Set by `cargo xtask test --fast`, to skip every test that needs the lab.
+pub const NO_LAB_VARIABLE: &str = "STANCHION_NO_LAB";
+/// The reason that is recorded for those tests.
+pub const NO_LAB_REASON: &str = "--fast leaves out the lab";
 
 /// A file or folder of the sample collection beside the checkout, or `None` after reporting the test as skipped.
 pub fn samples(path: &str) -> Option<PathBuf> {
@@ -40,13 +44,23 @@ pub fn tool(tool: Tool) -> Result<Option<PathBuf>> {
 ///
 /// [`crate::test`] calls this itself.
 pub fn lab() -> Result<Option<File>> {
-    if let Some(reason) = crate::unavailable() {
-        skip_outside_ci(&format!("the lab {reason}"))?;
+    if !lab_is_usable()? {
         return Ok(None);
     }
     let turn = File::create(tools::cache()?.join(if in_side_lane() { "side-lab.lock" } else { "lab.lock" }))?;
     crate::wait::for_lock(&turn, "another lab test")?;
     Ok(Some(turn))
+}
+
+/// Reports the test as skipped if it is not.
+pub(crate) fn lab_is_usable() -> Result<bool> {
+    if env::var_os(NO_LAB_VARIABLE).is_some() {
+        record_skip(NO_LAB_REASON);
+        return Ok(false);
+    }
+    let Some(reason) = crate::unavailable() else { return Ok(true) };
+    skip_outside_ci(&format!("the lab {reason}"))?;
+    Ok(false)
 }
 
 pub(crate) fn in_side_lane() -> bool {
@@ -64,10 +78,16 @@ fn skip_outside_ci(reason: &str) -> Result<()> {
 }
 
 fn skip(reason: &str) {
-    let line = format!("{}: {reason}\n", std::thread::current().name().unwrap_or("a test"));
     // Unlike `eprintln!`, this is not swallowed when the test passes.
-    let _ = write!(io::stderr(), "SKIPPED {line}");
+    let _ = write!(io::stderr(), "SKIPPED {}", record_skip(reason));
+}
+
+/// Returns the line that it recorded.
+fn record_skip(reason: &str) -> String {
+    let scenario = crate::scenarios::CURRENT.try_with(String::clone).ok();
+    let line = format!("{}: {reason}\n", scenario.as_deref().or(std::thread::current().name()).unwrap_or("a test"));
     if let Some(path) = env::var_os(SKIPPED_FILE_VARIABLE) {
         let _ = File::options().append(true).open(path).and_then(|mut file| file.write_all(line.as_bytes()));
     }
+    line
 }

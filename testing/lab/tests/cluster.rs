@@ -1,5 +1,6 @@
 //! The lab's clusters behave as real ones do.
 
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
@@ -7,9 +8,10 @@ use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::Api;
 use kube::api::{ListParams, LogParams};
-use stanchion_lab::needs::SKIPPED_FILE_VARIABLE;
+use stanchion_lab::needs::{self, SKIPPED_FILE_VARIABLE};
 use stanchion_lab::process::output;
-use stanchion_lab::{Cluster, wait};
+use stanchion_lab::program::contains;
+use stanchion_lab::{Cluster, Lab, wait};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 
@@ -103,5 +105,69 @@ fn where_no_lab_can_run_a_test_is_listed_as_skipped_or_fails_in_ci() -> Result<(
     run_without_programs("false")?;
     let listed = std::fs::read_to_string(skipped.path())?;
     assert!(listed.starts_with(&format!("{lab_test}: the lab needs ")), "{listed}");
+    Ok(())
+}
+
+/// Makes two of the scenarios below go wrong.
+const BREAK_SCENARIOS: &str = "STANCHION_TEST_BREAK_SCENARIOS";
+
+stanchion_lab::scenarios! {
+    mod sharing_a_lab;
+    async |lab| {
+        let mut folder = lab.folder("first")?;
+        required [a_required_one_changes_the_fixture(&lab, &mut folder)];
+        together [a_later_one_sees_the_change(&folder), another_sees_it_too(&folder)];
+        at_most(2) through with_new_folder(&lab) [a_wrapped_one_gets_its_own_fixture];
+    }
+}
+
+async fn a_required_one_changes_the_fixture(lab: &Lab, folder: &mut PathBuf) -> Result<()> {
+    ensure!(folder.ends_with("first"));
+    *folder = lab.folder("second")?;
+    Ok(())
+}
+
+async fn a_later_one_sees_the_change(folder: &Path) -> Result<()> {
+    ensure!(folder.ends_with("second") && std::env::var_os(BREAK_SCENARIOS).is_none(), "an error on request");
+    Ok(())
+}
+
+async fn another_sees_it_too(folder: &Path) -> Result<()> {
+    assert!(folder.ends_with("second") && std::env::var_os(BREAK_SCENARIOS).is_none(), "a panic on request");
+    Ok(())
+}
+
+async fn with_new_folder(lab: &Lab, scenario: impl AsyncFnOnce(&Path) -> Result<()>) -> Result<()> {
+    scenario(&lab.folder("new")?).await
+}
+
+async fn a_wrapped_one_gets_its_own_fixture(folder: &Path) -> Result<()> {
+    ensure!(folder.ends_with("new"));
+    Ok(())
+}
+
+#[test]
+fn scenarios_are_filtered_and_reported_by_name_and_a_failure_hides_no_other() -> Result<()> {
+    // The runs below need the turn.
+    let Some(turn) = needs::lab()? else { return Ok(()) };
+    drop(turn);
+    let run = |arguments: &[&str]| {
+        let output = Command::new(std::env::current_exe()?).args(arguments).env(BREAK_SCENARIOS, "true").output()?;
+        anyhow::Ok(String::from_utf8([output.stdout, output.stderr].concat())?)
+    };
+
+    let all = run(&["sharing_a_lab::"])?;
+    contains(&all, "test sharing_a_lab::a_later_one_sees_the_change ... FAILED")?;
+    contains(&all, "Error: an error on request")?;
+    contains(&all, "test sharing_a_lab::another_sees_it_too ... FAILED")?;
+    contains(&all, "Error: it panicked: a panic on request")?;
+    contains(&all, "test sharing_a_lab::a_wrapped_one_gets_its_own_fixture ... ok")?;
+    contains(&all, "2 passed; 2 failed")?;
+    assert_eq!(all.matches("a_required_one_changes_the_fixture after ").count(), 1, "{all}");
+
+    let one = run(&["sharing_a_lab::", "--skip", "sees", "--skip", "required", "--nocapture"])?;
+    contains(&one, "1 passed; 0 failed")?;
+    contains(&one, "a_required_one_changes_the_fixture after ")?;
+    assert!(!one.contains("on request"), "{one}");
     Ok(())
 }

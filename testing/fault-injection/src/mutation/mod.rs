@@ -74,7 +74,7 @@ fn show(intact: &Value, mutations: &[(&String, &Option<Value>)], check: &mut imp
 }
 
 fn seed() -> u64 {
-    std::env::var("STANCHION_SEED").map_or(0, |seed| seed.parse().expect("STANCHION_SEED must be a number"))
+    crate::seed::or(0)
 }
 
 /// The JSON pointer of every value but the root.

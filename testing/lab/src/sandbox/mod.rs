@@ -35,24 +35,30 @@ const PROXY_VARIABLES: [&str; 6] = ["http_proxy", "https_proxy", "all_proxy", "H
 /// Runs the body of a plain `#[test]` in a lab of its own, or skips it where no lab can run.
 ///
 /// The lab tests of a lane take turns, across processes too. What the test does before this call is done twice.
+/// A test that keeps two cores busy, or that allows no slow request, goes in a module named `main_lane`.
 pub fn test(body: impl AsyncFnOnce(Lab) -> Result<()>) -> Result<()> {
     if is_inside() {
         live_inside(body);
     }
     let Some(_turn) = needs::lab()? else { return Ok(()) };
+    run_this_test_again(&[])?.0
+}
 
+/// Runs the calling test in a lab, with more variables. Returns its outcome and its output, which is also printed.
+pub(crate) fn run_this_test_again(variables: &[(&str, String)]) -> Result<(Result<()>, String)> {
     let name = thread::current().name().context("call this on the test's own thread")?.to_owned();
     let (printed, printer) = io::pipe()?;
-    let relay = thread::spawn(|| BufReader::new(printed).split(b'\n').map_while(Result::ok).for_each(print_as_test));
+    let relay = thread::spawn(|| BufReader::new(printed).split(b'\n').map_while(Result::ok).map(relay_line).collect());
     let arguments = [&name, "--exact", "--include-ignored", "--nocapture", "--quiet"].map(OsString::from);
-    let outcome = run_again(&arguments, printer.try_clone()?.into(), printer.into());
-    let _ = relay.join();
-    outcome
+    let outcome = run_again(&arguments, variables, printer.try_clone()?.into(), printer.into());
+    Ok((outcome, relay.join().unwrap_or_default()))
 }
 
 #[expect(clippy::print_stderr, reason = "the test runner captures only what the macros print")]
-fn print_as_test(line: Vec<u8>) {
-    eprintln!("{}", String::from_utf8_lossy(&line));
+fn relay_line(line: Vec<u8>) -> String {
+    let line = format!("{}\n", String::from_utf8_lossy(&line));
+    eprint!("{line}");
+    line
 }
 
 /// Runs `body` in a lab, for a program that is not a test. What the program does before this call is done twice.
@@ -63,7 +69,7 @@ pub fn run(body: impl AsyncFnOnce(Lab) -> Result<()>) -> Result<()> {
     if let Some(reason) = unavailable() {
         bail!("the lab {reason}");
     }
-    run_again(&env::args_os().skip(1).collect::<Vec<_>>(), Stdio::inherit(), Stdio::inherit())
+    run_again(&env::args_os().skip(1).collect::<Vec<_>>(), &[], Stdio::inherit(), Stdio::inherit())
 }
 
 /// Whether this is the second run, for work that only the first should do.
@@ -100,7 +106,7 @@ fn unshare() -> Command {
     unshare
 }
 
-fn run_again(arguments: &[OsString], stdout: Stdio, stderr: Stdio) -> Result<()> {
+fn run_again(arguments: &[OsString], variables: &[(&str, String)], stdout: Stdio, stderr: Stdio) -> Result<()> {
     let cache = tools::cache()?;
     let hidden = ["/run", "/var/lib", "/var/log"].into_iter().find(|folder| cache.starts_with(folder));
     ensure!(hidden.is_none(), "nodes cannot see {}: set STANCHION_CACHE to another folder", cache.display());
@@ -117,7 +123,7 @@ fn run_again(arguments: &[OsString], stdout: Stdio, stderr: Stdio) -> Result<()>
     // The shell stays as PID 1 to reap orphans.
     command.args(["sh", "-c", r#"mount -t tmpfs -o mode=755 lab /run && "$@"; exit"#, "lab"]);
     command.arg(env::current_exe()?).args(arguments).stdin(Stdio::piped()).stdout(stdout).stderr(stderr);
-    command.env(INSIDE, serde_json::to_string(&cgroup)?);
+    command.env(INSIDE, serde_json::to_string(&cgroup)?).envs(variables.iter().cloned());
     command.env("PATH", prepend(&programs, "PATH")?).env("LD_LIBRARY_PATH", prepend(&libraries, "LD_LIBRARY_PATH")?);
     for variable in PROXY_VARIABLES {
         command.env_remove(variable);
