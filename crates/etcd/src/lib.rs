@@ -22,6 +22,7 @@ pub mod reason;
 pub mod record;
 pub mod restore_helper;
 pub mod run;
+pub mod saved_tls;
 pub mod snapshot;
 pub mod tls;
 pub mod version;

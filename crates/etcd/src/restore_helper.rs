@@ -39,9 +39,17 @@ const STALL: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Command {
-    Fetch { source: Source, seen: i64 },
+    Fetch {
+        source: Source,
+        seen: i64,
+    },
     Place,
     Survey,
+    /// See [`crate::saved_tls`].
+    SaveTls {
+        hosts: crate::saved_tls::Hosts,
+        certificates: String,
+    },
 }
 
 /// Returns what belongs in the container's termination message.
@@ -54,6 +62,10 @@ pub async fn run(command: Command) -> Result<Report> {
     let recall =
         || serde_json::from_slice(&fs::read(REPORT).unwrap_or_default()).context("cannot read the earlier report");
     match command {
+        Command::SaveTls { hosts, certificates } => {
+            let folder = crate::api::names::VOLUME_PATH.as_ref();
+            crate::saved_tls::save(SOURCE_PATH.as_ref(), folder, &hosts, &certificates).map(|()| Report::default())
+        }
         Command::Survey => {
             // Revision 0 says that there is no database, or a ruined one. Not being able to look is an error.
             let path = Path::new(SOURCE_PATH).join("data/member/snap/db");

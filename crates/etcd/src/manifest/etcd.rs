@@ -9,6 +9,9 @@ use crate::api::names::{self, CLIENT_PORT, METRICS_PORT, PEER_PORT};
 use crate::version::Version;
 
 const ETCD: &str = "/usr/local/bin/etcd";
+const LOOPBACK: &str = "127.0.0.1";
+/// The kubelet expands this. On the host's network it is the node's internal address.
+pub const POD_IP: &str = "$(POD_IP)";
 pub const DATA_VOLUME: &str = "etcd-data";
 
 /// Where a pod finds `STEM.crt`, `STEM.key` and `STEM-ca.crt`.
@@ -38,6 +41,8 @@ pub struct Launch<'a> {
     /// Accept a peer's certificate without looking its address up in DNS.
     pub trusts_peer_names: bool,
     pub env: &'a [EnvVar],
+    /// On the host's network: the address to listen on beside loopback, as it is written in a URL.
+    pub host_address: Option<String>,
 }
 
 impl Launch<'_> {
@@ -60,6 +65,15 @@ impl Launch<'_> {
         flags.map(|(flag, value)| (flag.to_owned(), value)).into()
     }
 
+    fn listen_urls(&self, secure: bool, port: u16) -> String {
+        let url = |host| names::url(secure, host, port);
+        match self.host_address.as_deref() {
+            None => url("0.0.0.0"),
+            Some(LOOPBACK) => url(LOOPBACK),
+            Some(address) => format!("{},{}", url(address), url(LOOPBACK)),
+        }
+    }
+
     fn command(&self) -> Vec<String> {
         let (peer_tls, client_tls) = (self.peer_url.starts_with("https:"), self.client_url.starts_with("https:"));
         let mut flags = self.identity();
@@ -67,10 +81,10 @@ impl Launch<'_> {
         set("initial-cluster-state", self.state);
         set("data-dir", self.data_dir);
         set("advertise-client-urls", &self.client_url);
-        set("listen-client-urls", &names::url(client_tls, "0.0.0.0", CLIENT_PORT));
-        set("listen-peer-urls", &names::url(peer_tls, "0.0.0.0", PEER_PORT));
+        set("listen-client-urls", &self.listen_urls(client_tls, CLIENT_PORT));
+        set("listen-peer-urls", &self.listen_urls(peer_tls, PEER_PORT));
         if self.has_metrics_port() {
-            set("listen-metrics-urls", &names::url(false, "0.0.0.0", METRICS_PORT));
+            set("listen-metrics-urls", &self.listen_urls(false, METRICS_PORT));
         }
         // So that a member which returns does not depose the leader. Later versions default to it.
         if self.version.minor == 4 {
@@ -124,7 +138,9 @@ impl Launch<'_> {
             url.starts_with("https:").then(|| json!({"name": name, "mountPath": path, "readOnly": true}))
         };
         let mounts = [mount(&self.peer_url, PEER_TLS), mount(&self.client_url, SERVER_TLS)];
-        let more = json!({"env": self.env, "volumeMounts": mounts, "readinessProbe": self.readiness_probe()});
+        let pod_ip = json!({"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}});
+        let env = merged(json!(self.env), json!([pod_ip]));
+        let more = json!({"env": env, "volumeMounts": mounts, "readinessProbe": self.readiness_probe()});
         merged(self.container("etcd", self.command()), more)
     }
 

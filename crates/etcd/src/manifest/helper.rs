@@ -67,7 +67,7 @@ pub(super) fn survey(
 }
 
 /// The operator's own image, as the user whose files etcd will read.
-fn helper(picture: &Picture, context: &PodContext, name: &str, command: &Command) -> Value {
+pub(super) fn helper(picture: &Picture, context: &PodContext, name: &str, command: &Command) -> Value {
     let user = picture.spec.pod.security_context.as_ref().and_then(|context| context.run_as_user);
     json!({
         "name": name,

@@ -8,7 +8,7 @@ mod volumes;
 use serde_json::{Value, json};
 
 pub use crate::api::names::budget as budget_name;
-pub use etcd::{DATA_VOLUME, Launch, Mount, PEER_TLS, SERVER_TLS};
+pub use etcd::{DATA_VOLUME, Launch, Mount, PEER_TLS, POD_IP, SERVER_TLS};
 pub use pod::{pod, pod_patch};
 
 use crate::api::names::{self, CLIENT_PORT, CLUSTER_LABEL, PEER_PORT, SERVING_LABEL, SPARE_LABEL};

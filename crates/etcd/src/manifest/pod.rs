@@ -76,14 +76,11 @@ fn member(picture: &Picture, request: &PodRequest, context: &PodContext) -> Valu
         // Our peer authority signs nothing but peers, and self-hosted members must meet while DNS is down.
         trusts_peer_names: spec.tls.validity.is_some() || on_host,
         env: &spec.pod.etcd_env,
+        host_address: on_host.then(|| super::POD_IP.to_owned()),
     };
     let field = |name, path: &str| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
     let annotation = |name, key| field(name, &format!("metadata.annotations['{key}']"));
-    let env = [
-        annotation("INITIAL_PEERS", PEERS_ANNOTATION),
-        annotation("INITIAL_STATE", STATE_ANNOTATION),
-        field("POD_IP", "status.podIP"),
-    ];
+    let env = [annotation("INITIAL_PEERS", PEERS_ANNOTATION), annotation("INITIAL_STATE", STATE_ANNOTATION)];
     // On the host's network a declared port would make the kubelet refuse the pod beside a static one.
     let ports = (!on_host).then(
         || json!([{"name": "client", "containerPort": CLIENT_PORT}, {"name": "server", "containerPort": PEER_PORT}]),

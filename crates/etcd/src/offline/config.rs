@@ -103,7 +103,15 @@ impl StaticPodConfig {
             state: "existing",
             trusts_peer_names: true,
             env: &self.env,
+            host_address: Some(self.own_address(peer_url)),
         }
+    }
+
+    /// The address in the member's peer URL, or that of the name in it.
+    fn own_address(&self, peer_url: &str) -> String {
+        let host = names::host_of(peer_url).unwrap_or_default();
+        let known = self.hosts.iter().find(|(name, _)| *name == host).map_or(host, |(_, address)| address.clone());
+        Some(known).filter(|it| it.parse::<std::net::IpAddr>().is_ok()).unwrap_or_else(|| manifest::POD_IP.to_owned())
     }
 
     /// Has the kubelet run etcd's restore tool on the newcomer's snapshot. No member is touched.

@@ -62,6 +62,8 @@ pub struct Settings {
     pub helper_image: Option<String>,
     pub defaults: Defaults,
     pub grants: Grants,
+    /// Besides `kube-system`.
+    pub self_hosted_namespaces: Vec<String>,
 }
 
 impl Settings {

@@ -10,6 +10,7 @@ use serde_json::json;
 use stanchion_etcd::api::{Key, Kind};
 use stanchion_etcd::offline::{self, DataSources, Recovery, StaticPodConfig};
 use stanchion_etcd::record::DataLocation;
+use stanchion_etcd::saved_tls::SavedTls;
 use stanchion_etcd::snapshot::data_dir::{Contents, DataDir};
 use stanchion_etcd::version::Version;
 use stanchion_input::go::parse_duration;
@@ -59,13 +60,13 @@ struct NodeFlags {
     /// Where the kubelet looks for static pods
     #[arg(long, value_name = "DIR", default_value = "/etc/kubernetes/manifests")]
     manifest_dir: PathBuf,
-    /// A folder with the files of the cluster's peer, server and operator Secrets
+    /// A folder with the files of the cluster's peer, server and operator Secrets. Default: the copy in --data-dir
     #[arg(long, value_name = "DIR")]
     tls_dir: Option<PathBuf>,
     /// A variable for etcd, as in spec.pod.etcdEnv
     #[arg(long, value_name = "NAME=VALUE", value_parser = parse_pair)]
     env: Vec<(String, String)>,
-    /// A peer's DNS name and its node's address, for --restart with peer TLS
+    /// A peer's DNS name and its node's address, for --restart with peer TLS. Default: those saved in --data-dir
     #[arg(long, value_name = "NAME=IP", value_parser = parse_pair)]
     host: Vec<(String, String)>,
 }
@@ -117,14 +118,17 @@ impl Arguments {
             value: Some(value.clone()),
             value_from: None,
         };
+        let saved = self.direct.data_dir.as_deref().and_then(SavedTls::find);
+        let (saved_folder, mut hosts) = saved.map(|saved| (Some(saved.folder), saved.hosts)).unwrap_or_default();
+        hosts.extend(node.host.clone());
         Ok(StaticPodConfig {
             cluster: Key::new(Kind::EtcdCluster, self.api.namespace.as_deref().unwrap_or("kube-system"), &self.name),
             image,
             version,
             manifests: node.manifest_dir.clone(),
-            tls_dir: node.tls_dir.clone(),
+            tls_dir: node.tls_dir.clone().or(saved_folder),
             env: node.env.iter().map(variable).collect(),
-            hosts: node.host.clone(),
+            hosts: hosts.into_iter().collect(),
         })
     }
 }

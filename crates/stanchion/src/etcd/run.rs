@@ -53,6 +53,9 @@ pub struct Arguments {
     /// An image of this program, which restores run. Default: that of the operator's pod
     #[arg(long, value_name = "IMAGE")]
     helper_image: Option<String>,
+    /// A namespace besides kube-system whose clusters may be selfHosted, and so use the nodes' network and disks
+    #[arg(long, value_name = "NAMESPACE", value_delimiter = ',')]
+    allow_self_hosted: Vec<String>,
     /// The bucket of a spec.backup that names none
     #[arg(long, value_name = "NAME")]
     backup_s3_bucket: Option<String>,
@@ -125,6 +128,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         leaves_crds: !arguments.create_crd,
         backups_only: arguments.in_place_of == Some(Sidekick::Backup),
         helper_image: arguments.helper_image,
+        self_hosted_namespaces: arguments.allow_self_hosted,
         defaults: Defaults {
             s3_bucket: given(arguments.backup_s3_bucket),
             aws_secret: given(arguments.backup_aws_secret),
@@ -142,6 +146,7 @@ pub struct Job {
     pub leaves_crds: bool,
     pub backups_only: bool,
     pub helper_image: Option<String>,
+    pub self_hosted_namespaces: Vec<String>,
     pub defaults: Defaults,
 }
 
@@ -181,6 +186,7 @@ impl Job {
                 image => image,
             },
             defaults: self.defaults,
+            self_hosted_namespaces: self.self_hosted_namespaces,
             grants: stanchion_etcd::api::Grants::default(),
         };
         let mut may = Permissions::ask(client, &settings).await?;
