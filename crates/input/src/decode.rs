@@ -1,4 +1,4 @@
-//! From the tree to serde types. The target type decides what a scalar is, so `"3"` can be a number and `1.10` text.
+//! Decodes the tree into serde types. The target type decides what a scalar is, so `"3"` can be a number and `1.10` text.
 
 use std::fmt::Display;
 use std::str::FromStr;
@@ -19,17 +19,17 @@ impl<'de, T: FromStr<Err: Display>> de::Deserialize<'de> for Parsed<T> {
     }
 }
 
-/// An error that gathers its line and field path on the way up.
+/// An error that collects its line and field path as it is returned through the enclosing values.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
-pub struct Fault {
+pub struct DecodeError {
     message: String,
     line: Option<usize>,
     path: String,
 }
 
-impl Fault {
-    fn within(mut self, step: &str, node: &Node) -> Self {
+impl DecodeError {
+    pub fn within(mut self, step: &str, node: &Node) -> Self {
         self.line.get_or_insert(node.line);
         self.path.insert_str(0, step);
         self
@@ -41,7 +41,7 @@ impl Fault {
     }
 }
 
-impl de::Error for Fault {
+impl de::Error for DecodeError {
     fn custom<T: Display>(message: T) -> Self {
         Self { message: message.to_string(), line: None, path: String::new() }
     }
@@ -60,21 +60,21 @@ impl de::Error for Fault {
 }
 
 impl Node {
-    fn mismatch(&self, expected: &str) -> Fault {
+    fn mismatch(&self, expected: &str) -> DecodeError {
         let found = match self.value {
             Value::Null => "nothing",
             Value::Plain(_) | Value::Quoted(_) => "a single value",
             Value::List(_) => "a list",
             Value::Mapping(_) => "a mapping",
         };
-        Fault::custom(format_args!("expected {expected}, found {found}"))
+        DecodeError::custom(format_args!("expected {expected}, found {found}"))
     }
 
-    fn scalar<T>(&self, expected: &str, read: fn(&str) -> Result<T, &'static str>) -> Result<T, Fault> {
-        read(self.text().ok_or_else(|| self.mismatch(expected))?).map_err(Fault::custom)
+    fn scalar<T>(&self, expected: &str, read: fn(&str) -> Result<T, &'static str>) -> Result<T, DecodeError> {
+        read(self.text().ok_or_else(|| self.mismatch(expected))?).map_err(DecodeError::custom)
     }
 
-    fn present_entries(&self) -> Result<impl Iterator<Item = &Entry> + Clone, Fault> {
+    fn present_entries(&self) -> Result<impl Iterator<Item = &Entry> + Clone, DecodeError> {
         let entries: &[Entry] = match &self.value {
             Value::Mapping(entries) => entries,
             Value::Null => &[],
@@ -86,11 +86,11 @@ impl Node {
 
 macro_rules! integers {
     ($($method:ident $visit:ident $type:ty,)*) => {$(
-        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DecodeError> {
             let number = self.scalar("a whole number", scalar::integer)?;
             visitor.$visit(<$type>::try_from(number).map_err(|_| match number {
-                ..0 => Fault::custom(format_args!("expected a whole number of at least {}", <$type>::MIN)),
-                _ => Fault::custom(format_args!("expected a whole number of at most {}", <$type>::MAX)),
+                ..0 => DecodeError::custom(format_args!("expected a whole number of at least {}", <$type>::MIN)),
+                _ => DecodeError::custom(format_args!("expected a whole number of at most {}", <$type>::MAX)),
             })?)
         }
     )*};
@@ -98,22 +98,22 @@ macro_rules! integers {
 
 macro_rules! same_as {
     ($other:ident: $($method:ident($($unused:ty),*)),*) => {$(
-        fn $method<V: Visitor<'de>>(self, $(_: $unused,)* visitor: V) -> Result<V::Value, Fault> {
+        fn $method<V: Visitor<'de>>(self, $(_: $unused,)* visitor: V) -> Result<V::Value, DecodeError> {
             self.$other(visitor)
         }
     )*};
 }
 
 impl<'de> Deserializer<'de> for &Node {
-    type Error = Fault;
+    type Error = DecodeError;
 
-    /// Without a type to go by, nulls are kept and quotes decide.
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    /// With no target type, nulls are kept, and only an unquoted value can be a number or a boolean.
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DecodeError> {
         match &self.value {
             Value::Null => visitor.visit_unit(),
             Value::Quoted(text) => visitor.visit_str(text),
             Value::Plain(text) => match (&**text, scalar::untyped_number(text)) {
-                (_, Some(number)) => number.deserialize_any(visitor).map_err(Fault::custom),
+                (_, Some(number)) => number.deserialize_any(visitor).map_err(DecodeError::custom),
                 ("true" | "True" | "TRUE", _) => visitor.visit_bool(true),
                 ("false" | "False" | "FALSE", _) => visitor.visit_bool(false),
                 _ => visitor.visit_str(text),
@@ -135,27 +135,27 @@ impl<'de> Deserializer<'de> for &Node {
     same_as!(deserialize_any: deserialize_bytes(), deserialize_byte_buf());
     same_as!(deserialize_any: deserialize_unit(), deserialize_unit_struct(&'static str));
 
-    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DecodeError> {
         visitor.visit_bool(self.scalar("true or false", scalar::boolean)?)
     }
 
-    fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DecodeError> {
         visitor.visit_f64(self.scalar("a number", scalar::float)?)
     }
 
-    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DecodeError> {
         visitor.visit_str(self.text().ok_or_else(|| self.mismatch("text"))?)
     }
 
-    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DecodeError> {
         if self.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &'static str, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &'static str, visitor: V) -> Result<V::Value, DecodeError> {
         visitor.visit_newtype_struct(self)
     }
 
-    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DecodeError> {
         let items: &[Node] = match &self.value {
             Value::List(items) => items,
             Value::Null => &[],
@@ -164,7 +164,7 @@ impl<'de> Deserializer<'de> for &Node {
         visitor.visit_seq(Items(items.iter().enumerate().filter(|(_, item)| !item.is_null())))
     }
 
-    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DecodeError> {
         visitor.visit_map(Fields::new(self.present_entries()?.map(|entry| (&*entry.key, entry))))
     }
 
@@ -174,7 +174,7 @@ impl<'de> Deserializer<'de> for &Node {
         _: &'static str,
         names: &'static [&'static str],
         visitor: V,
-    ) -> Result<V::Value, Fault> {
+    ) -> Result<V::Value, DecodeError> {
         visitor.visit_map(Fields::new(self.present_entries()?.map(|entry| (spelled_as(names, &entry.key), entry))))
     }
 
@@ -183,7 +183,7 @@ impl<'de> Deserializer<'de> for &Node {
         _: &'static str,
         variants: &'static [&'static str],
         visitor: V,
-    ) -> Result<V::Value, Fault> {
+    ) -> Result<V::Value, DecodeError> {
         if let Some(text) = self.text() {
             return visitor.visit_enum(StrDeserializer::new(spelled_as(variants, text)));
         }
@@ -193,7 +193,7 @@ impl<'de> Deserializer<'de> for &Node {
         visitor.visit_enum(MapAccessDeserializer::new(fields))
     }
 
-    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DecodeError> {
         visitor.visit_unit()
     }
 }
@@ -208,11 +208,11 @@ fn spelled_as<'a>(names: &[&'a str], written: &'a str) -> &'a str {
 struct Items<I>(I);
 
 impl<'de, 'a, I: Iterator<Item = (usize, &'a Node)>> de::SeqAccess<'de> for Items<I> {
-    type Error = Fault;
+    type Error = DecodeError;
 
-    fn next_element_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>, Fault> {
+    fn next_element_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>, DecodeError> {
         let Some((index, item)) = self.0.next() else { return Ok(None) };
-        seed.deserialize(item).map(Some).map_err(|fault| fault.within(&format!("[{index}]"), item))
+        seed.deserialize(item).map(Some).map_err(|error| error.within(&format!("[{index}]"), item))
     }
 }
 
@@ -229,17 +229,17 @@ impl<I> Fields<'_, I> {
 }
 
 impl<'de, 'a, I: Iterator<Item = (&'a str, &'a Entry)>> de::MapAccess<'de> for Fields<'a, I> {
-    type Error = Fault;
+    type Error = DecodeError;
 
-    fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, Fault> {
+    fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, DecodeError> {
         let Some((name, entry)) = self.rest.next() else { return Ok(None) };
         self.current = Some(entry);
-        let key = seed.deserialize(StrDeserializer::<Fault>::new(name));
-        key.map(Some).map_err(|fault| fault.within(&format!(".{}", entry.key), &entry.node))
+        let key = seed.deserialize(StrDeserializer::<DecodeError>::new(name));
+        key.map(Some).map_err(|error| error.within(&format!(".{}", entry.key), &entry.node))
     }
 
-    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Fault> {
-        let entry = self.current.take().ok_or_else(|| Fault::custom("a value was asked for before its key"))?;
-        seed.deserialize(&entry.node).map_err(|fault| fault.within(&format!(".{}", entry.key), &entry.node))
+    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, DecodeError> {
+        let entry = self.current.take().ok_or_else(|| DecodeError::custom("a value was asked for before its key"))?;
+        seed.deserialize(&entry.node).map_err(|error| error.within(&format!(".{}", entry.key), &entry.node))
     }
 }

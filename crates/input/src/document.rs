@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use crate::tree::{Builder, Node, TagKeys, Value};
-use crate::{Error, MAX_BYTES, encoding};
+use crate::tree::{Builder, Dialect, Node, TagKeys, Value};
+use crate::{Error, MAX_BYTES, encoding, kubectl};
 
 /// One YAML or JSON document, or one item of a `kind: List`. It has no `Debug`, since it may hold secrets.
 #[derive(Clone)]
@@ -26,7 +26,19 @@ impl Document {
     }
 
     pub fn decode<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        T::deserialize(&self.root).map_err(|fault| fault.locate(&self.file, self.root.line))
+        let resolved = self.is_kubernetes_object().then(|| self.as_kubectl_reads_it()).transpose()?;
+        T::deserialize(&resolved.as_ref().unwrap_or(self).root)
+            .map_err(|error| error.locate(&self.file, self.root.line))
+    }
+
+    pub fn is_kubernetes_object(&self) -> bool {
+        ["kind", "apiVersion"].iter().any(|name| self.root.field(name).is_some())
+    }
+
+    /// The document with its keys and values as kubectl reads them. [`Self::decode`] does this for a Kubernetes object.
+    pub fn as_kubectl_reads_it(&self) -> Result<Self, Error> {
+        let root = kubectl::resolve(&self.root).map_err(|error| error.locate(&self.file, self.root.line))?;
+        Ok(Self { file: Arc::clone(&self.file), root })
     }
 
     /// An error about a dotted `field`, such as `spec.role`, on its line or that of the nearest parent present.
@@ -40,7 +52,7 @@ impl Document {
 /// The documents in `bytes`, without the empty ones. `file` is only for messages.
 pub fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Document>, Error> {
     let text = encoding::to_text(file, bytes)?;
-    let mut builder = Builder::new(file, |_| None);
+    let mut builder = Builder::new(file, Dialect::Go);
     let mut lines_before = 0;
     for piece in json_objects(&text).unwrap_or_else(|| vec![&text]) {
         builder.read(piece, lines_before)?;
@@ -54,7 +66,7 @@ pub fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Document>, Error> {
 
 /// The documents in `text` as trees, for a format with local tags. Empty ones are left out.
 pub fn parse_tagged(file: &str, text: &str, tag_keys: TagKeys) -> Result<Vec<Node>, Error> {
-    let mut builder = Builder::new(file, tag_keys);
+    let mut builder = Builder::new(file, Dialect::Tagged(tag_keys));
     builder.read(text, 0)?;
     builder.documents.retain(|document| !document.is_null());
     Ok(builder.documents)
@@ -74,7 +86,7 @@ pub fn read_bytes(path: &Path) -> Result<Vec<u8>, Error> {
     Ok(bytes)
 }
 
-/// JSON objects one after another, as `jq` prints them, are no YAML stream. Each on its own is YAML.
+/// JSON objects one after another, as `jq` prints them, are not a YAML stream. Each on its own is YAML.
 fn json_objects(text: &str) -> Option<Vec<&str>> {
     if !text.trim_start().starts_with('{') {
         return None;

@@ -1,43 +1,32 @@
-//! From the bytes that an editor saved to text.
+//! Decodes a file's bytes as text.
 
 use crate::{Error, MAX_BYTES};
 
-/// Without a byte order mark, and with LF for every line ending.
+const HAS_NUL: &str =
+    "this has NUL characters, so it is binary, UTF-32, or UTF-16 without a byte order mark: save the file as UTF-8";
+const UNDECODABLE: &str = "this is not UTF-8 or UTF-16 text: save the file as UTF-8";
+
+/// A byte order mark decides between UTF-8 and UTF-16, and a file without one is UTF-8. The text has no mark, and LF
+/// for every line ending.
 pub fn to_text(file: &str, bytes: &[u8]) -> Result<String, Error> {
     if bytes.len() > MAX_BYTES {
         return Err(Error::in_file(file, format!("larger than {} MiB: split the file", MAX_BYTES >> 20)));
     }
-    let text = match bytes {
-        [0xff, 0xfe, 0, 0, ..] | [0, 0, ..] => Err(String::new()),
-        // Without a byte order mark, the zero half of an ASCII character gives UTF-16 away.
-        [0xff, 0xfe, ..] | [_, 0, ..] => utf16(bytes, u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, _, ..] => utf16(bytes, u16::from_be_bytes),
-        _ => str::from_utf8(bytes)
-            .map(str::to_owned)
-            .map_err(|_| bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid()).to_owned()),
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    let error_at = |character: char, message| {
+        let line = 1 + text.chars().take_while(|it| *it != character).filter(|it| *it == '\n').count();
+        Err(Error::on_line(file, line, message))
     };
-    let unreadable = |before: &str| {
-        Error::on_line(file, before.split('\n').count(), "this is not UTF-8 or UTF-16 text: save the file as UTF-8")
-    };
-    let text = text.map_err(|before| unreadable(&before))?;
     // A parser would take a NUL for the end, and silently drop the rest.
-    if let Some((before, _)) = text.split_once('\0') {
-        return Err(unreadable(before));
+    if text.contains('\0') {
+        return error_at('\0', HAS_NUL);
+    }
+    if is_malformed {
+        return error_at(char::REPLACEMENT_CHARACTER, UNDECODABLE);
     }
     if !text.contains('\r') && !text.contains('\u{feff}') {
-        return Ok(text);
+        return Ok(text.into_owned());
     }
     // Files joined with `cat` keep their marks at the start of a line.
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{feff}", "\n"))
-}
-
-/// On failure, the text up to the fault.
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, String> {
-    let (pairs, odd_byte) = bytes.as_chunks::<2>();
-    let mut text = String::new();
-    for character in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        let Ok(character) = character else { return Err(text) };
-        text.push(character);
-    }
-    if odd_byte.is_empty() { Ok(text) } else { Err(text) }
 }

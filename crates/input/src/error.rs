@@ -7,7 +7,7 @@ pub struct Error {
     pub file: String,
     /// Counted from 1.
     pub line: Option<usize>,
-    /// A path such as `spec.subnets[0].zone`; empty if the fault is not in one field.
+    /// A path such as `spec.subnets[0].zone`; empty if the error is not in one field.
     pub field: String,
     /// What is wrong, and what to do about it.
     pub message: String,

@@ -1,11 +1,13 @@
-//! YAML events to a tree that keeps each value's line and spelling.
+//! Builds a tree from YAML events, which keeps each value's line and spelling.
 //!
 //! The spelling matters because only the target type knows whether `1.10` is a number or a version. An alias shares its
 //! anchor's subtree, so the limits are checked on what it would expand to without ever expanding it.
 
+use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, ScanError, Tag};
 
 use crate::{Error, MAX_BYTES, MAX_DEPTH, MAX_NODES, scalar};
@@ -33,6 +35,7 @@ pub enum Value {
 #[derive(Clone)]
 pub struct Entry {
     pub key: Arc<str>,
+    pub(crate) is_key_quoted: bool,
     /// Its line is the key's, where a reader would look for the field.
     pub node: Node,
 }
@@ -59,7 +62,10 @@ impl Node {
 
     fn under(self, key: Option<Arc<str>>) -> Self {
         match key {
-            Some(key) => Self { line: self.line, value: Value::Mapping(Arc::new([Entry { key, node: self }])) },
+            Some(key) => Self {
+                line: self.line,
+                value: Value::Mapping(Arc::new([Entry { key, is_key_quoted: true, node: self }])),
+            },
             None => self,
         }
     }
@@ -91,10 +97,18 @@ struct Open {
 /// The key that a local tag stands for: with `Ref` for `Ref`, `!Ref x` reads as `{Ref: x}`. None refuses the tag.
 pub type TagKeys = fn(&str) -> Option<String>;
 
+#[derive(Clone, Copy)]
+pub(crate) enum Dialect {
+    /// As the Go library under kubectl, kops, Helm and kube-aws reads it.
+    Go,
+    /// A format with local tags, such as CloudFormation's.
+    Tagged(TagKeys),
+}
+
 /// Collects the documents of one file.
 pub(crate) struct Builder<'a> {
     file: &'a str,
-    tag_keys: TagKeys,
+    dialect: Dialect,
     line: usize,
     total: Size,
     open: Vec<Open>,
@@ -103,9 +117,9 @@ pub(crate) struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(file: &'a str, tag_keys: TagKeys) -> Self {
+    pub fn new(file: &'a str, dialect: Dialect) -> Self {
         let (total, anchors) = (Size::default(), HashMap::new());
-        Self { file, tag_keys, line: 1, total, open: vec![], anchors, documents: vec![] }
+        Self { file, dialect, line: 1, total, open: vec![], anchors, documents: vec![] }
     }
 
     /// Reads `text`, which starts after `lines_before` line breaks of the file.
@@ -118,7 +132,7 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    /// The parser trips over what was pasted in only a line or more later.
+    /// The parser reports a pasted fence, comment or no-break space a line or more after it, so this looks back for one.
     fn syntax_error(&self, error: &ScanError, text: &str, lines_before: usize) -> Error {
         let line = error.marker().line();
         let is_filled =
@@ -131,12 +145,13 @@ impl<'a> Builder<'a> {
     }
 
     fn accept(&mut self, event: Event<'_>) -> Result<(), Error> {
-        let tag_key = event.tag().filter(|tag| tag.is_custom()).map(|tag| self.key_for(tag)).transpose()?;
+        let is_local = |tag: &&Tag| tag.is_custom() && !(matches!(self.dialect, Dialect::Go) && is_binary(tag));
+        let tag_key = event.tag().filter(is_local).map(|tag| self.key_for(tag)).transpose()?;
         match event {
             Event::Scalar { value, style, anchor_id, tag, .. } => {
                 let size = Size { nodes: 1, bytes: value.len() };
                 self.count(size, 0)?;
-                let node = Node { line: self.line, value: scalar_value(&value, style, tag.as_deref()) }.under(tag_key);
+                let node = Node { line: self.line, value: self.scalar(&value, style, tag.as_deref())? }.under(tag_key);
                 self.attach(Subtree { node, size, height: 0 }, anchor_id);
             }
             Event::Alias { anchor_id, .. } => {
@@ -151,7 +166,7 @@ impl<'a> Builder<'a> {
                 let line = self.line;
                 self.open.push(Open { line, anchor, tag_key, total_before, tallest_child: 0, children: vec![] });
             }
-            Event::SequenceEnd { .. } => self.close(|_, children| Ok(Value::List(children.into())))?,
+            Event::SequenceEnd { .. } => self.close(|_, _, children| Ok(Value::List(children.into())))?,
             Event::MappingEnd { .. } => self.close(mapping)?,
             _ => {}
         }
@@ -161,7 +176,28 @@ impl<'a> Builder<'a> {
     fn key_for(&self, tag: &Tag) -> Result<Arc<str>, Error> {
         // It is not quoted, since it may be a password that begins with `!`.
         let refuse = || self.error("the tag after ! means nothing here: correct it, or quote the value");
-        (self.tag_keys)(tag.suffix()).map(Arc::from).ok_or_else(refuse)
+        let Dialect::Tagged(tag_keys) = self.dialect else { return Err(refuse()) };
+        tag_keys(tag.suffix()).map(Arc::from).ok_or_else(refuse)
+    }
+
+    fn scalar(&self, text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, Error> {
+        let is_tagged = |name: &str| tag.is_some_and(|tag| tag.is_yaml_core_schema_tag(name));
+        let is_plain = matches!(style, ScalarStyle::Plain { .. });
+        let is_text = match self.dialect {
+            Dialect::Go if tag.is_some_and(is_binary) => {
+                let bytes = BASE64_STANDARD.decode(text.replace('\n', "")).ok();
+                let decoded = bytes.and_then(|bytes| String::from_utf8(bytes).ok());
+                let refuse = || self.error("this !!binary value is not text in base64: remove the tag");
+                return decoded.map(|text| Value::Quoted(text.into())).ok_or_else(refuse);
+            }
+            Dialect::Go if tag.is_some() => !["bool", "float", "int", "null"].into_iter().any(is_tagged),
+            _ => !is_plain || is_tagged("str"),
+        };
+        Ok(match text {
+            _ if is_text => Value::Quoted(text.into()),
+            _ if scalar::is_null(text) => Value::Null,
+            _ => Value::Plain(text.into()),
+        })
     }
 
     fn count(&mut self, size: Size, height: usize) -> Result<(), Error> {
@@ -178,9 +214,9 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn close(&mut self, build: fn(&str, Vec<Node>) -> Result<Value, Error>) -> Result<(), Error> {
+    fn close(&mut self, build: fn(&str, Dialect, Vec<Node>) -> Result<Value, Error>) -> Result<(), Error> {
         let Some(open) = self.open.pop() else { return Ok(()) };
-        let node = Node { line: open.line, value: build(self.file, open.children)? }.under(open.tag_key);
+        let node = Node { line: open.line, value: build(self.file, self.dialect, open.children)? }.under(open.tag_key);
         let size = Size {
             nodes: self.total.nodes - open.total_before.nodes,
             bytes: self.total.bytes - open.total_before.bytes,
@@ -216,24 +252,22 @@ fn remedy_for_pasted(line: &str) -> Option<&'static str> {
     }
 }
 
-fn scalar_value(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Value {
-    if !matches!(style, ScalarStyle::Plain { .. }) || tag.is_some_and(|tag| tag.is_yaml_core_schema_tag("str")) {
-        Value::Quoted(text.into())
-    } else if scalar::is_null(text) {
-        Value::Null
-    } else {
-        Value::Plain(text.into())
-    }
+fn is_binary(tag: &Tag) -> bool {
+    tag.handle() == "tag:yaml.org,2002:" && tag.suffix() == "binary"
 }
 
-/// A mapping's own keys win over merged ones, and an earlier merge over a later.
-fn mapping(file: &str, children: Vec<Node>) -> Result<Value, Error> {
-    let (mut entries, mut merged, mut keys) = (Vec::new(), Vec::new(), HashSet::new());
+/// In YAML, a mapping's own keys win over merged ones, and the first of several merged mappings wins. Go's library
+/// differs in one point: `<<` overrides every key that is written before it.
+fn mapping(file: &str, dialect: Dialect, children: Vec<Node>) -> Result<Value, Error> {
+    // Of the entries with one key, the first of the highest rank is kept.
+    let (mut entries, mut merged, mut keys, mut rank) = (Vec::new(), Vec::new(), HashSet::new(), 0);
     for [key, node] in children.as_chunks::<2>().0 {
         let refuse = |message: String| Error::on_line(file, key.line, message);
         let name = match &key.value {
             Value::Plain(name) if &**name == "<<" => {
-                merged.extend(merge_sources(node).ok_or_else(|| refuse("<< must be followed by mappings".into()))?);
+                let sources = merge_sources(node).ok_or_else(|| refuse("<< must be followed by mappings".into()))?;
+                rank += usize::from(matches!(dialect, Dialect::Go));
+                merged.extend(sources.into_iter().flatten().map(|entry| (rank, entry.clone())));
                 continue;
             }
             // These would pass for an unknown field, and be ignored.
@@ -246,10 +280,16 @@ fn mapping(file: &str, children: Vec<Node>) -> Result<Value, Error> {
         if !keys.insert(Arc::clone(&name)) {
             return Err(refuse(format!("the key {name:?} is repeated: remove one, or separate documents with ---")));
         }
-        entries.push(Entry { key: name, node: Node { line: key.line, value: node.value.clone() } });
+        let (is_key_quoted, node) = (matches!(key.value, Value::Quoted(_)), Node { line: key.line, ..node.clone() });
+        entries.push((rank, Entry { key: name, is_key_quoted, node }));
     }
-    entries.extend(merged.into_iter().flatten().filter(|entry| keys.insert(Arc::clone(&entry.key))).cloned());
-    Ok(Value::Mapping(entries.into()))
+    if !merged.is_empty() {
+        entries.append(&mut merged);
+        entries.sort_by_key(|(rank, _)| Reverse(*rank));
+        keys.clear();
+        entries.retain(|(_, entry)| keys.insert(Arc::clone(&entry.key)));
+    }
+    Ok(Value::Mapping(entries.into_iter().map(|(_, entry)| entry).collect()))
 }
 
 fn merge_sources(node: &Node) -> Option<Vec<&[Entry]>> {

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use stanchion_input::{Document, Error, MAX_BYTES, MAX_DEPTH, Parsed, parse, read_file};
+use stanchion_input::{Document, Error, MAX_BYTES, MAX_DEPTH, Parsed, parse, parse_tagged, read_file};
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -42,13 +42,19 @@ fn refusal(bytes: impl AsRef<[u8]>) -> String {
 }
 
 #[test]
-fn every_encoding_reads_like_plain_utf8() {
+fn a_byte_order_mark_decides_the_encoding_and_any_line_ending_will_do() {
     let windows = CLEAN.replace('\n', "\r\n");
     for text in [CLEAN.to_owned(), format!("\u{feff}{windows}"), windows, CLEAN.replace('\n', "\r")] {
         let little: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
         let big: Vec<u8> = text.encode_utf16().flat_map(u16::to_be_bytes).collect();
-        for bytes in [text.into_bytes(), little, big] {
-            assert_eq!(read::<Pool>(&bytes).unwrap(), [clean()], "{bytes:?}");
+        assert_eq!(read::<Pool>(&text).unwrap(), [clean()], "{text:?}");
+        for bytes in [little, big] {
+            if text.starts_with('\u{feff}') {
+                assert_eq!(read::<Pool>(&bytes).unwrap(), [clean()], "{bytes:?}");
+                assert!(refusal(&bytes[..bytes.len() - 1]).contains("not UTF-8 or UTF-16 text"), "{bytes:?}");
+            } else {
+                assert!(refusal(&bytes).contains("UTF-16 without a byte order mark"), "{bytes:?}");
+            }
         }
     }
 }
@@ -60,7 +66,7 @@ fn other_spellings_read_like_the_clean_one() {
         "---\n\u{feff}name: 'café'\nminSize: \"3\"\nspot: \"True\"\nzones: [a, b]",
         "Name: café\nMINSIZE: 3.0\nspot: yes\nzones: [a, ~, b]\nunknown: {a: 1}",
         "name: café\nminSize: 03\nspot: on\nzones: [a, b]\nlabels: {gone: null}\npools:\nshare: ~",
-        "x: &x {name: café, minSize: 9}\ny: &y {name: no, spot: true}\nz: &z [a, b]\nminSize: 3\n<<: [*x, *y]\nzones: *z",
+        "x: &x {name: café, minSize: 9}\ny: &y {name: no, spot: true}\nz: &z [a, b]\n<<: [*x, *y]\nminSize: 3\nzones: *z",
         "{\n\t\"name\":\t\"caf\\u00e9\",\n\t\"minSize\": 3, \"spot\": true, \"zones\": [\"a\", \"b\"]\n}",
         "kind: List\nitems:\n- {name: café, minSize: 3, spot: true, zones: [a, b]}\n---\nkind: List\nitems: null",
     ] {
@@ -90,6 +96,24 @@ fn untyped_values_follow_their_quotes() {
 }
 
 #[test]
+fn a_kubernetes_object_has_kubectls_meaning_in_typed_fields_too() {
+    let pools = read::<Pool>("{kind: Pool, minSize: 010, share: 1_0, labels: {on: 0x10, 'no': 'yes'}}").unwrap();
+    assert_eq!((pools[0].min_size, pools[0].share), (8, Some(10.0)));
+    assert_eq!(json!(pools[0].labels), json!({"true": "16", "no": "yes"}));
+    assert_eq!(
+        refusal("kind: Pool\nlabels:\n  y: a\n  on: b"),
+        "pool.yaml:4: labels.on: kubectl reads two keys here as \"true\": put them in quotes"
+    );
+}
+
+#[test]
+fn a_merge_overrides_earlier_keys_as_in_go_except_in_a_tagged_format() {
+    let text = "{a: own, <<: {a: merged}}";
+    assert_eq!(read::<Value>(text).unwrap(), [json!({"a": "merged"})]);
+    assert_eq!(parse_tagged("", text, |_| None).unwrap()[0].field("a").unwrap().text(), Some("own"));
+}
+
+#[test]
 fn enums_and_parsed_fields_decode() {
     let pools = read::<Pool>("{tier: gold, address: 192.0.2.1}\n---\n{tier: {custom: {weight: '2'}}, share: '0.5'}");
     let [first, second] = &pools.unwrap()[..] else { panic!("expected two documents") };
@@ -115,10 +139,10 @@ fn errors_name_the_file_line_field_and_remedy() {
         ("name: !Ref a", "1: the tag after ! means nothing here: correct it, or quote the value"),
         ("name: {{ .name }}", "1: a key must be text: if this is a template, render it first"),
         ("zones: &z [*z]", "1: this alias is inside its own anchor: remove it"),
-        ("name: a\n\0spot: true", "2: this is not UTF-8 or UTF-16 text: save the file as UTF-8"),
     ] {
         assert_eq!(refusal(text), format!("pool.yaml:{expected}"));
     }
+    assert!(refusal("name: a\n\0spot: true").starts_with("pool.yaml:2: this has NUL characters"));
     assert!(refusal(b"spot: true\nname: caf\xe9").starts_with("pool.yaml:2: this is not UTF-8"));
     assert!(refusal("name: a\n  spot: true").starts_with("pool.yaml:2: not valid YAML or JSON"));
     assert!(refusal("minSize: 1\nminsize: 2").contains("duplicate field `minSize`"));
@@ -192,9 +216,45 @@ fn any_json() -> impl Strategy<Value = Value> {
 }
 
 const TOKENS: &[&str] = &[
-    "name", "minSize", "pools", "tier", "kind", "List", "items", ": ", ":", "\n", "\n  ", "- ", "[", "]", "{", "}",
-    ",", "&a ", "*a", "<<", "!!int ", "'", "\"", "|", ">", "? ", "#", "---", "...", "~", "-0", "1e999", "é", "\t",
+    "name",
+    "minSize",
+    "pools",
+    "tier",
+    "kind",
+    "List",
+    "items",
+    ": ",
+    ":",
+    "\n",
+    "\n  ",
+    "- ",
+    "[",
+    "]",
+    "{",
+    "}",
+    ",",
+    "&a ",
+    "*a",
+    "<<",
+    "!!int ",
+    "'",
+    "\"",
+    "|",
+    ">",
+    "? ",
+    "#",
+    "---",
+    "...",
+    "~",
+    "-0",
+    "1e999",
+    "é",
+    "\t",
     "\\",
+    "!!binary ",
+    "0x",
+    "_",
+    ".inf",
 ];
 
 proptest! {

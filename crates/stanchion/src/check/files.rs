@@ -1,4 +1,4 @@
-//! From the paths on the command line to the text of each file.
+//! Finds and reads the files that the command line names.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -12,22 +12,22 @@ pub struct File {
     pub text: String,
     /// `None` for what cannot be read a second time, such as a pipe.
     pub path: Option<PathBuf>,
-    /// It was asked for itself, and not found in a folder.
-    pub is_named: bool,
+    /// Whether it was named on the command line, and not found in a folder.
+    pub is_argument: bool,
 }
 
 impl File {
-    fn read(path: &Path, is_named: bool) -> Result<Self, Error> {
+    fn read(path: &Path, is_argument: bool) -> Result<Self, Error> {
         let name = path.display().to_string();
         let text = to_text(&name, &read_bytes(path)?)?;
-        Ok(Self { name, text, path: path.is_file().then(|| path.to_owned()), is_named })
+        Ok(Self { name, text, path: path.is_file().then(|| path.to_owned()), is_argument })
     }
 
     fn standard_input() -> Result<Self, Error> {
         let (name, mut bytes) = ("<stdin>", Vec::new());
         let read = std::io::stdin().take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes);
         read.map_err(|error| Error::in_file(name, format!("cannot read it: {error}")))?;
-        Ok(Self { name: name.to_owned(), text: to_text(name, &bytes)?, path: None, is_named: true })
+        Ok(Self { name: name.to_owned(), text: to_text(name, &bytes)?, path: None, is_argument: true })
     }
 
     /// Its name without the folder.
@@ -55,8 +55,8 @@ fn visit_folder(folder: &Path, check: &mut impl FnMut(Result<File, Error>)) {
         }
     };
     paths.sort();
-    for path in paths.iter().filter(|path| !is_left_out(folder, path)) {
-        // A link to a folder could lead in a circle.
+    for path in paths.iter().filter(|path| !is_skipped(folder, path)) {
+        // A link to a folder could form a cycle.
         if path.is_dir() && !path.is_symlink() {
             visit_folder(path, check);
         } else if path.is_file() && (has_our_extension(path) || is_in_state_store(folder, path)) {
@@ -65,8 +65,8 @@ fn visit_folder(folder: &Path, check: &mut impl FnMut(Result<File, Error>)) {
     }
 }
 
-/// A Helm chart's templates are no YAML until they are rendered.
-fn is_left_out(folder: &Path, path: &Path) -> bool {
+/// A Helm chart's templates are not YAML until they are rendered.
+fn is_skipped(folder: &Path, path: &Path) -> bool {
     let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
     is_hidden || (path.ends_with("templates") && folder.join("Chart.yaml").is_file())
 }

@@ -8,14 +8,14 @@ use super::report::Severity;
 use super::{File, Problem};
 
 const NAME: &str = "config.json";
-/// How the keys begin that no other program's config is likely to have.
-const TELLING_KEYS: [&str; 7] =
+/// Prefixes of keys that no other program's config is likely to have.
+const DISTINCTIVE_KEYS: [&str; 7] =
     ["hcloudapi", "hcloudfloat", "hetznercloud", "floatingip", "awselasticip", "nodeaddresstype", "leaserenewdeadline"];
-/// A file with one of these was written for Stanchion, and needs no word on what has changed.
+/// A file with one of these was written for Stanchion, and needs no warnings about what has changed.
 const NEW_KEYS: [&str; 3] = ["probe", "awselasticip", "configureinterface"];
 const DIFFERENCES: [(&str, &str); 2] = [
     ("nodelabelselector", "this now always applies, so an address on a node that does not match will move"),
-    ("floatingipslabelselector", "this was ignored and now applies, so other addresses are no longer guarded"),
+    ("floatingipslabelselector", "this was ignored and now applies, so other addresses are no longer managed"),
 ];
 
 pub fn is_config(file: &File, documents: &[Document]) -> bool {
@@ -23,7 +23,7 @@ pub fn is_config(file: &File, documents: &[Document]) -> bool {
     let is_other = |document: &Document| ["kind", "image"].iter().any(|key| document.root().field(key).is_some());
     !documents.iter().any(is_other)
         && !file.base_name().starts_with("values")
-        && ((file.is_named && file.base_name() == NAME) || has_key(documents, &TELLING_KEYS))
+        && ((file.is_argument && file.base_name() == NAME) || has_key(documents, &DISTINCTIVE_KEYS))
 }
 
 pub fn check_config(documents: &[Document]) -> Vec<Problem> {
@@ -42,7 +42,7 @@ pub fn check_config(documents: &[Document]) -> Vec<Problem> {
     }
     if !has_key(documents, &NEW_KEYS) {
         for entry in entries(documents).filter(|entry| entry.node.text().is_some_and(|text| !text.is_empty())) {
-            let difference = DIFFERENCES.iter().find(|(key, _)| *key == letters(&entry.key));
+            let difference = DIFFERENCES.iter().find(|(key, _)| *key == normalized(&entry.key));
             problems.extend(difference.map(|(_, message)| Problem::warning(&*entry.key, *message)));
         }
     }
@@ -60,8 +60,10 @@ pub fn check_config_map(file: &File, document: &Document) -> Option<Vec<Problem>
     let (text, name) = (node.text()?, name.unwrap_or_default());
     let has_our_name = name.split('-').any(|word| word == "fip");
     let mut problems = match stanchion_input::parse(NAME, text.as_bytes()) {
-        Ok(documents) if has_our_name || has_key(&documents, &TELLING_KEYS) => check_config(&documents),
-        Err(error) if has_our_name || TELLING_KEYS.iter().any(|key| letters(text).contains(key)) => vec![error.into()],
+        Ok(documents) if has_our_name || has_key(&documents, &DISTINCTIVE_KEYS) => check_config(&documents),
+        Err(error) if has_our_name || DISTINCTIVE_KEYS.iter().any(|key| normalized(text).contains(key)) => {
+            vec![error.into()]
+        }
         _ => return None,
     };
     if problems.is_empty() {
@@ -80,11 +82,11 @@ pub fn check_config_map(file: &File, document: &Document) -> Option<Vec<Problem>
     Some(problems)
 }
 
-/// The controller's words begin with the file, the line and the key, if they are about one key.
-fn located(severity: Severity, words: &str, documents: &[Document]) -> Problem {
+/// The controller's message begins with the file, the line and the key, if it is about one key.
+fn located(severity: Severity, text: &str, documents: &[Document]) -> Problem {
     let file = documents.first().map(|document| document.error("", "").file).unwrap_or_default();
     let place = || {
-        let (line, rest) = words.strip_prefix(&file)?.strip_prefix(':')?.split_once(": ")?;
+        let (line, rest) = text.strip_prefix(&file)?.strip_prefix(':')?.split_once(": ")?;
         let keys = entries(documents).filter_map(|entry| Some((entry, rest.strip_prefix(&*entry.key)?)));
         let (key, message) = match keys.min_by_key(|(_, message)| message.len()) {
             Some((entry, message)) if message.starts_with(" is ") => (&*entry.key, format!("this{message}")),
@@ -93,7 +95,7 @@ fn located(severity: Severity, words: &str, documents: &[Document]) -> Problem {
         };
         Some(Problem { line: Some(line.parse().ok()?), ..Problem::error(key, message) })
     };
-    Problem { severity, ..place().unwrap_or_else(|| Problem::error("", words)) }
+    Problem { severity, ..place().unwrap_or_else(|| Problem::error("", text)) }
 }
 
 fn entries(documents: &[Document]) -> impl Iterator<Item = &Entry> {
@@ -103,10 +105,10 @@ fn entries(documents: &[Document]) -> impl Iterator<Item = &Entry> {
     })
 }
 
-fn has_key(documents: &[Document], beginnings: &[&str]) -> bool {
-    entries(documents).map(|entry| letters(&entry.key)).any(|key| beginnings.iter().any(|it| key.starts_with(it)))
+fn has_key(documents: &[Document], prefixes: &[&str]) -> bool {
+    entries(documents).map(|entry| normalized(&entry.key)).any(|key| prefixes.iter().any(|it| key.starts_with(it)))
 }
 
-fn letters(key: &str) -> String {
+fn normalized(key: &str) -> String {
     key.replace(['_', '-'], "").to_lowercase()
 }

@@ -1,7 +1,7 @@
 //! `check`: reads files as each job would, without a cluster or a cloud. `docs/check.md` is the manual.
 //!
-//! The rules are the jobs' own decoders, planners and CRDs. Each module here recognises one old tool's files, hands
-//! them to its job, finds the line for what the job says, and adds the warnings of `docs/from-*.md`.
+//! The rules are the jobs' own decoders, planners and CRDs. Each module here recognises one old tool's files, passes
+//! them to its job, finds the line for each of the job's errors, and adds the warnings of `docs/from-*.md`.
 
 mod etcd;
 mod federation;
@@ -16,7 +16,7 @@ mod stacks;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use stanchion_input::Error;
+use stanchion_input::{Document, Error};
 
 use crate::terminal;
 use files::File;
@@ -66,18 +66,13 @@ fn check_file(file: &File, report: &mut Report) -> Result<(), Error> {
         report.add(file, documents.first(), fip::check_config(&documents));
         return Ok(());
     }
-    if file.is_named && documents.is_empty() {
+    if file.is_argument && documents.is_empty() {
         report.add_skipped(file, None, Some(Problem::warning("", "it is empty: check the command that wrote it")));
     }
     for document in &documents {
-        let problems = federation::check(document)
-            .or_else(|| etcd::check(document))
-            .or_else(|| kops::check(document))
-            .or_else(|| fip::check_config_map(file, document))
-            .or_else(|| stacks::check_cluster_yaml(file, document));
-        match problems {
+        match check_document(file, document) {
             Some(problems) => report.add(file, Some(document), problems),
-            None if file.is_named && document.kind().is_none() => {
+            None if file.is_argument && document.kind().is_none() => {
                 let message = "this has no kind, and is no config file or template that Stanchion reads: not checked";
                 report.add_skipped(file, Some(document), Some(Problem::warning("", message)));
             }
@@ -85,4 +80,22 @@ fn check_file(file: &File, report: &mut Report) -> Result<(), Error> {
         }
     }
     Ok(())
+}
+
+/// `None` if no job reads such a document.
+fn check_document(file: &File, document: &Document) -> Option<Vec<Problem>> {
+    let check = |document: &Document| {
+        federation::check(document)
+            .or_else(|| etcd::check(document))
+            .or_else(|| kops::check(document))
+            .or_else(|| fip::check_config_map(file, document))
+            .or_else(|| stacks::check_cluster_yaml(file, document))
+    };
+    if !document.is_kubernetes_object() {
+        return check(document);
+    }
+    match document.as_kubectl_reads_it() {
+        Ok(resolved) => check(&resolved),
+        Err(error) => check(document).map(|_| vec![error.into()]),
+    }
 }

@@ -1,4 +1,4 @@
-//! What was found, and where.
+//! The findings of `check`, and their places in the files.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -9,7 +9,7 @@ use stanchion_input::{Document, Error};
 
 use super::File;
 
-/// Of one object. Finding a field's line takes time that grows with the object.
+/// The limit for one object. Finding a field's line takes time that grows with the object.
 pub const MOST_PROBLEMS: usize = 100;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -38,11 +38,11 @@ impl Problem {
         Self { severity: Severity::Warning, ..Self::error(field, message) }
     }
 
-    /// From a controller's words for a condition or an Event, which begin with the field.
-    pub fn worded(severity: Severity, words: &str) -> Self {
-        let (first, rest) = words.split_once(' ').unwrap_or_default();
+    /// From a controller's message for a condition or an Event, which begins with the field.
+    pub fn worded(severity: Severity, message: &str) -> Self {
+        let (first, rest) = message.split_once(' ').unwrap_or_default();
         if !first.starts_with("spec") && !first.starts_with("metadata") {
-            return Self { severity, ..Self::error("", words) };
+            return Self { severity, ..Self::error("", message) };
         }
         let subject = if rest.starts_with("is ") || rest.starts_with("has ") { "this " } else { "" };
         Self { severity, ..Self::error(first.trim_end_matches(':'), format!("{subject}{rest}")) }
@@ -162,7 +162,7 @@ impl fmt::Display for Finding {
         let severity = if self.severity == Severity::Error { "error" } else { "warning" };
         let parts = [Some(&*place), Some(severity), self.object.as_deref(), self.field.as_deref(), Some(&self.message)];
         let line = parts.into_iter().flatten().collect::<Vec<_>>().join(": ");
-        // Names come from the file, and must not break the line or steer the terminal.
+        // Names come from the file, and must not break the line or send control codes to the terminal.
         f.write_str(&line.replace(char::is_control, "\u{fffd}"))
     }
 }

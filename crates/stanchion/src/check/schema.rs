@@ -1,4 +1,4 @@
-//! What an API server would refuse or drop, by the schema of one of our own CRDs. Patterns and CEL rules are left to
+//! What an API server would refuse or drop, according to the schema of one of our own CRDs. Patterns and CEL rules are left to
 //! the server.
 
 use serde_json::{Map, Value, json};
@@ -29,9 +29,9 @@ pub fn admit(crd: &Value, object: &Value, case: SpecCase, controller: Vec<Proble
             .insert("metadata".into(), json!({"type": "object", KEEPS_UNKNOWN_FIELDS: true, "properties": metadata}));
         properties.extend(["apiVersion", "kind", "status"].map(|name| (name.to_owned(), json!({}))));
     }
-    let mut walk = Walk { case, problems: Vec::new() };
-    walk.value(&schema, object, "");
-    let mut problems = walk.problems;
+    let mut validator = Validator { case, problems: Vec::new() };
+    validator.value(&schema, object, "");
+    let mut problems = validator.problems;
     problems.truncate(MOST_PROBLEMS);
     let remedy = match text(object, "/metadata/name").unwrap_or_default() {
         "" => (!has(object, "/metadata/generateName")).then_some(REQUIRED),
@@ -52,12 +52,12 @@ fn is_refused(problems: &[Problem], field: &str) -> bool {
     errors.any(|refused| refused.starts_with(&field) || field.starts_with(&refused))
 }
 
-struct Walk {
+struct Validator {
     case: SpecCase,
     problems: Vec<Problem>,
 }
 
-impl Walk {
+impl Validator {
     fn value(&mut self, schema: &Value, value: &Value, field: &str) {
         if let Some(message) = wrong_type(schema, value).or_else(|| out_of_range(schema, value)) {
             return self.problems.push(Problem::error(field, message));
@@ -73,7 +73,7 @@ impl Walk {
         }
     }
 
-    /// The server drops a null before it looks.
+    /// The server drops nulls before it validates.
     fn fields(&mut self, schema: &Value, fields: &Map<String, Value>, parent: &str) {
         let path = |name: &str| if parent.is_empty() { name.to_owned() } else { format!("{parent}.{name}") };
         let properties = schema.get("properties").and_then(Value::as_object);
@@ -84,7 +84,7 @@ impl Walk {
                 (Some(schema), _) => self.value(schema, value, &path(name)),
                 (None, Some(_)) if self.case == SpecCase::Any && parent.starts_with("spec") => {}
                 (None, Some(known)) => {
-                    let message = format!("Kubernetes minds letter case: write {known}");
+                    let message = format!("Kubernetes is case-sensitive: write {known}");
                     self.problems.push(Problem::error(path(name), message));
                 }
                 (None, None) if schema.get(KEEPS_UNKNOWN_FIELDS).is_some() => {}

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::panic, clippy::indexing_slicing)]
 
 mod command_line;
+mod kubectl;
 mod mutation;
 mod program;
 mod rules;

@@ -17,7 +17,7 @@ struct Case {
 
 fn cases() -> Vec<Case> {
     let case = |text: String, number, causes| Case { text, number, causes };
-    let (quotes, letters) = (Some("remove the quotes"), Some("letter case"));
+    let (quotes, letters) = (Some("remove the quotes"), Some("case-sensitive"));
     let fip = "hcloud_floating_ips: [192.0.2.1]\nbackoff_steps: 3\nlog_level: loud\n";
     let in_map = format!("data:\n  config.json: |\n    {}", fip.trim_end().replace('\n', "\n    "));
     vec![
@@ -66,7 +66,6 @@ fn encodings_line_endings_comments_and_empty_documents_change_nothing() {
             text.replace('\n', "\r").into_bytes(),
             utf16(&windows, u16::to_le_bytes),
             utf16(&windows, u16::to_be_bytes),
-            utf16(&text, u16::to_le_bytes),
             text.replace('\n', "  # für später\n").into_bytes(),
             format!("{text}---\n# nothing\n---\n...\n").into_bytes(),
             text.trim_end().into(),
@@ -97,12 +96,12 @@ fn quoted_numbers_and_other_letter_case_change_nothing_or_are_named() {
 }
 
 #[test]
-fn where_kubernetes_or_cloudformation_minds_letter_case_the_message_says_so() {
+fn where_kubernetes_or_cloudformation_is_case_sensitive_the_message_says_so() {
     let job = federated("Job", "spec:\n  placement: {}");
-    expect(&job.replace("spec", "Spec"), &["4 error Spec: Kubernetes minds letter case: write spec"]);
-    expect(&job.replace("placement", "Placement"), &["5 error spec.Placement: Kubernetes minds letter case"]);
-    expect(&job.replace("FederatedJob", "federatedjob"), &["2 error kind: Kubernetes minds letter case"]);
-    expect(&etcd("EtcdCluster", "SPEC: {size: 1}"), &["4 error SPEC: Kubernetes minds letter case: write spec"]);
+    expect(&job.replace("spec", "Spec"), &["4 error Spec: Kubernetes is case-sensitive: write spec"]);
+    expect(&job.replace("placement", "Placement"), &["5 error spec.Placement: Kubernetes is case-sensitive"]);
+    expect(&job.replace("FederatedJob", "federatedjob"), &["2 error kind: Kubernetes is case-sensitive"]);
+    expect(&etcd("EtcdCluster", "SPEC: {size: 1}"), &["4 error SPEC: Kubernetes is case-sensitive: write spec"]);
     let template = "Resources:\n  A:\n    Type: AWS::EC2::Volume\n    properties: {Size: 3}";
     expect(template, &["2 error Resources.A.Properties: it is written in another letter case"]);
 }
@@ -112,6 +111,8 @@ fn what_cannot_be_read_is_refused_with_its_cause() {
     for Case { text, .. } in cases() {
         let latin_1 = [text.as_bytes(), b"# f\xfcr\n"].concat();
         assert!(findings(&report(latin_1))[0].contains("save the file as UTF-8"), "{text}");
+        let unmarked = findings(&report(utf16(&text, u16::to_le_bytes)));
+        assert!(unmarked[0].contains("UTF-16 without a byte order mark"), "{text}");
         assert!(findings(&report(text.repeat(2)))[0].contains("is repeated"), "{text}");
         assert!(findings(&report(format!("```yaml\n{text}```\n")))[0].contains("remove Markdown's"), "{text}");
     }
