@@ -197,10 +197,10 @@ pub fn writer(dry_run: bool, telemetry: &Telemetry) -> Writer {
 }
 
 /// Go's form, in which `:8080` means every interface.
-pub fn parse_listen_address(text: &str) -> Result<SocketAddr, String> {
+pub fn parse_listen_address(text: &str) -> Result<SocketAddr> {
     let whole = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text.to_owned() };
-    let found = whole.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
-    found.ok_or_else(|| "write HOST:PORT or :PORT, such as 127.0.0.1:8080".to_owned())
+    let remedy = "write HOST:PORT or :PORT, such as 127.0.0.1:8080";
+    whole.to_socket_addrs().context(remedy)?.next().context(remedy)
 }
 
 pub fn is_in_pod() -> bool {

@@ -19,7 +19,7 @@ impl Job {
     }
 
     /// Where `JOB run` keeps its Lease outside a cluster.
-    pub fn usual_namespace(self) -> &'static str {
+    pub fn default_namespace(self) -> &'static str {
         match self {
             Self::Etcd => etcd::OWN_NAMESPACE,
             Self::Fip => fip::NAMESPACE,

@@ -31,7 +31,7 @@ enum Format {
 }
 
 impl Flags {
-    /// Comes before anything that can log or fail. The level may not be known yet.
+    /// Call this before anything that can log or fail. The level may not be known yet.
     pub fn apply(self) {
         let _ = FORMAT.set(self.log_format);
     }
@@ -41,8 +41,8 @@ fn is_json() -> bool {
     FORMAT.get() == Some(&Format::Json)
 }
 
-/// The error that ends the process.
-pub fn last_words(error: &str) {
+/// Logs the error that ends the process.
+pub fn fatal(error: &str) {
     if is_json() {
         init(0);
         tracing::error!("{error}");

@@ -1,8 +1,12 @@
 //! Day-2 work on self-managed Kubernetes. This crate has the arguments, the wiring and the terminal's output.
 
 mod check;
+#[cfg(test)]
+mod cli_snapshot;
 mod controller;
 mod diff;
+#[cfg(test)]
+mod doc_commands;
 mod etcd;
 mod fed;
 mod fip;
@@ -10,14 +14,10 @@ mod go_bool;
 mod job;
 mod logging;
 mod manifests;
-#[cfg(test)]
-mod manual;
 mod release;
 mod roll;
 mod run;
 mod status;
-#[cfg(test)]
-mod surface;
 mod terminal;
 
 use std::process::ExitCode;
@@ -56,9 +56,9 @@ enum Command {
     Run(Box<run::Run>),
     /// Show what is unhealthy, in progress or held, and why; exit 1 if something needs a person
     Status(status::Status),
-    /// Print the CRDs, RBAC and workloads of controllers, for `kubectl apply -f -`
+    /// Print the RBAC and workloads of the controllers, for `kubectl apply -f -`
     Manifests(manifests::Flags),
-    /// After uninstalling: take our holds, labels, finalizers and budgets off, and delete nothing else
+    /// After uninstalling, remove Stanchion's holds, labels, finalizers and budgets, and nothing else
     Release(release::Release),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
@@ -75,7 +75,7 @@ fn main() -> ExitCode {
         }
     };
     run(cli.command).unwrap_or_else(|error| {
-        logging::last_words(&stanchion_control::error_chain(error.as_ref()));
+        logging::fatal(&stanchion_control::error_chain(error.as_ref()));
         ExitCode::FAILURE
     })
 }
@@ -102,13 +102,13 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     }
 }
 
-/// Sets up what work on the network needs, and does it.
+/// Sets up TLS and the async runtime, and runs `work`.
 fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(work);
-    // A prompt may still be waiting for a line, or a name lookup for its answer.
+    // A prompt may still be waiting for a line, or a name lookup for its reply.
     runtime.shutdown_background();
     result
 }

@@ -15,7 +15,7 @@ pub fn result(line: impl Display) {
     try_result(line);
 }
 
-/// Returns whether anybody still reads.
+/// Returns false if stdout has been closed.
 pub fn try_result(line: impl Display) -> bool {
     writeln!(std::io::stdout(), "{line}").is_ok()
 }

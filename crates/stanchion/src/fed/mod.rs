@@ -131,9 +131,12 @@ impl Fed {
     }
 }
 
-pub fn parse_namespace(text: &str) -> Result<String, &'static str> {
-    let is_valid = is_plain_name(text) && !text.contains('.');
-    is_valid.then(|| text.to_owned()).ok_or("a namespace's name has lower-case letters, digits and hyphens")
+pub fn parse_namespace(text: &str) -> Result<String> {
+    ensure!(
+        is_plain_name(text) && !text.contains('.'),
+        "a namespace's name has lower-case letters, digits and hyphens"
+    );
+    Ok(text.to_owned())
 }
 
 fn read_files(paths: &[PathBuf]) -> Result<Vec<Document>> {

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
-use serde_json::Value;
 use stanchion_federation::admin::{Federation, federate_offline};
 use stanchion_federation::api::Key;
 use stanchion_federation::api::state::Cause;
@@ -59,7 +58,7 @@ impl Federate {
         if !self.filename.is_empty() {
             let mut objects = Vec::new();
             for document in read_files(&self.filename)? {
-                let object = federate_offline(document.decode::<Value>()?, self.object_args.namespace.as_deref());
+                let object = federate_offline(document.decode()?, self.object_args.namespace.as_deref());
                 objects.push(object.map_err(|error| document.error("", error.to_string()))?);
             }
             return print_yaml(&objects);

@@ -1,4 +1,7 @@
-//! `stanchion manifests`: the chart in `deploy/chart`, rendered without Helm, after the CRDs and namespaces.
+//! `stanchion manifests`: the chart in `deploy/chart`, rendered without Helm.
+//!
+//! People uninstall by piping the same output into `kubectl delete`. Deleting a CRD or a Namespace deletes everything in
+//! it, so those are printed only on request.
 
 mod template;
 mod values;
@@ -19,7 +22,9 @@ use crate::{fed, terminal};
 
 const RBAC: &str = include_str!("../../../../deploy/chart/templates/rbac.yaml");
 const WORKLOADS: &str = include_str!("../../../../deploy/chart/templates/workloads.yaml");
-const WARNING: &str = "# To uninstall, add `--without crds,namespaces`: deleting those deletes all that they hold.\n";
+const DEFAULT_PARTS: [Part; 2] = [Part::Rbac, Part::Workloads];
+const WARNING: &str =
+    "# Do not pass this to `kubectl delete`: deleting a CRD or a Namespace deletes all that it holds.\n";
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -35,10 +40,13 @@ pub struct Flags {
     /// Have fip put the addresses on this interface of the nodes, from a DaemonSet that runs as root
     #[arg(long, value_name = "NAME")]
     fip_interface: Option<String>,
-    /// Values for the Helm chart, whose templates this renders
+    /// Values for the Helm chart, whose templates this renders. May be repeated, and the last file wins
     #[arg(short = 'f', long, value_name = "FILE")]
-    values: Option<PathBuf>,
-    /// Leave these out
+    values: Vec<PathBuf>,
+    /// Print these too. Never pipe namespaces or crds into `kubectl delete`: that deletes all that they hold
+    #[arg(long, value_name = "PARTS", value_delimiter = ',')]
+    with: Vec<Part>,
+    /// Leave these out. By default, rbac and workloads are printed
     #[arg(long, value_name = "PARTS", value_delimiter = ',')]
     without: Vec<Part>,
 }
@@ -61,7 +69,8 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
     let namespaces = namespaces.into_iter().filter(|_| flags.wants(Part::Namespaces));
     let namespaces =
         namespaces.map(|name| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}));
-    for object in namespaces.chain(jobs.iter().filter(|_| flags.wants(Part::Crds)).flat_map(|&job| crds(job))) {
+    for mut object in namespaces.chain(jobs.iter().filter(|_| flags.wants(Part::Crds)).flat_map(|&job| crds(job))) {
+        values::merge(&mut object, json!({"metadata": {"annotations": prune_protection()}}));
         text.extend(["---\n", &serde_saphyr::to_string(&object)?]);
     }
     for job in jobs {
@@ -84,15 +93,15 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
 
 impl Flags {
     fn wants(&self, part: Part) -> bool {
-        !self.without.contains(&part)
+        (DEFAULT_PARTS.contains(&part) || self.with.contains(&part)) && !self.without.contains(&part)
     }
 
     fn namespace_of(&self, job: Job) -> &str {
-        self.namespace.as_deref().unwrap_or(job.usual_namespace())
+        self.namespace.as_deref().unwrap_or(job.default_namespace())
     }
 
     fn values(&self) -> Result<Value> {
-        let mut values = values::read(self.values.as_deref())?;
+        let mut values = values::read(&self.values)?;
         if let Some(image) = &self.image {
             values::merge(&mut values, json!({"image": image}));
         }
@@ -109,7 +118,16 @@ impl Flags {
     }
 }
 
-/// Those that the job would install at its start.
+/// Keeps Argo CD, Flux and Helm from deleting an object when it leaves their manifests.
+fn prune_protection() -> Value {
+    json!({
+        "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
+        "helm.sh/resource-policy": "keep",
+        "kustomize.toolkit.fluxcd.io/prune": "disabled",
+    })
+}
+
+/// The CRDs that the job would install at its start.
 fn crds(job: Job) -> Vec<Value> {
     match job {
         Job::Etcd => {

@@ -1,27 +1,31 @@
-//! The chart's values, and a user's file laid over them as Helm would.
+//! The chart's values, and the user's files merged into them as Helm would.
 
 use std::mem::discriminant;
-use std::path::Path;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
 use stanchion_input::Document;
 
 const DEFAULTS: &[u8] = include_bytes!("../../../../deploy/chart/values.yaml");
-/// That of `jobs.JOB.KEY`. Below it lie Kubernetes' own fields, which the API server checks.
+/// The depth of `jobs.JOB.KEY`. Below it lie Kubernetes' own fields, which the API server checks.
 const CHECKED_DEPTH: usize = 3;
 
-pub fn read(file: Option<&Path>) -> Result<Value> {
-    let mut values = stanchion_input::parse("values.yaml", DEFAULTS)?.first().context("no default values")?.decode()?;
-    for document in file.map(stanchion_input::read_file).transpose()?.iter().flatten() {
-        let given = document.decode()?;
-        check(document, &values, &given, &[])?;
-        merge(&mut values, given);
+pub fn read(files: &[PathBuf]) -> Result<Value> {
+    let defaults: Value =
+        stanchion_input::parse("values.yaml", DEFAULTS)?.first().context("no default values")?.decode()?;
+    let mut values = defaults.clone();
+    for file in files {
+        for document in stanchion_input::read_file(file)? {
+            let given = document.as_kubectl_reads_it()?.decode()?;
+            check(&document, &defaults, &given, &[])?;
+            merge(&mut values, given);
+        }
     }
     Ok(values)
 }
 
-/// Helm ignores a misspelt key, and installs something else than was meant.
+/// Helm ignores a misspelt key, and so installs something that was not meant.
 fn check(document: &Document, default: &Value, given: &Value, path: &[&str]) -> Result<(), stanchion_input::Error> {
     if !given.is_null() && discriminant(given) != discriminant(default) {
         let kind = match default {

@@ -1,4 +1,4 @@
-//! A controller that still runs would put everything back, and act without its safeguards meanwhile.
+//! Checks that no controller is running. One would put everything back, and act without its safeguards meanwhile.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -10,14 +10,14 @@ use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use stanchion_control::lease::{KubernetesLease, Owner, Store, watch_owner_or_standby};
 use stanchion_control::write::{DEADLINE, with_timeout};
-use stanchion_etcd::operator::EndpointsLock;
+use stanchion_etcd::run::EndpointsLock;
 use stanchion_federation::api::KUBEFED;
 
 use crate::job::Job;
 use crate::status;
 
 /// Longer than any of the jobs' locks lasts by default.
-const PATIENCE: Duration = Duration::from_mins(2);
+const TIMEOUT: Duration = Duration::from_mins(2);
 
 pub async fn require_none(client: &Client, jobs: &BTreeSet<Job>) -> Result<()> {
     if jobs.contains(&Job::Fed) {
@@ -38,7 +38,8 @@ pub async fn require_none(client: &Client, jobs: &BTreeSet<Job>) -> Result<()> {
     try_join_all(leases).await?;
 
     if jobs.contains(&Job::Etcd) {
-        // Under the old role this lock elects us. The old operator signs with its pod's name, which has no underscore.
+        // With the old operator's role, Stanchion uses this lock. The old operator holds it under its pod's name,
+        // which has no underscore.
         let locks = EndpointsLock::all(client).await.context("cannot list Endpoints")?;
         let ours = locks.into_iter().filter(|(_, record)| record.holder.contains('_'));
         try_join_all(ours.map(|(store, _)| require_free(Job::Etcd, "the old operator's lock".into(), store))).await?;
@@ -59,7 +60,7 @@ async fn require_no_kubefed(client: &Client) -> Result<()> {
 }
 
 async fn require_free(job: Job, lock: String, store: impl Store) -> Result<()> {
-    match watch_owner_or_standby(&store, PATIENCE).await {
+    match watch_owner_or_standby(&store, TIMEOUT).await {
         Owner::Nobody | Owner::Dead(_) => Ok(()),
         Owner::Alive(holder) => bail!("{} is still running: {holder} renews {lock}; uninstall it first", job.name()),
         Owner::Unknown(why) => bail!("cannot tell from {lock} whether {} is still running: {why}", job.name()),

@@ -1,4 +1,4 @@
-//! `stanchion release`: takes off what a stopped controller left on objects that outlive it.
+//! `stanchion release`: removes what a stopped controller left on objects that outlive it.
 //!
 //! Everything is read before anything is written, and the first failure stops the rest, since order matters: a label
 //! may go only after the selector that asks for it. Running it again goes on from there.

@@ -10,11 +10,12 @@ use kube::api::{Api, ApiResource, DynamicObject, ListParams};
 use kube::core::GroupVersionKind;
 use kube::{Client, Resource, ResourceExt};
 use serde_json::Value;
-use stanchion_control::write::{DEADLINE, with_timeout};
+use stanchion_control::paging;
+use stanchion_control::write::DEADLINE;
 use stanchion_etcd::api::names::{CLUSTER_LABEL, MEMBER_LABEL};
 use stanchion_federation::api::kind::TYPE_CONFIG;
 
-use super::removal::{self, Found, Removal};
+use super::removal::{self, ListedObject, Removal};
 use crate::job::Job;
 
 const PAGE: u32 = 500;
@@ -28,7 +29,7 @@ pub async fn removals(client: &Client, job: Job) -> Result<Vec<Removal>> {
                 list(client, of::<PodDisruptionBudget>(), CLUSTER_LABEL),
                 list(client, of::<Node>(), ""),
             )?;
-            if let Some(pod) = removal::kept_from_clients(&services, &pods) {
+            if let Some(pod) = removal::excluded_member(&services, &pods) {
                 let (namespace, name) = (pod.object.namespace().unwrap_or_default(), pod.object.name_any());
                 bail!(
                     "the etcd member {namespace}/{name} is joining or leaving, and would get clients: run the operator \
@@ -48,12 +49,12 @@ pub async fn removals(client: &Client, job: Job) -> Result<Vec<Removal>> {
     })
 }
 
-/// By their CRDs, since objects keep their finalizer when their type config is deleted. The configs' own kind is one.
+/// Found by their CRDs, since objects keep their finalizer when their type config is deleted. FederatedTypeConfig is included.
 async fn federated_kinds(client: &Client) -> Result<Vec<ApiResource>> {
     let configs = GroupVersionKind::gvk(&TYPE_CONFIG.group, &TYPE_CONFIG.version, &TYPE_CONFIG.name);
     let configs = list(client, ApiResource::from_gvk(&configs), "").await?;
     let configured: BTreeSet<_> = configs.iter().filter_map(|it| it.text("/spec/federatedType/kind")).collect();
-    let resource = |crd: &Found| {
+    let resource = |crd: &ListedObject| {
         let kind = crd.text("/spec/names/kind").filter(|it| it.starts_with("Federated") || configured.contains(it))?;
         let mut versions = crd.object.data.pointer("/spec/versions")?.as_array()?.iter();
         let version = versions.find(|version| version.get("served") == Some(&Value::Bool(true)))?.get("name")?;
@@ -68,21 +69,15 @@ fn of<K: Resource<DynamicType = ()>>() -> ApiResource {
 }
 
 /// In all namespaces. Empty if the kind is not installed.
-async fn list(client: &Client, resource: ApiResource, labels: &str) -> Result<Vec<Found>> {
+async fn list(client: &Client, resource: ApiResource, labels: &str) -> Result<Vec<ListedObject>> {
     let api = Api::<DynamicObject>::all_with(client.clone(), &resource);
-    let (mut query, mut found) = (ListParams::default().labels(labels).limit(PAGE), Vec::new());
-    loop {
-        let page = match with_timeout(DEADLINE, api.list(&query)).await {
-            Err(error) if error.code() == Some(404) => return Ok(found),
-            page => page.with_context(|| format!("cannot list {}", resource.plural))?,
-        };
-        found.extend(page.items.into_iter().map(|mut object| {
-            object.managed_fields_mut().clear();
-            Found { resource: resource.clone(), object }
-        }));
-        query.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if query.continue_token.is_none() {
-            return Ok(found);
-        }
+    let mut listed = Vec::new();
+    let add = |mut object: DynamicObject| {
+        object.managed_fields_mut().clear();
+        listed.push(ListedObject { resource: resource.clone(), object });
+    };
+    match paging::for_each(&api, ListParams::default().labels(labels).limit(PAGE), DEADLINE, add).await {
+        Err(error) if error.code() != Some(404) => Err(error).context(format!("cannot list {}", resource.plural)),
+        _ => Ok(listed),
     }
 }

@@ -1,4 +1,4 @@
-//! What is ours to take off each object.
+//! Decides what to remove from each object, and removes it.
 //!
 //! Left on purpose: the annotations of etcd's pods, which a member reads when it restarts; each cluster's record and
 //! the `spare` and `helper-of` labels, which keep stale data from being started; and `kubefed.io/managed` on copies, by
@@ -11,21 +11,20 @@ use kube::api::{Api, ApiResource, DeleteParams, DynamicObject, Patch, PatchParam
 use kube::{Client, ResourceExt};
 use serde_json::{Value, json};
 use stanchion_control::hold::Hold;
-use stanchion_etcd::api::names::{CLUSTER_LABEL, EVIDENCE_FINALIZER, SERVING_LABEL, client_service};
-use stanchion_etcd::manifest::budget_name;
-use stanchion_etcd::operator::{CLUSTER_WIDE_LEASE, LEASE};
+use stanchion_etcd::api::names::{CLUSTER_LABEL, EVIDENCE_FINALIZER, SERVING_LABEL, budget, client_service};
+use stanchion_etcd::run::{CLUSTER_WIDE_LEASE, LEASE};
 use stanchion_federation::api::{SYNC_FINALIZER, TYPE_FINALIZER};
 use stanchion_fip::plan::{HOLD_PREFIX, LABEL_PREFIX};
 
 #[derive(Clone)]
-pub struct Found {
+pub struct ListedObject {
     pub resource: ApiResource,
     pub object: DynamicObject,
 }
 
 pub struct Removal {
-    from: Found,
-    what: Mark,
+    from: ListedObject,
+    mark: Mark,
 }
 
 enum Mark {
@@ -36,64 +35,70 @@ enum Mark {
     WholeObject,
 }
 
-pub fn of_etcd(services: &[Found], pods: &[Found], budgets: &[Found], nodes: &[Found]) -> Vec<Removal> {
+pub fn of_etcd(
+    services: &[ListedObject],
+    pods: &[ListedObject],
+    budgets: &[ListedObject],
+    nodes: &[ListedObject],
+) -> Vec<Removal> {
     let (ours, others): (Vec<_>, Vec<_>) = services
         .iter()
         .filter(|service| service.selects(SERVING_LABEL).is_some())
         .partition(|it| it.is_client_service());
     // A user's own Service would lose its endpoints with the label.
     let still_selected: BTreeSet<_> = others.iter().map(|service| service.object.namespace()).collect();
-    let mut removals: Vec<_> = ours.iter().map(|service| service.lose(Mark::SelectorKey(SERVING_LABEL))).collect();
+    let mut removals: Vec<_> = ours.iter().map(|service| service.removal(Mark::SelectorKey(SERVING_LABEL))).collect();
 
-    let is_our_budget = |Found { object, .. }: &&Found| {
+    let is_our_budget = |ListedObject { object, .. }: &&ListedObject| {
         object.labels().get(CLUSTER_LABEL).is_some_and(|cluster| {
-            object.name_any() == budget_name(cluster) && object.owner_references().iter().any(|it| it.name == *cluster)
+            object.name_any() == budget(cluster) && object.owner_references().iter().any(|it| it.name == *cluster)
         })
     };
-    removals.extend(budgets.iter().filter(is_our_budget).map(|budget| budget.lose(Mark::WholeObject)));
+    removals.extend(budgets.iter().filter(is_our_budget).map(|it| it.removal(Mark::WholeObject)));
     let is_our_hold =
         |hold: &Hold| hold.lease.as_ref().is_some_and(|it| [LEASE, CLUSTER_WIDE_LEASE].contains(&&*it.name));
-    removals.extend(nodes.iter().flat_map(|node| node.lose_holds(is_our_hold)));
+    removals.extend(nodes.iter().flat_map(|node| node.hold_removals(is_our_hold)));
     for pod in pods {
-        removals.extend(pod.lose_finalizer(EVIDENCE_FINALIZER));
+        removals.extend(pod.finalizer_removal(EVIDENCE_FINALIZER));
         if pod.object.labels().contains_key(SERVING_LABEL) && !still_selected.contains(&pod.object.namespace()) {
-            removals.push(pod.lose(Mark::Label(SERVING_LABEL.to_owned())));
+            removals.push(pod.removal(Mark::Label(SERVING_LABEL.to_owned())));
         }
     }
     removals
 }
 
 /// A running member that only our key in the client Service's selector keeps out of it.
-pub fn kept_from_clients<'a>(services: &[Found], pods: &'a [Found]) -> Option<&'a Found> {
-    let guarding: Vec<_> =
+pub fn excluded_member<'a>(services: &[ListedObject], pods: &'a [ListedObject]) -> Option<&'a ListedObject> {
+    let selecting: Vec<_> =
         services.iter().filter(|it| it.is_client_service() && it.selects(SERVING_LABEL).is_some()).collect();
     pods.iter().find(|pod| {
         let (labels, cluster) = (pod.object.labels(), pod.object.labels().get(CLUSTER_LABEL).map(String::as_str));
         let is_running =
             pod.text("/status/phase") == Some("Running") && pod.object.metadata.deletion_timestamp.is_none();
-        let is_its_service =
-            |it: &&Found| it.object.namespace() == pod.object.namespace() && it.selects(CLUSTER_LABEL) == cluster;
-        is_running && !labels.contains_key(SERVING_LABEL) && guarding.iter().any(is_its_service)
+        let is_its_service = |it: &&ListedObject| {
+            it.object.namespace() == pod.object.namespace() && it.selects(CLUSTER_LABEL) == cluster
+        };
+        is_running && !labels.contains_key(SERVING_LABEL) && selecting.iter().any(is_its_service)
     })
 }
 
-pub fn of_fip(nodes: &[Found]) -> Vec<Removal> {
+pub fn of_fip(nodes: &[ListedObject]) -> Vec<Removal> {
     let mut removals = Vec::new();
     for node in nodes {
         // The name of its Lease is a setting. A user's hold names none.
-        removals.extend(node.lose_holds(|hold| hold.name.starts_with(HOLD_PREFIX) && hold.lease.is_some()));
+        removals.extend(node.hold_removals(|hold| hold.name.starts_with(HOLD_PREFIX) && hold.lease.is_some()));
         let labels = node.object.labels().keys().filter(|key| key.starts_with(LABEL_PREFIX));
-        removals.extend(labels.map(|key| node.lose(Mark::Label(key.clone()))));
+        removals.extend(labels.map(|key| node.removal(Mark::Label(key.clone()))));
     }
     removals
 }
 
-pub fn of_fed(objects: &[Found]) -> Vec<Removal> {
-    let finalizers = |found: &Found| [SYNC_FINALIZER, TYPE_FINALIZER].map(|name| found.lose_finalizer(name));
+pub fn of_fed(objects: &[ListedObject]) -> Vec<Removal> {
+    let finalizers = |found: &ListedObject| [SYNC_FINALIZER, TYPE_FINALIZER].map(|name| found.finalizer_removal(name));
     objects.iter().flat_map(finalizers).flatten().collect()
 }
 
-impl Found {
+impl ListedObject {
     pub fn text(&self, pointer: &str) -> Option<&str> {
         self.object.data.pointer(pointer)?.as_str()
     }
@@ -106,32 +111,32 @@ impl Found {
         self.selects(CLUSTER_LABEL).is_some_and(|cluster| self.object.name_any() == client_service(cluster))
     }
 
-    fn lose(&self, what: Mark) -> Removal {
+    fn removal(&self, mark: Mark) -> Removal {
         let object = DynamicObject { types: None, metadata: self.object.metadata.clone(), data: Value::Null };
-        Removal { from: Self { resource: self.resource.clone(), object }, what }
+        Removal { from: Self { resource: self.resource.clone(), object }, mark }
     }
 
-    fn lose_finalizer(&self, name: &'static str) -> Option<Removal> {
-        self.object.finalizers().iter().any(|it| it == name).then(|| self.lose(Mark::Finalizer(name)))
+    fn finalizer_removal(&self, name: &'static str) -> Option<Removal> {
+        self.object.finalizers().iter().any(|it| it == name).then(|| self.removal(Mark::Finalizer(name)))
     }
 
-    fn lose_holds(&self, is_ours: impl Fn(&Hold) -> bool) -> Vec<Removal> {
+    fn hold_removals(&self, is_ours: impl Fn(&Hold) -> bool) -> Vec<Removal> {
         let annotations = self.object.annotations().iter();
         let ours = annotations.filter(|(key, value)| Hold::from_annotation(key, value).is_some_and(|it| is_ours(&it)));
-        ours.map(|(key, _)| self.lose(Mark::Annotation(key.clone()))).collect()
+        ours.map(|(key, _)| self.removal(Mark::Annotation(key.clone()))).collect()
     }
 }
 
 impl Removal {
-    /// Only to that very object, and not to a namesake that came after it.
+    /// The UID is a precondition, so that a later object of the same name is left alone.
     pub async fn send(&self, client: &Client) -> kube::Result<()> {
-        let Found { resource, object } = &self.from;
+        let ListedObject { resource, object } = &self.from;
         let api: Api<DynamicObject> = match object.namespace() {
             Some(namespace) => Api::namespaced_with(client.clone(), &namespace, resource),
             None => Api::all_with(client.clone(), resource),
         };
         let (name, uid) = (object.name_any(), object.uid());
-        let patch = match &self.what {
+        let patch = match &self.mark {
             Mark::Annotation(key) => json!({"metadata": {"uid": uid, "annotations": {key: null}}}),
             Mark::Label(key) => json!({"metadata": {"uid": uid, "labels": {key: null}}}),
             Mark::SelectorKey(key) => json!({"metadata": {"uid": uid}, "spec": {"selector": {*key: null}}}),
@@ -152,8 +157,8 @@ impl Removal {
 
 impl fmt::Display for Removal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Found { resource, object } = &self.from;
-        match &self.what {
+        let ListedObject { resource, object } = &self.from;
+        match &self.mark {
             Mark::Annotation(key) => write!(f, "the annotation {key} from ")?,
             Mark::Label(key) => write!(f, "the label {key} from ")?,
             Mark::SelectorKey(key) => write!(f, "the selector key {key} from ")?,
@@ -162,8 +167,8 @@ impl fmt::Display for Removal {
         }
         let namespace = object.namespace().map(|namespace| namespace + "/").unwrap_or_default();
         write!(f, "{} {namespace}{}", resource.kind, object.name_any())?;
-        let lets_go = matches!(self.what, Mark::Finalizer(_)) && object.metadata.deletion_timestamp.is_some();
-        f.write_str(if lets_go { ", which is being deleted" } else { "" })
+        let ends_deletion = matches!(self.mark, Mark::Finalizer(_)) && object.metadata.deletion_timestamp.is_some();
+        f.write_str(if ends_deletion { ", which is being deleted" } else { "" })
     }
 }
 
@@ -171,9 +176,9 @@ impl fmt::Display for Removal {
 mod tests {
     use super::*;
 
-    fn found(kind: &str, object: Value) -> Found {
+    fn found(kind: &str, object: Value) -> ListedObject {
         let resource = ApiResource::from_gvk(&kube::core::GroupVersionKind::gvk("", "v1", kind));
-        Found { resource, object: serde_json::from_value(object).unwrap() }
+        ListedObject { resource, object: serde_json::from_value(object).unwrap() }
     }
 
     fn lines(removals: &[Removal]) -> Vec<String> {
@@ -181,7 +186,7 @@ mod tests {
     }
 
     #[test]
-    fn a_job_loses_only_its_own_holds() {
+    fn a_job_removes_only_its_own_holds() {
         let hold = |lease| json!({"reason": "", "lease": lease}).to_string();
         let annotations = json!({
             "hold.stanchion.dev/etcd.a.b": hold("a/stanchion-etcd"),
@@ -200,11 +205,11 @@ mod tests {
         let services = [found("Service", json!({"metadata": {"name": "db-client"}, "spec": {"selector": serving}}))];
         let is_kept = |labels: &Value, phase| {
             let pods = [found("Pod", json!({"metadata": {"labels": labels}, "status": {"phase": phase}}))];
-            kept_from_clients(&services, &pods).is_some()
+            excluded_member(&services, &pods).is_some()
         };
-        let (learner, stranger) = (json!({CLUSTER_LABEL: "db"}), json!({CLUSTER_LABEL: "other"}));
+        let (learner, foreign) = (json!({CLUSTER_LABEL: "db"}), json!({CLUSTER_LABEL: "other"}));
         assert!(is_kept(&learner, "Running"));
-        assert!(!is_kept(&learner, "Pending") && !is_kept(&serving, "Running") && !is_kept(&stranger, "Running"));
+        assert!(!is_kept(&learner, "Pending") && !is_kept(&serving, "Running") && !is_kept(&foreign, "Running"));
     }
 
     #[test]

@@ -13,7 +13,7 @@ use crate::controller::{Cluster, Process, RunFlags};
 use crate::job::Job;
 use crate::{etcd, fed, fip, logging};
 
-/// That of a main thread, on which `JOB run` runs. A spawned thread's is too small for an unoptimised build.
+/// The stack size of a main thread, on which `JOB run` runs. The default for other threads is too small for an unoptimised build.
 const STACK_BYTES: usize = 8 << 20;
 
 #[derive(clap::Args)]
@@ -33,7 +33,7 @@ struct JobFlags {
     /// Keep etcd's lock here, and serve this namespace only. Default: serve all, with the lock in stanchion-system
     #[arg(long, env = "MY_POD_NAMESPACE", value_name = "NAME")]
     etcd_namespace: Option<String>,
-    /// Serve the etcd clusters of all namespaces even so
+    /// Serve the etcd clusters of all namespaces, even with --etcd-namespace
     #[arg(long)]
     etcd_all_namespaces: bool,
     /// An image of this program, which restores run. Default: that of this pod
@@ -45,7 +45,7 @@ struct JobFlags {
     /// Where the KubeFedClusters, FederatedTypeConfigs and KubeFedConfig are
     #[arg(long, default_value = fed::DEFAULT_NAMESPACE, value_name = "NAME", value_parser = fed::parse_namespace)]
     kubefed_namespace: String,
-    /// A KubeFedConfig to go by instead of the one on the host
+    /// A KubeFedConfig to use instead of the one on the host
     #[arg(long, value_name = "FILE")]
     kubefed_config: Option<PathBuf>,
     /// The most copies that one change may remove before `fed confirm`
@@ -66,7 +66,7 @@ impl Run {
             logging::init_with("stanchion_fip", level);
         }
         let process = common.process()?;
-        // Before the listener opens, so that /readyz never passes for want of jobs.
+        // Before the listener opens, so that /readyz cannot pass merely because no job is registered yet.
         let jobs: Vec<_> = jobs.into_iter().map(|job| (job, process.for_job(job.name()))).collect();
         common.listen(&process).await?;
         let cluster = Cluster::new(common.cluster.client().await?);

@@ -7,43 +7,43 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures::FutureExt;
-use stanchion_control::error_chain;
 use stanchion_control::telemetry::Telemetry;
+use stanchion_control::{Backoff, error_chain};
 use tokio::time::{Instant, sleep};
 
-const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-/// A job that ran for this long has a new fault, not the last one again.
-const SETTLED: Duration = Duration::from_mins(5);
+const BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
+/// The backoff starts over for a job that ran for this long.
+const RESET_AFTER: Duration = Duration::from_mins(5);
 
-/// Returns once `stop` has resolved. The job must heed that itself, since it has a Lease to release.
+/// Returns once `stop` has resolved. The job must watch for the signal itself, since it has a Lease to release.
 pub async fn keep_running<F: Future<Output = Result<()>>>(
     telemetry: &Telemetry,
     stop: impl Future<Output = ()>,
     job: impl Fn() -> F,
 ) {
-    let (mut stop, mut pause) = (pin!(stop), FIRST_PAUSE);
+    let (mut stop, mut failures) = (pin!(stop), 0_u32);
     loop {
         let started = Instant::now();
         let why = match AssertUnwindSafe(async { job().await }).catch_unwind().await {
             Ok(Ok(())) if stop.as_mut().now_or_never().is_some() => return,
-            Ok(Ok(())) => "it ended unasked".to_owned(),
+            Ok(Ok(())) => "it ended unexpectedly".to_owned(),
             Ok(Err(error)) => error_chain(error.as_ref()),
-            Err(panic) => format!("it panicked: {}", words(&*panic)),
+            Err(panic) => format!("it panicked: {}", panic_message(&*panic)),
         };
-        if started.elapsed() > SETTLED {
-            pause = FIRST_PAUSE;
+        if started.elapsed() > RESET_AFTER {
+            failures = 0;
         }
+        let pause = BACKOFF.pause(failures);
         tracing::error!("failed, and starts again in {pause:?}: {why}");
         telemetry.set_failed(why);
         tokio::select! {
-            () = sleep(pause) => pause = LONGEST_PAUSE.min(pause * 2),
+            () = sleep(pause) => failures = failures.saturating_add(1),
             () = &mut stop => return,
         }
     }
 }
 
-fn words(panic: &(dyn Any + Send)) -> &str {
+fn panic_message(panic: &(dyn Any + Send)) -> &str {
     let owned = panic.downcast_ref::<String>().map(String::as_str);
     owned.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
 }
@@ -70,7 +70,10 @@ mod tests {
 
         let (times, shown): (Vec<_>, Vec<_>) = starts.take().into_iter().unzip();
         assert_eq!(times, [0, 1, 3, 7, 15, 31, 61, 91]);
-        assert_eq!(shown[..4], ["fip is starting", "fip: it panicked: at 1", "fip: it ended unasked", "fip: no token"]);
+        assert_eq!(
+            shown[..4],
+            ["fip is starting", "fip: it panicked: at 1", "fip: it ended unexpectedly", "fip: no token"]
+        );
         assert_eq!(begun.elapsed().as_secs(), 100);
         assert!(telemetry.metrics().contains(r#"stanchion_job_failures_total{controller="fip"} 8"#));
     }

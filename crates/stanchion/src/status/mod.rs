@@ -25,7 +25,7 @@ pub use picture::Job;
 pub use read::leases;
 use report::Report;
 
-const BETWEEN_READINGS: Duration = Duration::from_secs(2);
+const WATCH_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Status {
@@ -52,7 +52,7 @@ impl Status {
     pub async fn run(self) -> Result<ExitCode> {
         let client = self.cluster.client().await?;
         let report = if self.watch {
-            self.follow(&client).await?
+            self.watch_reports(&client).await?
         } else {
             let report = self.report(&client).await;
             terminal::result(match self.output {
@@ -69,7 +69,7 @@ impl Status {
     }
 
     /// Returns the last report, on a signal or when nobody reads the output any more.
-    async fn follow(&self, client: &Client) -> Result<Option<Report>> {
+    async fn watch_reports(&self, client: &Client) -> Result<Option<Report>> {
         let (mut stop, mut shown) = (pin!(termination().context("cannot listen for signals")?), None);
         loop {
             let started = Instant::now();
@@ -92,7 +92,7 @@ impl Status {
             }
             tokio::select! {
                 // A large federation is slow to list, and should not be listed without a break.
-                () = sleep(BETWEEN_READINGS.max(started.elapsed())) => {}
+                () = sleep(WATCH_INTERVAL.max(started.elapsed())) => {}
                 () = &mut stop => return Ok(shown),
             }
         }

@@ -1,19 +1,36 @@
 //! What was read from the cluster, as plain data. A failed reading is kept as such, and never as an empty one.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
+use stanchion_control::error_chain;
 use stanchion_control::hold::LeaseName;
 use stanchion_control::lease::Owner;
 use stanchion_control::nodes::Snapshot;
 use stanchion_etcd::api::Kind;
 use stanchion_federation::admin::Overview;
 
-/// The error says what could not be read, and why.
-pub type Reading<T> = Result<T, String>;
+pub type Reading<T> = Result<T, ReadError>;
+
+/// Prints as one line: what could not be read, and every cause.
+#[derive(Debug)]
+pub struct ReadError(anyhow::Error);
+
+impl<E: Into<anyhow::Error>> From<E> for ReadError {
+    fn from(error: E) -> Self {
+        Self(error.into())
+    }
+}
+
+impl fmt::Display for ReadError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&error_chain(self.0.as_ref()))
+    }
+}
 
 pub struct Picture {
     pub now: Timestamp,
@@ -21,7 +38,7 @@ pub struct Picture {
     pub locks: Reading<Vec<Lock>>,
     pub nodes: Reading<Snapshot>,
     pub etcd: Vec<(Kind, Reading<Vec<DynamicObject>>)>,
-    /// Who has the old etcd operator's lock, which elects ours too where the role allows no Lease.
+    /// Who holds the old etcd operator's lock. Stanchion uses that lock too when its role allows no Lease.
     pub old_etcd_lock: Owner,
     pub federations: Vec<Federation>,
 }
@@ -54,7 +71,7 @@ impl Job {
             // Its name is a setting.
             _ if lease.annotations().contains_key(stanchion_fip::record::ANNOTATION) => Some(Self::Fip),
             stanchion_roll::traces::LEASE if namespace == stanchion_roll::traces::LEASE_NAMESPACE => Some(Self::Roll),
-            stanchion_etcd::operator::LEASE | stanchion_etcd::operator::CLUSTER_WIDE_LEASE => Some(Self::Etcd),
+            stanchion_etcd::run::LEASE | stanchion_etcd::run::CLUSTER_WIDE_LEASE => Some(Self::Etcd),
             stanchion_federation::run::LEASE => Some(Self::Fed),
             "fip" => Some(Self::Fip),
             _ => None,
@@ -71,14 +88,14 @@ impl Picture {
     pub fn etcd_leader_without_lease(&self) -> Owner {
         match &self.locks {
             Ok(_) => self.old_etcd_lock.clone(),
-            Err(error) => Owner::Unknown(error.clone()),
+            Err(error) => Owner::Unknown(error.to_string()),
         }
     }
 
     pub fn owner_of(&self, lease: &LeaseName) -> Owner {
         match &self.locks {
             Ok(locks) => locks.iter().find(|lock| lock.name() == *lease).map_or(Owner::Nobody, |it| it.owner.clone()),
-            Err(why) => Owner::Unknown(why.clone()),
+            Err(error) => Owner::Unknown(error.to_string()),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Reads the cluster with the jobs' own readers, side by side. It writes nothing, and reads no Secret.
+//! Reads the cluster with the jobs' own readers, concurrently. It writes nothing, and reads no Secret.
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -14,11 +14,11 @@ use stanchion_control::lease::{KubernetesLease, Owner, Record, Store, record_of}
 use stanchion_control::nodes::{Nodes, Snapshot};
 use stanchion_control::write::{DEADLINE, RequestError, Writer, with_timeout};
 use stanchion_etcd::api::Kind;
-use stanchion_etcd::operator::EndpointsLock;
+use stanchion_etcd::run::EndpointsLock;
 use stanchion_federation::{Server, admin};
 use tokio::time::{sleep, timeout};
 
-use super::picture::{Federation, Job, Lock, Picture, Reading, name_of};
+use super::picture::{Federation, Job, Lock, Picture, ReadError, Reading, name_of};
 use crate::etcd;
 
 const RENEWAL_POLL: Duration = Duration::from_millis(500);
@@ -44,8 +44,8 @@ pub async fn read(client: &Client, kubefed_namespace: &str) -> Picture {
     Picture { now: Timestamp::now(), locks, nodes, etcd, old_etcd_lock, federations }
 }
 
-fn cannot<E: Display>(what: impl Display) -> impl FnOnce(E) -> String {
-    move |error| format!("cannot {what}: {error}")
+fn cannot<E: Into<anyhow::Error>>(what: impl Display) -> impl FnOnce(E) -> ReadError {
+    move |error| error.into().context(format!("cannot {what}")).into()
 }
 
 pub async fn leases(client: &Client) -> Result<Vec<Lease>, RequestError> {
@@ -76,7 +76,7 @@ async fn old_etcd_lock(client: &Client) -> Owner {
     owners.into_iter().max_by_key(rank).unwrap_or(Owner::Nobody)
 }
 
-/// A renewal that is recent by our clock settles it at once. Clocks differ, so any other holder is given the time for
+/// A holder whose last renewal is recent by our clock is alive. Clocks differ, so any other holder gets the time for
 /// one more renewal before it counts as dead.
 async fn owner(store: &impl Store, seen: Record) -> Owner {
     let age = seen.renewed.map(|renewed| Timestamp::now().duration_since(renewed).unsigned_abs());
@@ -85,20 +85,20 @@ async fn owner(store: &impl Store, seen: Record) -> Owner {
     } else if age.is_some_and(|age| age <= seen.duration()) {
         return Owner::Alive(seen.holder);
     }
-    let mut verdict = Owner::Unknown("the lock was not read again in time".to_owned());
+    let mut last_seen = Owner::Unknown("the lock was not read again in time".to_owned());
     let watch = async {
         loop {
             match store.read().await.map(|stored| stored.map(|stored| stored.record).unwrap_or_default()) {
                 Ok(now) if now.holder.is_empty() => return Owner::Nobody,
                 Ok(now) if now != seen => return Owner::Alive(now.holder),
-                Ok(now) => verdict = Owner::Dead(now.holder),
-                Err(error) => verdict = Owner::Unknown(error.to_string()),
+                Ok(now) => last_seen = Owner::Dead(now.holder),
+                Err(error) => last_seen = Owner::Unknown(error.to_string()),
             }
             sleep(RENEWAL_POLL).await;
         }
     };
-    let patience = (seen.duration() / 3 + RENEWAL_POLL * 2).min(LONGEST_RENEWAL_WAIT);
-    timeout(patience, watch).await.unwrap_or(verdict)
+    let wait = (seen.duration() / 3 + RENEWAL_POLL * 2).min(LONGEST_RENEWAL_WAIT);
+    timeout(wait, watch).await.unwrap_or(last_seen)
 }
 
 async fn federation(client: &Client, namespace: &str) -> Federation {
@@ -106,11 +106,11 @@ async fn federation(client: &Client, namespace: &str) -> Federation {
     let federation = admin::Federation { host, namespace: namespace.to_owned() };
     let overview = match federation.overview(None).await {
         Err(admin::Error::NotInstalled) => Ok(None),
-        overview => overview.map(Some).map_err(|error| error.to_string()),
+        overview => overview.map(Some).map_err(ReadError::from),
     };
     let draining = overview.iter().flatten().flat_map(|it| &it.clusters).filter(|cluster| cluster.draining);
     let drains = draining.map(async |cluster| {
-        (cluster.name.clone(), federation.remaining_in(&cluster.name).await.map_err(|error| error.to_string()))
+        (cluster.name.clone(), federation.remaining_in(&cluster.name).await.map_err(ReadError::from))
     });
     let drains = join_all(drains).await.into_iter().collect();
     Federation { namespace: namespace.to_owned(), overview, drains }

@@ -1,9 +1,9 @@
-//! The verdict. Its JSON is what `-o json` prints; `docs/operations.md` describes it.
+//! The result of `status`. Its JSON is what `-o json` prints; `docs/operations.md` describes it.
 
 use serde::Serialize;
 use stanchion_control::lease::Owner;
 
-/// From the least to the most pressing.
+/// From the least to the most urgent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
@@ -50,11 +50,11 @@ pub struct Finding {
     pub reason: String,
     pub message: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub hold: Option<HoldFacts>,
+    pub hold: Option<HoldDetails>,
 }
 
 #[derive(Debug, PartialEq, Serialize)]
-pub struct HoldFacts {
+pub struct HoldDetails {
     pub name: String,
     pub node: String,
     pub leaving: bool,
@@ -64,7 +64,7 @@ pub struct HoldFacts {
 }
 
 impl State {
-    /// Not knowing counts, since it may hide anything.
+    /// An unknown state counts, since it may hide a fault.
     pub fn needs_attention(self) -> bool {
         self >= Self::Unknown
     }
@@ -88,7 +88,7 @@ impl Holder {
 }
 
 impl Report {
-    /// Puts the most pressing findings of each section first, and gives it their state.
+    /// Puts the most urgent findings of each section first, and gives it their state.
     pub fn new(mut sections: Vec<Section>) -> Self {
         for section in &mut sections {
             section.findings.sort_by_key(|finding| std::cmp::Reverse(finding.state));

@@ -1,4 +1,4 @@
-//! A report on one screen.
+//! Renders a report as text that fits one screen.
 
 use super::report::{Finding, Report, Section, State};
 
@@ -7,13 +7,13 @@ const NAMED: usize = 3;
 const LINES_A_SECTION: usize = 8;
 
 pub fn render(report: &Report) -> String {
-    let pressing = report.sections.iter().filter(|section| section.state.needs_attention());
-    let verdict = match pressing.map(|section| section.name).collect::<Vec<_>>().as_slice() {
+    let urgent = report.sections.iter().filter(|section| section.state.needs_attention());
+    let conclusion = match urgent.map(|section| section.name).collect::<Vec<_>>().as_slice() {
         [] => "Nothing needs a person.".to_owned(),
         names => format!("Needs a person: {}.", names.join(", ")),
     };
     let lines = report.sections.iter().flat_map(section).map(|line| line.replace(char::is_control, " "));
-    lines.chain([String::new(), verdict]).collect::<Vec<_>>().join("\n")
+    lines.chain([String::new(), conclusion]).collect::<Vec<_>>().join("\n")
 }
 
 fn section(Section { name, state, summary, leaders, findings }: &Section) -> Vec<String> {
@@ -22,10 +22,10 @@ fn section(Section { name, state, summary, leaders, findings }: &Section) -> Vec
         [] => String::new(),
         holders => format!("; led by {}", some_of(holders)),
     };
-    let mut lines = vec![format!("{name:<7}{:<11}{summary}{led}", word(*state))];
-    let groups = alike(findings);
+    let mut lines = vec![format!("{name:<7}{:<11}{summary}{led}", label(*state))];
+    let groups = group_by_message(findings);
     for (Finding { state, reason, message, .. }, subjects) in groups.iter().take(LINES_A_SECTION) {
-        lines.push(format!("{:<7}{:<11}{}: {message} ({reason})", "", word(*state), some_of(subjects)));
+        lines.push(format!("{:<7}{:<11}{}: {message} ({reason})", "", label(*state), some_of(subjects)));
     }
     let unshown: usize = groups.iter().skip(LINES_A_SECTION).map(|(_, subjects)| subjects.len()).sum();
     lines.extend((unshown > 0).then(|| format!("{:<18}and {unshown} more, which `-o json` lists", "")));
@@ -33,7 +33,7 @@ fn section(Section { name, state, summary, leaders, findings }: &Section) -> Vec
 }
 
 /// Each message once, with all its subjects, in the order of the findings.
-fn alike(findings: &[Finding]) -> Vec<(&Finding, Vec<&str>)> {
+fn group_by_message(findings: &[Finding]) -> Vec<(&Finding, Vec<&str>)> {
     let (mut groups, mut places) = (Vec::<(&Finding, Vec<&str>)>::new(), std::collections::BTreeMap::new());
     for finding in findings {
         let place = *places.entry((finding.state, &finding.reason, &finding.message)).or_insert(groups.len());
@@ -53,7 +53,7 @@ pub fn some_of(names: &[impl AsRef<str>]) -> String {
     }
 }
 
-fn word(state: State) -> &'static str {
+fn label(state: State) -> &'static str {
     match state {
         State::Note => "note",
         State::Ok => "ok",
@@ -69,7 +69,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn thousands_of_findings_fit_one_screen_with_the_most_pressing_first() {
+    fn thousands_of_findings_fit_one_screen_with_the_most_urgent_first() {
         let alike = (0..2000).map(|n| State::Progress.of(format!("Secret s{n}"), "Pending", "under\nway"));
         let distinct = (0..50).map(|n| State::Note.of("node", "Cordoned", n));
         let findings = distinct.chain(alike).chain([State::Attention.of("cluster a", "Offline", "refused")]).collect();

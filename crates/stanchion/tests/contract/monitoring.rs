@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use stanchion_lab::needs;
 use stanchion_lab::tools::Tool;
 
+use crate::breaks;
 use crate::release::Release;
 use crate::source::{self, literals_after};
 
@@ -15,7 +16,7 @@ const PAGE: &str = "docs/monitoring.md";
 const ALERTS: &str = "deploy/monitoring/alerts.yaml";
 const DASHBOARD: &str = "deploy/monitoring/dashboard.json";
 
-/// Without the endings of counters and histograms. The `jobs` tests hold a live `/metrics` against the page.
+/// Without the endings of counters and histograms. The `jobs` tests compare a live `/metrics` with the page.
 pub fn registered() -> BTreeSet<String> {
     let code = source::shipped();
     let ways = [
@@ -49,7 +50,9 @@ fn the_page_has_a_row_for_every_metric_and_nothing_names_another() {
         assert!(!named.is_empty() && named.is_subset(&registered), "{file}: {:?}", named.difference(&registered));
     }
     for release in Release::all() {
-        assert_eq!(release.text("metrics.txt").lines().find(|name| !registered.contains(*name)), None);
+        let recorded = release.text("metrics.txt");
+        let gone = recorded.lines().filter(|name| !registered.contains(*name)).map(str::to_owned);
+        breaks::assert_recorded(&release.0.join("metrics.txt"), gone.collect());
     }
 }
 

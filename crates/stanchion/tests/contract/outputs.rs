@@ -1,4 +1,5 @@
-//! Each command that a release recorded is run again on the same input, and must print at least what it did then.
+//! Each command that a release recorded is run again on the same input, and must print at least what it did then,
+//! apart from the breaks in `breaks.yaml`.
 
 use std::fs;
 
@@ -6,6 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 
+use crate::breaks;
 use crate::playback::Playback;
 use crate::program::{Account, json_values, run, stanchion};
 use crate::release::{Release, loss};
@@ -64,7 +66,8 @@ async fn every_json_output_keeps_its_fields_values_and_exit_code() -> Result<()>
     for release in &Release::all() {
         try_join_all(fs::read_dir(release.0.join("outputs"))?.map(async |entry| {
             let path = entry?.path();
-            let old: Value = serde_json::from_slice(&fs::read(&path)?)?;
+            let mut old: Value = serde_json::from_slice(&fs::read(&path)?)?;
+            breaks::amend(&path, &mut old);
             let new = outcome(release, old["arguments"].as_str().context("no arguments")?).await?;
             match loss(&old, &new, may_differ) {
                 Some(loss) => bail!("{}: {loss}\n{new:#}", path.display()),

@@ -80,19 +80,19 @@ fn etcd_members_still_count_as_up_to_date_and_keep_their_holds() -> Result<()> {
         let cluster = &of_kind(&objects, "EtcdCluster")[0];
         let key = Key::of(Kind::EtcdCluster, cluster);
         let spec = Spec::read(&key, &cluster.data, &Defaults::default())?;
-        let seats = stanchion_etcd::record::Record::of(cluster).seats;
+        let recorded = stanchion_etcd::record::Record::of(cluster).members;
         let mut members = of_kind(&objects, "Pod");
         members.retain(|pod| pod.metadata.deletion_timestamp.is_none());
         assert_eq!(members.len(), spec.size);
         for pod in members {
             assert!(names::is_member(&key.name, &pod.name_any()));
             assert_eq!(pod.annotations()[names::TEMPLATE_ANNOTATION], spec.pod_fingerprint());
-            assert_eq!(seats[&pod.name_any()].storage, spec.storage_fingerprint());
+            assert_eq!(recorded[&pod.name_any()].storage, spec.storage_fingerprint());
             let node = of_kind(&objects, "Node").into_iter().find(|it| pod.data["spec"]["nodeName"] == it.name_any());
             let hold = format!("hold.stanchion.dev/{}", names::hold(&key.namespace, &key.name));
             assert!(node.unwrap().annotations().contains_key(&hold));
         }
-        let budget = stanchion_etcd::manifest::budget_name(&key.name);
+        let budget = names::budget(&key.name);
         assert_eq!(of_kind(&objects, "PodDisruptionBudget")[0].name_any(), budget);
         assert!(of_kind(&objects, "Service").iter().any(|it| it.name_any() == names::client_service(&key.name)));
     }
@@ -185,7 +185,7 @@ fn holds_and_the_floating_ips_record_are_read_whole() {
             }
             owners.insert(hold.lease.map(|lease| lease.name).unwrap_or_default());
         }
-        assert_eq!(Vec::from_iter(owners), ["", "fip", stanchion_etcd::operator::LEASE]);
+        assert_eq!(Vec::from_iter(owners), ["", "fip", stanchion_etcd::run::LEASE]);
 
         let annotations = lease(&objects, "fip");
         let record = stanchion_fip::record::Record::from_annotations(&annotations).unwrap();

@@ -54,7 +54,7 @@ fn helm_and_the_command_print_the_same_objects() -> Result<()> {
     for (jobs, values) in
         [("etcd fip fed", everything), ("etcd", only("etcd")), ("fip", only("fip")), ("fed", only("fed"))]
     {
-        let ours = objects(&manifests(&format!("{jobs} -n 1234 --without crds,namespaces"), &values)?)?;
+        let ours = objects(&manifests(&format!("{jobs} -n 1234"), &values)?)?;
         assert_eq!(ours.len(), 6 * jobs.split(' ').count());
         assert_eq!(ours, objects(&helm("template a ./chart -n 1234 --include-crds", &values)?)?, "{jobs}");
         helm("lint --strict ./chart", &values)?;
@@ -67,11 +67,44 @@ fn helm_and_the_command_print_the_same_objects() -> Result<()> {
 
 #[test]
 fn each_job_goes_where_it_keeps_its_lease_outside_a_cluster() -> Result<()> {
-    let objects = objects(&manifests("fed fip etcd fip --image a", &json!({}))?)?;
+    let objects = objects(&manifests("fed fip etcd fip --image a --with namespaces", &json!({}))?)?;
     let of_kind = |kind| objects.iter().filter(move |object| object["kind"] == kind).map(|object| &object["metadata"]);
     let homes: Vec<_> = of_kind("Deployment").map(|metadata| &metadata["namespace"]).collect();
     assert_eq!(homes, ["stanchion-system", "kube-federation-system", "fip-controller"]);
     assert_eq!(of_kind("Namespace").count(), 3);
+    Ok(())
+}
+
+#[test]
+fn what_holds_data_is_printed_only_on_request_and_is_protected_from_pruning() -> Result<()> {
+    let holders = |flags: &str| {
+        let mut objects = objects(&manifests(&format!("etcd fip fed --image a {flags}"), &json!({}))?)?;
+        objects.retain(|it| it["kind"] == "Namespace" || it["kind"] == "CustomResourceDefinition");
+        for annotations in objects.iter().map(|object| &object["metadata"]["annotations"]) {
+            assert_eq!(annotations["argocd.argoproj.io/sync-options"], "Prune=false,Delete=false");
+            assert_eq!(annotations["kustomize.toolkit.fluxcd.io/prune"], "disabled");
+        }
+        let mut kinds: Vec<_> = objects.iter().map(|object| object["kind"].as_str().unwrap().to_owned()).collect();
+        kinds.dedup();
+        anyhow::Ok(kinds.join(" "))
+    };
+    for flags in ["", "-n db", "--without crds", "--without namespaces", "--without workloads", "--fip-interface eth0"]
+    {
+        assert_eq!(holders(flags)?, "", "{flags}");
+    }
+    assert_eq!(holders("--with crds")?, "CustomResourceDefinition");
+    assert_eq!(holders("--with crds,namespaces --without crds")?, "Namespace");
+    Ok(())
+}
+
+#[test]
+fn several_values_files_and_yaml_1_1_mean_what_they_mean_to_helm() -> Result<()> {
+    let first = tempfile::NamedTempFile::new()?;
+    fs::write(&first, "image: overridden\njobs: {etcd: {enabled: yes, replicas: 010}}")?;
+    let (flags, last) = (format!("-n a -f {}", first.path().display()), json!({"image": "a.b/c:1"}));
+    let ours = objects(&manifests(&format!("etcd {flags}"), &last)?)?;
+    assert_eq!(ours, objects(&helm(&format!("template a ./chart {flags}"), &last)?)?);
+    assert!(ours.iter().any(|object| object["spec"]["replicas"] == 8));
     Ok(())
 }
 
@@ -99,7 +132,10 @@ fn mistakes_are_refused_with_their_remedy() {
 #[test]
 fn installations_in_two_namespaces_share_no_object() -> Result<()> {
     let names = |namespace| {
-        let objects = objects(&manifests(&format!("fip --image a.b/c:1 --namespace {namespace}"), &json!({}))?)?;
+        let objects = objects(&manifests(
+            &format!("fip --image a.b/c:1 --namespace {namespace} --with namespaces"),
+            &json!({}),
+        )?)?;
         let name = |it: &Value| json!([it["kind"], it["metadata"]["namespace"], it["metadata"]["name"]]);
         anyhow::Ok(objects.iter().map(name).collect::<Vec<_>>())
     };

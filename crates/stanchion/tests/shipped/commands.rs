@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use stanchion_lab::aws::{Event, GroupSpec, NoMachines, Options, Source, StandIn};
-use stanchion_lab::{manual, wait};
+use stanchion_lab::wait;
 
 use crate::desk::{Desk, succeed};
-use crate::site::Site;
 
 pub async fn diff_and_roll(desk: &Desk) -> Result<()> {
     let report =
@@ -37,19 +36,5 @@ pub async fn diff_and_roll(desk: &Desk) -> Result<()> {
     succeed(roll.envs(cloud.env())).await?;
     assert!(succeed(&mut roll).await?.ends_with("No rolling-update required.\n"));
     assert_eq!(cloud.journal().iter().filter(|entry| entry.event == Event::TerminationRequested).count(), 2);
-    Ok(())
-}
-
-/// In the member, which has no node: what is run is the same as under Helm.
-pub async fn apply_and_delete(site: &Site) -> Result<()> {
-    let in_east =
-        |heading| anyhow::Ok(manual::lines("install", heading)?[0].replace("kubectl", "kubectl --context east"));
-    site.run(&in_east("In a cluster")?).await?;
-    let examples = "-f examples/etcd/cluster.yaml -f examples/federation/storefront.yaml";
-    let apply = format!("kubectl --context east apply {examples}");
-    wait::until("the CRDs to be served", || site.run(&apply)).await?;
-    let deleted = site.run(&in_east("Uninstalling")?).await?;
-    assert_eq!(deleted.lines().count(), 18, "{deleted}");
-    site.run(&format!("kubectl --context east get {examples}")).await?;
     Ok(())
 }

@@ -33,7 +33,7 @@ pub async fn install_and_use(site: &Site) -> Result<Running> {
     let address = format!("--from-literal HCLOUD_FLOATING_IP={ADDRESS}");
     site.run(&format!("kubectl -n fip-controller create secret generic stanchion-fip {settings} {address}")).await?;
     let install = async |(job, namespace)| {
-        let for_etcd = &manual::lines("install", "In a cluster")?[1];
+        let for_etcd = &manual::lines("install", "With Helm")?[0];
         site.run(&for_etcd.replace("stanchion-system", namespace).replace("etcd", job)).await?;
         replicas(site, namespace, IMAGE).await
     };

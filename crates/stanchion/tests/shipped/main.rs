@@ -11,6 +11,7 @@ mod jobs;
 mod old_deployment;
 #[path = "../../../../xtask/src/dist/packages/mod.rs"]
 mod packages;
+mod pipelines;
 mod quick_starts;
 mod site;
 mod upgrade;
@@ -47,7 +48,7 @@ fn from_the_packages_to_the_way_back() -> Result<()> {
         passed("the releases are upgraded");
         way_back::follow_the_manual(&site, &running).await?;
         passed("all is uninstalled and released");
-        tokio::try_join!(old_deployment::needs_only_our_image(&site), commands::apply_and_delete(&site))?;
+        old_deployment::needs_only_our_image(&site).await?;
         passed("the old Deployment runs our image");
         quick_starts::work_as_written(&site).await?;
         passed("the quick starts work");

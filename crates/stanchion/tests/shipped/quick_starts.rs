@@ -42,10 +42,12 @@ async fn federation(site: &Site) -> Result<()> {
 }
 
 async fn floating_ips(site: &Site) -> Result<()> {
-    // As in a namespace that the manifests have only just made.
+    // As in a namespace that has only just been made.
     site.run("kubectl label namespace fip-controller pod-security.kubernetes.io/enforce-").await?;
     site.run("kubectl -n fip-controller delete secret stanchion-fip").await?;
     let mut lines = manual::lines("floating-ips", "Floating IPs")?;
+    // The namespace is there from the chart's installation.
+    lines.retain(|line| !line.starts_with("kubectl create namespace"));
     let status = lines.pop().context("no lines")?;
     let stand_in = format!("{TOKEN} --from-literal HCLOUD_ENDPOINT={}", site.cloud.endpoint());
     site.run(&lines.join("\n").replace("...", &stand_in)).await?;

@@ -13,7 +13,7 @@ use stanchion_control::lease::Owner;
 use super::picture::{Lock, Picture};
 use super::report::{Finding, Holder, Report, Section, State};
 
-/// A job of which the cluster has no trace gets no section.
+/// A job with no Lease and no object in the cluster gets no section.
 pub fn evaluate(picture: &Picture) -> Report {
     let evaluators = [roll::evaluate, nodes::evaluate, etcd::evaluate, fip::evaluate, fed::evaluate];
     Report::new(evaluators.into_iter().filter_map(|evaluate| evaluate(picture)).collect())
@@ -32,12 +32,12 @@ impl Section {
         self.add_leader(Some(lock.name().to_string()), &lock.owner);
     }
 
-    /// Without a leader nothing is looked after, and all that the objects say is as old as the last one.
+    /// Without a leader nothing is reconciled, and every object's status dates from the last leader.
     fn add_leader(&mut self, lease: Option<String>, owner: &Owner) {
         let subject = lease.as_ref().map_or("the controller".to_owned(), |lease| format!("Lease {lease}"));
-        let tidy = if lease.is_some() { ", or delete the Lease if the job is uninstalled" } else { "" };
+        let or_delete = if lease.is_some() { ", or delete the Lease if the job is uninstalled" } else { "" };
         let leaderless = |cause: &str| {
-            let remedy = format!("start `stanchion run {}`{tidy}", self.name);
+            let remedy = format!("start `stanchion run {}`{or_delete}", self.name);
             State::Attention.of(&subject, "NoLeader", format!("{cause}, so the rest may be out of date: {remedy}"))
         };
         let finding = match owner {

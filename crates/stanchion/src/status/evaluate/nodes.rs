@@ -1,4 +1,4 @@
-//! Nodes that are leaving, and holds. A hold is trouble only when a drain waits for it and nothing will lift it.
+//! Nodes that are leaving, and holds. A hold needs attention only when a drain waits for it and nothing will remove it.
 
 use stanchion_control::hold::{ANNOTATION_PREFIX, Hold, holds, is_leaving};
 use stanchion_control::lease::Owner;
@@ -6,7 +6,7 @@ use stanchion_roll::traces;
 
 use super::counted;
 use crate::status::picture::Picture;
-use crate::status::report::{Finding, HoldFacts, Holder, Section, State};
+use crate::status::report::{Finding, HoldDetails, Holder, Section, State};
 
 pub fn evaluate(picture: &Picture) -> Option<Section> {
     let nodes = match &picture.nodes {
@@ -40,21 +40,23 @@ fn of_hold(picture: &Picture, node: &str, leaving: bool, hold: Hold) -> Finding 
         Some((Owner::Dead(_) | Owner::Nobody, lease)) => format!("its owner {lease} is not running"),
         Some((Owner::Unknown(_), lease)) => format!("whether its owner {lease} is alive is unknown"),
     };
-    let lift = format!("take it off with `kubectl annotate node {node} {ANNOTATION_PREFIX}{name}-`");
+    let remove = format!("remove the hold with `kubectl annotate node {node} {ANNOTATION_PREFIX}{name}-`");
     let (state, why, outlook) = match owner.as_ref().map(|(owner, _)| owner) {
         _ if !leaving => (State::Held, "Held", String::new()),
-        None => (State::Attention, "HeldByUser", format!("; the node is leaving, so when it may go, {lift}")),
+        None => (State::Attention, "HeldByUser", format!("; the node is leaving, so when it may go, {remove}")),
         Some(Owner::Dead(_) | Owner::Nobody) => {
-            (State::Attention, "OwnerDead", format!("; the node is leaving, so start the owner, or {lift}"))
+            (State::Attention, "OwnerDead", format!("; the node is leaving, so start the owner, or {remove}"))
         }
-        Some(_) if permanent => {
-            (State::Attention, "HeldForGood", "; the node is leaving and waiting is useless: add a node".to_owned())
-        }
+        Some(_) if permanent => (
+            State::Attention,
+            "HeldForGood",
+            "; the node is leaving and the hold has nowhere to move: add a node".to_owned(),
+        ),
         Some(Owner::Unknown(_)) => (State::Unknown, "OwnerUnknown", "; the node is leaving".to_owned()),
         Some(Owner::Alive(_)) => (State::Progress, "Releasing", "; the node is leaving, and waits".to_owned()),
     };
     let reason = if reason.is_empty() { "no reason is given" } else { &reason };
     let finding = state.of(format!("node {node}"), why, format!("hold {name}: {reason}; {whose}{outlook}"));
     let owner = owner.map(|(owner, lease)| Holder::new(Some(lease.to_string()), &owner));
-    Finding { hold: Some(HoldFacts { name, node: node.to_owned(), leaving, permanent, owner }), ..finding }
+    Finding { hold: Some(HoldDetails { name, node: node.to_owned(), leaving, permanent, owner }), ..finding }
 }

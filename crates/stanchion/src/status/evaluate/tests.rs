@@ -110,11 +110,11 @@ fn jobs_that_are_not_installed_are_left_out() {
 #[test]
 fn what_cannot_be_read_is_unknown_and_hides_no_other_job() {
     let mut picture = empty().lock("a/stanchion-etcd", alive(), json!({})).etcd(Kind::EtcdCluster, "x", healthy());
-    picture.federations[0].overview = Err("forbidden".into());
+    picture.federations[0].overview = Err(anyhow::anyhow!("forbidden").into());
     assert_eq!(picture.states(), [("nodes", State::Ok), ("etcd", State::Ok), ("fed", State::Unknown)]);
     assert!(evaluate(&picture).needs_attention);
 
-    picture.etcd[2].1 = Err("forbidden".into());
+    picture.etcd[2].1 = Err(anyhow::anyhow!("forbidden").into());
     assert_eq!(picture.findings("etcd"), ["Unknown EtcdBackup objects: Unreadable"]);
 }
 
@@ -132,7 +132,7 @@ fn a_forbidden_federated_type_is_named_and_needs_a_person_unless_it_holds_secret
 #[test]
 fn without_the_leases_no_controller_counts_as_alive_or_dead() {
     let mut picture = empty().etcd(Kind::EtcdCluster, "x", healthy()).fed(vec![member("east", "")], vec![]);
-    picture.locks = Err("forbidden".into());
+    picture.locks = Err(anyhow::anyhow!("forbidden").into());
     let unknown = ["roll", "etcd", "fip", "fed"].map(|job| (job, State::Unknown));
     assert_eq!(picture.states().into_iter().filter(|(job, _)| *job != "nodes").collect::<Vec<_>>(), unknown);
 }

@@ -1,4 +1,8 @@
-//! The command line as a list of facts. Those that a release has recorded must stay true; more may be added.
+//! The command line as a list of facts. Those that a release has recorded must stay true, unless
+//! `tests/contract/breaks.yaml` records the break. More may be added.
+
+#[path = "../tests/contract/breaks.rs"]
+mod breaks;
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -9,7 +13,7 @@ use clap::{Arg, ArgAction, Command, CommandFactory};
 use crate::Cli;
 
 const FILE: &str = "command-line.txt";
-const OBLIGATION: &str = " is required";
+const REQUIRED: &str = " is required";
 
 fn facts(mut command: Command) -> BTreeSet<String> {
     command.build();
@@ -23,7 +27,7 @@ fn facts_of(command: &Command, path: &str) -> Vec<String> {
         let long = argument.get_long().map(|long| format!("--{long}"));
         let name = long.or(argument.get_short().map(|short| format!("-{short}")));
         let name = name.unwrap_or_else(|| format!("<{}>", argument.get_index().unwrap()));
-        facts.extend(traits(argument).into_iter().map(|it| format!("{path} {name} {it}")));
+        facts.extend(properties(argument).into_iter().map(|it| format!("{path} {name} {it}")));
     }
     for inner in command.get_subcommands().filter(|inner| inner.get_name() != "help") {
         facts.extend(facts_of(inner, &format!("{path} {}", inner.get_name())));
@@ -31,35 +35,37 @@ fn facts_of(command: &Command, path: &str) -> Vec<String> {
     facts
 }
 
-fn traits(argument: &Arg) -> Vec<String> {
+fn properties(argument: &Arg) -> Vec<String> {
     let count = argument.get_num_args().unwrap();
     let is_list = matches!(argument.get_action(), ArgAction::Append);
     let plain = [
         (count.takes_values(), "takes a value"),
         (count.min_values() == 0, "stands alone"),
         (is_list, "adds up"),
-        (argument.is_required_set(), OBLIGATION.trim_start()),
+        (argument.is_required_set(), REQUIRED.trim_start()),
     ];
-    let mut traits: Vec<_> = plain.iter().filter(|(holds, _)| *holds).map(|(_, words)| (*words).to_owned()).collect();
+    let mut properties: Vec<_> =
+        plain.iter().filter(|(holds, _)| *holds).map(|(_, words)| (*words).to_owned()).collect();
     let shorts = argument.get_short().into_iter().chain(argument.get_all_short_aliases().unwrap_or_default());
-    traits.extend(shorts.map(|short| format!("is also -{short}")));
-    traits.extend(argument.get_all_aliases().unwrap_or_default().iter().map(|alias| format!("is also --{alias}")));
-    traits.extend(argument.get_value_delimiter().map(|delimiter| format!("splits at {delimiter}")));
-    traits.extend(argument.get_env().map(|variable| format!("reads {}", variable.display())));
+    properties.extend(shorts.map(|short| format!("is also -{short}")));
+    properties.extend(argument.get_all_aliases().unwrap_or_default().iter().map(|alias| format!("is also --{alias}")));
+    properties.extend(argument.get_value_delimiter().map(|delimiter| format!("splits at {delimiter}")));
+    properties.extend(argument.get_env().map(|variable| format!("reads {}", variable.display())));
     if count.takes_values() {
-        traits.extend(argument.get_default_values().iter().map(|default| format!("defaults to {default:?}")));
+        properties.extend(argument.get_default_values().iter().map(|default| format!("defaults to {default:?}")));
         let values = argument.get_possible_values();
-        traits.extend(values.iter().flat_map(|it| it.get_name_and_aliases()).map(|value| format!("accepts {value}")));
+        properties
+            .extend(values.iter().flat_map(|it| it.get_name_and_aliases()).map(|value| format!("accepts {value}")));
     }
-    traits
+    properties
 }
 
-/// Obligations work the other way round: one may be lifted, and an old command may not get a new one.
-fn breaches(old: &BTreeSet<String>, new: &BTreeSet<String>) -> Vec<String> {
-    let is_obligation = |fact: &&String| fact.ends_with(OBLIGATION);
+/// Requirements work the other way round: one may be dropped, and an old command may not get a new one.
+fn differences(old: &BTreeSet<String>, new: &BTreeSet<String>) -> Vec<String> {
+    let is_requirement = |fact: &&String| fact.ends_with(REQUIRED);
     let binds_old_command = |fact: &&String| old.contains(fact.rsplitn(4, ' ').last().unwrap());
-    let lost = old.difference(new).filter(|fact| !is_obligation(fact)).map(|fact| format!("no longer: {fact}"));
-    let imposed = new.difference(old).filter(is_obligation).filter(binds_old_command);
+    let lost = old.difference(new).filter(|fact| !is_requirement(fact)).map(|fact| format!("no longer: {fact}"));
+    let imposed = new.difference(old).filter(is_requirement).filter(binds_old_command);
     lost.chain(imposed.map(|fact| format!("now: {fact}"))).collect()
 }
 
@@ -74,7 +80,7 @@ fn read(release: &Path) -> std::io::Result<BTreeSet<String>> {
 #[test]
 fn every_releases_command_line_still_works() {
     for release in fs::read_dir(releases()).unwrap().map(|entry| entry.unwrap().path()) {
-        assert_eq!(breaches(&read(&release).unwrap(), &facts(Cli::command())), [""; 0], "{}", release.display());
+        breaks::assert_recorded(&release.join(FILE), differences(&read(&release).unwrap(), &facts(Cli::command())));
     }
 }
 
@@ -91,7 +97,7 @@ fn record_the_command_line() {
 fn an_addition_passes_and_any_other_change_fails() {
     let flag = || Arg::new("out").long("out").short('o').alias("put").env("OUT").default_value("a");
     let with = |flag: Arg| Command::new("it").subcommand(Command::new("run").arg(flag));
-    let changed = |new: Command| breaches(&facts(with(flag())), &facts(new)).join("; ");
+    let changed = |new: Command| differences(&facts(with(flag())), &facts(new)).join("; ");
     let needed = || Arg::new("in").long("in").required(true);
 
     assert_eq!(changed(with(flag().alias("more")).subcommand(Command::new("new").arg(needed()))), "");
