@@ -1,4 +1,5 @@
-# Health checks for Stanchion's kinds, as a patch to Argo CD's settings. docs/monitoring.md says how to apply it.
+# Health checks for Stanchion's kinds, as one key of Argo CD's settings. Apply it with --server-side, as
+# docs/monitoring.md shows: a plain apply would remove your other settings.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -7,6 +7,11 @@ jobs:
   etcd:
     enabled: false
     replicas: 2
+    # Where each namespace's backups may use the operator's own cloud credentials, such as db=s3://BUCKET/PREFIX.
+    # Anywhere else, a backup or restore must name a Secret of its own.
+    grantStores: []
+    # Addresses that a namespace's backups may dial besides its own pods, such as db=192.0.2.1:2379.
+    grantEndpoints: []
     # More flags for `stanchion etcd run`, and more variables, written as in a Pod.
     args: []
     env: []

@@ -1,5 +1,5 @@
 # Prometheus alert rules; docs/monitoring.md explains each. A replica that has lost its Lease may still show what it last
-# saw, so the rules about objects listen to the leader only.
+# saw, so the rules about objects use only the leader's series.
 groups:
   - name: stanchion
     rules:
@@ -22,7 +22,7 @@ groups:
         annotations:
           summary: The {{ $labels.controller }} controller on {{ $labels.instance }} is not ready. See /readyz.
       - alert: StanchionPanics
-        # A queue whose first turn panics has no earlier sample to increase from.
+        # A queue whose first item panics has no earlier sample to increase from.
         expr: |
           increase(stanchion_panics_total[15m]) > 0
           or (stanchion_panics_total > 0 unless stanchion_panics_total offset 15m)
@@ -75,20 +75,20 @@ groups:
       - alert: StanchionAddressDown
         expr: |
           max by (job, address) (
-            stanchion_fip_address{health!~"Healthy|Unprobed|NodeLeaving|NodeNotSelected|PodGone|Unknown"}
+            stanchion_fip_address{health!~"Healthy|Unprobed|NodeLeaving|NodeNotSelected|NodeExcluded|PodGone|Unknown"}
           )
         for: 1m
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.address }} reaches no healthy node. See stanchion fip status."
       - alert: StanchionAddressAtRisk
-        expr: max by (job, address) (stanchion_fip_address{health=~"Unprobed|NodeLeaving|NodeNotSelected|PodGone|Unknown"})
+        expr: max by (job, address) (stanchion_fip_address{health=~"Unprobed|NodeLeaving|NodeNotSelected|NodeExcluded|PodGone|Unknown"})
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.address }} cannot move, or cannot be checked. See stanchion fip status."
       - alert: StanchionAddressesFlapping
-        expr: sum by (job) (increase(stanchion_fip_moves_total{reason=~"ProbeFailed|NodeNotReady"}[30m])) > 5
+        expr: sum by (job) (increase(stanchion_fip_moves_total{reason=~"ProbeFailed|NodeNotReady|NetworkUnavailable|NodeOutOfService"}[30m])) > 5
         labels: {severity: warning}
         annotations:
           summary: Addresses keep moving off failed nodes.

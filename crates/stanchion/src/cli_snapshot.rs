@@ -88,9 +88,10 @@ fn every_releases_command_line_still_works() {
 #[ignore = "it writes a fixture"]
 fn record_the_command_line() {
     let release = releases().join(env!("CARGO_PKG_VERSION"));
-    let all = &read(&release).unwrap_or_default() | &facts(Cli::command());
+    assert!(!release.join(FILE).exists(), "this version is recorded already, and its fixtures must not change");
     fs::create_dir_all(&release).unwrap();
-    fs::write(release.join(FILE), all.into_iter().map(|fact| fact + "\n").collect::<String>()).unwrap();
+    fs::write(release.join(FILE), facts(Cli::command()).into_iter().map(|fact| fact + "\n").collect::<String>())
+        .unwrap();
 }
 
 #[test]

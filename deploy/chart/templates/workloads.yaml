@@ -73,6 +73,14 @@ spec:
             - --all-namespaces
             - --helper-image
             - {{ toJson $.Values.image }}
+            {{- range $_, $grant := $job.grantStores }}
+            - --grant-store
+            - {{ toJson $grant }}
+            {{- end }}
+            {{- range $_, $grant := $job.grantEndpoints }}
+            - --grant-endpoint
+            - {{ toJson $grant }}
+            {{- end }}
             {{- end }}
             {{- if eq $name "fed" }}
             - --kubefed-namespace={{ $.Release.Namespace }}

@@ -36,8 +36,8 @@ pub fn check_config(documents: &[Document]) -> Vec<Problem> {
     };
     let mut problems: Vec<_> = config.warnings.iter().map(|it| located(Severity::Warning, it, documents)).collect();
     if config.scope == Scope::WholeProject && !has_key(documents, &["floatingipautodiscovery"]) {
-        let message = "unless a variable narrows it, every floating IP of the project is managed: list them in \
-                       hcloud_floating_ips, or set floating_ip_autodiscovery to true";
+        let message = "unless a variable narrows it, every floating IP that is unassigned or on a node is managed: \
+                       list them in hcloud_floating_ips, or set floating_ip_autodiscovery to true";
         problems.push(Problem::warning("", message));
     }
     if !has_key(documents, &NEW_KEYS) {

@@ -1,12 +1,11 @@
 //! Kubernetes YAML means what it means to the real kubectl.
 
-use std::process::Command;
+use std::path::Path;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use stanchion_lab::needs;
-use stanchion_lab::process::output;
 use stanchion_lab::tools::Tool;
+use stanchion_lab::{needs, program};
 
 use crate::program::*;
 
@@ -34,18 +33,20 @@ fn object_with(spec: &str) -> String {
     object("example.com/v1", "Thing", &format!("spec:\n{spec}"))
 }
 
-/// The object that kubectl would send for that file, or its error.
-fn kubectl_reads(kubectl: &std::path::Path, yaml: &str) -> Result<Value> {
+/// What a command prints for `-f FILE`.
+fn output_for(binary: &Path, arguments: &str, yaml: &str) -> Result<String> {
     let home = folder(&[("object.yaml", yaml)]);
-    let mut command = Command::new(kubectl);
-    command.args("patch --local -f object.yaml --type merge --patch {} -o json".split(' '));
-    Ok(serde_json::from_str(&output(command.current_dir(&home).env_clear().env("HOME", home.path()))?)?)
+    let mut command = program::command(binary, &format!("{arguments} -f object.yaml"), home.path());
+    program::run_blocking(&mut command, &[])?.succeeded()
+}
+
+/// The object that kubectl would send for that file.
+fn kubectl_reads(kubectl: &Path, yaml: &str) -> Result<Value> {
+    Ok(serde_json::from_str(&output_for(kubectl, "patch --local --type merge --patch {} -o json", yaml)?)?)
 }
 
 fn federate(yaml: &str) -> Result<String> {
-    let home = folder(&[("object.yaml", yaml)]);
-    let mut command = Command::new(env!("CARGO_BIN_EXE_stanchion"));
-    output(command.args(["fed", "federate", "-f", "object.yaml"]).current_dir(&home).env_clear())
+    output_for(STANCHION.as_ref(), "fed federate", yaml)
 }
 
 #[test]

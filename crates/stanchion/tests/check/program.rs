@@ -1,21 +1,17 @@
 //! Runs the program, and writes the files to give it.
 
-use std::io::Write;
 use std::path::Path;
-use std::process::{Command, Stdio};
 
 use serde_json::Value;
+use stanchion_lab::program;
 use tempfile::TempDir;
+
+pub const STANCHION: &str = env!("CARGO_BIN_EXE_stanchion");
 
 /// The exit code, and all that was printed.
 pub fn run(folder: &Path, arguments: &[&str], input: &[u8]) -> (i32, String) {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_stanchion"));
-    command.arg("check").args(arguments).current_dir(folder).env_clear();
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    // It stops reading at its limit.
-    let _ = child.stdin.take().unwrap().write_all(input);
-    let output = child.wait_with_output().unwrap();
-    (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    let ended = program::run_blocking(program::command(STANCHION, "check", folder).args(arguments), input).unwrap();
+    (ended.code.unwrap(), ended.stdout + &ended.stderr)
 }
 
 pub fn report_on(folder: &Path, path: &str, input: &[u8]) -> Value {
@@ -68,5 +64,5 @@ pub fn preference(rest: &str) -> String {
 }
 
 pub fn folder(files: &[(&str, &str)]) -> TempDir {
-    stanchion_lab::program::folder_with(files).unwrap()
+    program::folder_with(files).unwrap()
 }

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use stanchion_etcd::reason::Why;
+use stanchion_etcd::reason::ReasonCode;
 use stanchion_lab::needs;
 use stanchion_lab::tools::Tool;
 
@@ -90,17 +90,17 @@ fn every_kind_with_a_ready_condition_has_a_check_that_follows_it() -> Result<()>
 }
 
 #[test]
-fn each_of_etcds_reasons_is_judged_as_the_operator_judges_it() -> Result<()> {
+fn each_of_etcds_reasons_has_the_health_that_the_operator_gives_it() -> Result<()> {
     let Some(checks) = Checks::load()? else { return Ok(()) };
     let code = source::read("crates/etcd/src/reason.rs");
-    let reasons: Vec<_> = code.lines().filter_map(|line| Why::named(line.trim().strip_suffix(',')?)).collect();
-    assert!(reasons.contains(&Why::Healthy) && reasons.contains(&Why::RestoreFailing));
+    let reasons: Vec<_> = code.lines().filter_map(|line| ReasonCode::named(line.trim().strip_suffix(',')?)).collect();
+    assert!(reasons.contains(&ReasonCode::Healthy) && reasons.contains(&ReasonCode::RestoreFailing));
     let mut cluster = recorded("EtcdCluster", "example");
     for why in reasons {
         let reason = why.because("the cause");
         cluster["status"]["conditions"] = json!([reason.condition("Ready", reason.is_good())]);
         let expected = match why {
-            Why::Paused => "Suspended",
+            ReasonCode::Paused => "Suspended",
             _ if reason.is_good() => "Healthy",
             _ if why.is_trouble() => "Degraded",
             _ => "Progressing",

@@ -27,7 +27,7 @@ const COMMANDS: [(&str, &str); 11] = [
     ("validate", "validate cluster --no-cloud -o json"),
 ];
 
-/// Words for people, times, and the IDs that the stand-in makes up.
+/// Text for people, times, and the IDs that the stand-in makes up.
 fn may_differ(key: &str, value: &Value) -> bool {
     let is_prose = ["message", "summary", "detail"].contains(&key);
     let is_failure = key == "health" && value.as_str().is_some_and(|text| text.contains(':'));
@@ -47,8 +47,8 @@ async fn outcome(release: &Release, arguments: &str) -> Result<Value> {
     let mut printed = json_values(if arguments.contains("--log-format") { &output.stderr } else { &output.stdout })?;
     // Which waits a roll meets depends on the machine's speed.
     printed.retain(|line| line["event"] != "waiting");
-    ensure!(!printed.is_empty(), "{arguments} printed nothing: {}", String::from_utf8_lossy(&output.stderr));
-    Ok(json!({"arguments": arguments, "exit": output.status.code(), "printed": printed}))
+    ensure!(!printed.is_empty(), "{arguments} printed nothing: {}", output.stderr);
+    Ok(json!({"arguments": arguments, "exit": output.code, "printed": printed}))
 }
 
 pub async fn record(release: &Release) -> Result<()> {
@@ -85,7 +85,7 @@ async fn every_controller_takes_the_log_format_from_a_flag_or_a_variable() -> Re
     for controller in ["etcd run", "fip run", "fed run", "run etcd fed"] {
         let log = async |flag: &str, variable: &str| {
             let mut command = stanchion(&format!("{controller} --kubeconfig absent {flag}"), home.path());
-            anyhow::Ok(String::from_utf8(run(command.env("STANCHION_LOG_FORMAT", variable)).await?.stderr)?)
+            anyhow::Ok(run(command.env("STANCHION_LOG_FORMAT", variable)).await?.stderr)
         };
         let text = log("--log-format text", "json").await?;
         let error = text.strip_prefix("Error: ").context(text.clone())?.trim_end();

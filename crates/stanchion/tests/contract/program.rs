@@ -2,12 +2,13 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::Stdio;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
 use stanchion_lab::aws::{GroupSpec, NoMachines, Options, Source, StandIn};
+use stanchion_lab::program;
+pub use stanchion_lab::program::run;
 use stanchion_lab::wait::PATIENCE;
 use tempfile::TempDir;
 use tokio::process::Command;
@@ -16,20 +17,13 @@ pub const STANCHION: &str = env!("CARGO_BIN_EXE_stanchion");
 pub const CLUSTER: &str = "lab.example.com";
 
 pub fn stanchion(arguments: &str, home: &Path) -> Command {
-    let mut command = Command::new(STANCHION);
-    command.args(arguments.split_whitespace()).current_dir(crate::release::folder().join("inputs"));
-    command.env_clear().env("HOME", home).env("AWS_EC2_METADATA_DISABLED", "true");
-    command.stdin(Stdio::null()).kill_on_drop(true);
+    let mut command = program::command(STANCHION, arguments, home);
+    command.current_dir(crate::release::folder().join("inputs"));
     command
 }
 
-pub async fn run(command: &mut Command) -> Result<std::process::Output> {
-    Ok(tokio::time::timeout(PATIENCE, command.output()).await.context("the command did not end")??)
-}
-
-pub fn json_values(printed: &[u8]) -> Result<Vec<Value>> {
-    let values = serde_json::Deserializer::from_slice(printed).into_iter().collect::<Result<_, _>>();
-    values.with_context(|| String::from_utf8_lossy(printed).into_owned())
+pub fn json_values(printed: &str) -> Result<Vec<Value>> {
+    serde_json::Deserializer::from_str(printed).into_iter().collect::<Result<_, _>>().context(printed.to_owned())
 }
 
 /// One group of two outdated workers, which both a state store and the cluster's tag name.

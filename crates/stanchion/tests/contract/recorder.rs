@@ -109,11 +109,7 @@ async fn use_every_job(rig: &Rig) -> Result<(Vec<Value>, Vec<String>)> {
         command.env("KUBECONFIG", cluster.kubeconfig());
         command
     };
-    let succeed = async |arguments: &str| {
-        let output = run(&mut command(arguments)).await?;
-        ensure!(output.status.success(), "{arguments}: {}", String::from_utf8_lossy(&output.stderr));
-        Ok(())
-    };
+    let succeed = async |arguments: &str| run(&mut command(arguments)).await?.succeeded().map(drop);
     let cloud = hetzner::StandIn::start(hetzner::Options::default()).await?;
     cloud.add_server(Server::new("node-1", 1));
     cloud.add_server(Server::new("node-2", 2));

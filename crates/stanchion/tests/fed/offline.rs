@@ -1,25 +1,24 @@
 //! What needs no cluster.
 
-use std::io::Write;
-use std::process::{Command, Stdio};
-
+use anyhow::Result;
 use serde_json::{Value, json};
+use stanchion_lab::program::{self, Ended};
 
-use crate::bed::STANCHION;
+fn fed(arguments: &str, stdin: &str) -> Result<Ended> {
+    let home = tempfile::tempdir()?;
+    let mut command = program::command(env!("CARGO_BIN_EXE_stanchion"), &format!("fed {arguments}"), home.path());
+    program::run_blocking(&mut command, stdin.as_bytes())
+}
 
-/// Its stdout, or if it ends with 1 its stderr.
-fn fed(arguments: &str, stdin: &str) -> Result<String, String> {
-    let mut command = Command::new(STANCHION);
-    command.arg("fed").args(arguments.split(' ')).env("KUBECONFIG", "/nonexistent");
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    // A command that fails early never reads it.
-    let _ = child.stdin.take().unwrap().write_all(stdin.as_bytes());
-    let output = child.wait_with_output().unwrap();
-    match output.status.code() {
-        Some(0) => Ok(String::from_utf8(output.stdout).unwrap()),
-        Some(1) => Err(String::from_utf8(output.stderr).unwrap()),
-        _ => panic!("{output:?}"),
-    }
+fn federate(arguments: &str, stdin: &str) -> Vec<Value> {
+    let printed = fed(&format!("federate {arguments}"), stdin).unwrap().succeeded().unwrap();
+    serde_saphyr::from_multiple(&printed).unwrap()
+}
+
+fn refusal(arguments: &str, stdin: &str) -> String {
+    let ended = fed(arguments, stdin).unwrap();
+    assert_eq!(ended.code, Some(1), "{ended:?}");
+    ended.stderr
 }
 
 #[test]
@@ -40,7 +39,7 @@ kind: ConfigMap
 metadata: {name: a}
 data: {word: 'no', number: '010', script: \"one\\ntwo\\n\\n\"}
 ";
-    let printed: Vec<Value> = serde_saphyr::from_multiple(&fed("federate -f -", originals).unwrap()).unwrap();
+    let printed = federate("-f -", originals);
     let templates: Vec<_> = printed.iter().map(|object| object["spec"]["template"].clone()).collect();
     assert_eq!(
         templates,
@@ -56,10 +55,6 @@ data: {word: 'no', number: '010', script: \"one\\ntwo\\n\\n\"}
         (&json!("FederatedNamespace"), &json!({"name": "shop", "namespace": "shop"}))
     );
     assert_eq!(printed[0]["spec"]["placement"], json!({"clusterSelector": {"matchLabels": {}}}));
-}
-
-fn federate(arguments: &str, stdin: &str) -> Vec<Value> {
-    serde_saphyr::from_multiple(&fed(&format!("federate {arguments}"), stdin).unwrap()).unwrap()
 }
 
 #[test]
@@ -139,11 +134,11 @@ fn join_refuses_a_context_that_would_expose_credentials_unless_asked() {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, kubeconfig.to_string()).unwrap();
         let join = format!("--kubeconfig {} join east", file.path().display());
-        let refusal = fed(&join, "").unwrap_err();
-        assert!(refusal.contains(words) && refusal.contains("--allow-insecure"), "{refusal}");
-        assert!(!refusal.contains("hunter2"), "{refusal}");
+        let message = refusal(&join, "");
+        assert!(message.contains(words) && message.contains("--allow-insecure"), "{message}");
+        assert!(!message.contains("hunter2"), "{message}");
         // With the flag it gets as far as its first request.
-        let failure = fed(&format!("{join} --allow-insecure"), "").unwrap_err();
+        let failure = refusal(&format!("{join} --allow-insecure"), "");
         assert!(failure.contains("the host cluster"), "{failure}");
     }
 }
@@ -167,7 +162,7 @@ fn bad_input_is_named() {
         ("status -n ../x", "", "lower-case"),
     ];
     for (arguments, stdin, words) in cases {
-        let refusal = fed(arguments, stdin).unwrap_err();
-        assert!(refusal.contains(words), "{arguments}: {refusal}");
+        let message = refusal(arguments, stdin);
+        assert!(message.contains(words), "{arguments}: {message}");
     }
 }

@@ -1,28 +1,29 @@
 //! `stanchion manifests` against Helm. These need no cluster.
 
 use std::fs;
-use std::process::Command;
+use std::path::Path;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use stanchion_lab::process::output;
+use stanchion_lab::program;
 use stanchion_lab::tools::{self, Tool};
 
 use crate::{STANCHION, checkout};
 
 fn manifests(words: &str, values: &Value) -> Result<String> {
-    with_values(Command::new(STANCHION).arg("manifests"), words, values)
+    with_values(STANCHION.as_ref(), &format!("manifests {words}"), values)
 }
 
 fn helm(words: &str, values: &Value) -> Result<String> {
-    with_values(Command::new(tools::path(Tool::Helm)?).current_dir(checkout().join("deploy")), words, values)
+    with_values(&tools::path(Tool::Helm)?, words, values)
 }
 
-fn with_values(command: &mut Command, words: &str, values: &Value) -> Result<String> {
+fn with_values(binary: &Path, words: &str, values: &Value) -> Result<String> {
     let home = tempfile::tempdir()?;
     let file = home.path().join("values.yaml");
     fs::write(&file, values.to_string())?;
-    output(command.env_clear().env("HOME", home.path()).args(words.split_whitespace()).arg("--values").arg(file))
+    let mut command = program::command(binary, words, home.path());
+    program::run_blocking(command.current_dir(checkout().join("deploy")).arg("--values").arg(file), &[])?.succeeded()
 }
 
 fn objects(yaml: &str) -> Result<Vec<Value>> {
@@ -47,6 +48,8 @@ fn helm_and_the_command_print_the_same_objects() -> Result<()> {
     });
     let mut everything = json!({"image": "a.b/c:1", "imagePullPolicy": "Always", "imagePullSecrets": [{"name": "a"}]});
     everything["jobs"] = json!({"etcd": job, "fip": job, "fed": job});
+    everything["jobs"]["etcd"]["grantStores"] = json!(["db=s3://backups/db/", "*=s3://shared"]);
+    everything["jobs"]["etcd"]["grantEndpoints"] = json!(["db=192.0.2.1:2379"]);
     everything["jobs"]["fip"]["interface"] = "eth0".into();
     everything["jobs"]["fed"]["federatedGroups"] = json!(["a.example"]);
     let only = |job: &str| json!({"image": "a.b/c:1", "jobs": {job: {"enabled": true}}});
@@ -105,6 +108,20 @@ fn several_values_files_and_yaml_1_1_mean_what_they_mean_to_helm() -> Result<()>
     let ours = objects(&manifests(&format!("etcd {flags}"), &last)?)?;
     assert_eq!(ours, objects(&helm(&format!("template a ./chart {flags}"), &last)?)?);
     assert!(ours.iter().any(|object| object["spec"]["replicas"] == 8));
+    Ok(())
+}
+
+#[test]
+fn the_etcd_operator_is_granted_only_what_the_values_list() -> Result<()> {
+    let arguments = |etcd: Value| {
+        let objects = objects(&manifests("etcd --image a --without rbac", &json!({"jobs": {"etcd": etcd}}))?)?;
+        anyhow::Ok(objects[0]["spec"]["template"]["spec"]["containers"][0]["args"].as_array().unwrap()[5..].to_vec())
+    };
+    assert_eq!(arguments(json!({}))?, [""; 0]);
+    assert_eq!(
+        arguments(json!({"grantStores": ["db=s3://a/b"], "grantEndpoints": ["db=192.0.2.1:2379"]}))?,
+        ["--grant-store", "db=s3://a/b", "--grant-endpoint", "db=192.0.2.1:2379"]
+    );
     Ok(())
 }
 

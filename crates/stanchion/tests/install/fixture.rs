@@ -17,7 +17,7 @@ use stanchion_lab::volumes::LocalVolumes;
 use stanchion_lab::{Cluster, Lab, Node, operated};
 use tokio::task::spawn_blocking;
 
-use crate::desk::Desk;
+use crate::user_machine::UserMachine;
 use crate::{STANCHION, checkout, packages};
 
 pub const IMAGE: &str = "lab.local/stanchion:1";
@@ -28,17 +28,17 @@ pub const ADDRESS: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 10);
 pub const JOBS: [(&str, &str); 3] =
     [("etcd", "stanchion-system"), ("fip", "fip-controller"), ("fed", "kube-federation-system")];
 
-pub struct Site {
+pub struct Fixture {
     pub cluster: Cluster,
     pub host: Rest,
     pub member: Rest,
     pub cloud: StandIn,
     /// Where the tarball is unpacked.
-    pub desk: Desk,
+    pub machine: UserMachine,
     _running: (Cluster, Vec<Node>, LocalVolumes),
 }
 
-impl Site {
+impl Fixture {
     /// The nodes are `a`, `b` and `c`, and `a` has the address. The member is the context `east`.
     pub async fn start(lab: &Lab) -> Result<Self> {
         let (out, empty, for_etcd) = (lab.folder("dist")?, lab.folder("unpacked")?, lab.clone());
@@ -65,7 +65,7 @@ impl Site {
         let tools = [Tool::Helm, Tool::Kubectl].map(|tool| tools::path(tool).unwrap().with_file_name(""));
         let variables = vec![("KUBECONFIG", kubeconfig.display().to_string()), ("IMAGE", IMAGE.to_owned())];
         Ok(Self {
-            desk: Desk { folder, tools: tools.into(), variables },
+            machine: UserMachine { folder, tools: tools.into(), variables },
             host: Rest::new(&cluster),
             member: Rest::new(&member),
             _running: (member, nodes, LocalVolumes::start(&cluster).await?),
@@ -75,7 +75,7 @@ impl Site {
     }
 
     pub async fn run(&self, script: &str) -> Result<String> {
-        self.desk.run(script).await
+        self.machine.run(script).await
     }
 
     /// With those that are being deleted.

@@ -1,4 +1,4 @@
-//! The ways in, short of a cluster.
+//! Installing from source, and what the tarball and the image hold. These need no cluster.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -10,11 +10,11 @@ use anyhow::{Result, ensure};
 use stanchion_lab::manual;
 use stanchion_lab::process::output;
 
-use crate::desk::Desk;
+use crate::user_machine::UserMachine;
 use crate::{checkout, commands, packages};
 
 /// For a first build, beside a lab.
-const BUILD_PATIENCE: Duration = Duration::from_mins(40);
+const BUILD_TIMEOUT: Duration = Duration::from_mins(40);
 
 #[tokio::test]
 async fn from_a_git_url_into_an_empty_folder() -> Result<()> {
@@ -36,12 +36,12 @@ async fn from_a_git_url_into_an_empty_folder() -> Result<()> {
     install.args(["-n", "19"]).args(words.map(|word| word.replace("URL", &format!("file://{}", repository.display()))));
     // A release build takes ten times as long.
     install.args(["--debug", "--quiet", "--root"]).arg(root.path()).arg("--target-dir").arg(target);
-    let ended = tokio::time::timeout(BUILD_PATIENCE, install.current_dir(&root).kill_on_drop(true).output()).await??;
+    let ended = tokio::time::timeout(BUILD_TIMEOUT, install.current_dir(&root).kill_on_drop(true).output()).await??;
     ensure!(ended.status.success(), "{}", String::from_utf8_lossy(&ended.stderr));
 
-    let desk = Desk { folder: root.path().join("bin"), tools: Vec::new(), variables: Vec::new() };
-    output(Command::new("cp").arg("-R").arg(checkout().join("examples")).arg(&desk.folder))?;
-    commands::diff_and_roll(&desk).await
+    let machine = UserMachine { folder: root.path().join("bin"), tools: Vec::new(), variables: Vec::new() };
+    output(Command::new("cp").arg("-R").arg(checkout().join("examples")).arg(&machine.folder))?;
+    commands::diff_and_roll(&machine).await
 }
 
 /// As it stands, with edits that are not committed. The same tree gives the same commit, which Cargo checks out once.

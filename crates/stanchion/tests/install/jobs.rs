@@ -11,7 +11,7 @@ use stanchion_lab::hetzner::TOKEN;
 use stanchion_lab::operated::EtcdCluster;
 use stanchion_lab::{manual, pod_is_ready, wait};
 
-use crate::site::{ADDRESS, IMAGE, JOBS, Site};
+use crate::fixture::{ADDRESS, Fixture, IMAGE, JOBS};
 
 pub const FEDERATED: &str = "federatedconfigmaps/shop/web";
 pub const COPY: &str = "configmaps/shop/web";
@@ -23,40 +23,40 @@ pub struct Running {
     pub durable: EtcdCluster,
 }
 
-pub async fn install_and_use(site: &Site) -> Result<Running> {
+pub async fn install_and_use(fixture: &Fixture) -> Result<Running> {
     for name in JOBS.map(|(_, namespace)| namespace).into_iter().chain(["db"]) {
         let metadata = json!({"name": name, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}});
-        site.host.create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})).await?;
+        fixture.host.create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})).await?;
     }
     let settings =
-        format!("--from-literal HCLOUD_API_TOKEN={TOKEN} --from-literal HCLOUD_ENDPOINT={}", site.cloud.endpoint());
+        format!("--from-literal HCLOUD_API_TOKEN={TOKEN} --from-literal HCLOUD_ENDPOINT={}", fixture.cloud.endpoint());
     let address = format!("--from-literal HCLOUD_FLOATING_IP={ADDRESS}");
-    site.run(&format!("kubectl -n fip-controller create secret generic stanchion-fip {settings} {address}")).await?;
+    fixture.run(&format!("kubectl -n fip-controller create secret generic stanchion-fip {settings} {address}")).await?;
     let install = async |(job, namespace)| {
         let for_etcd = &manual::lines("install", "With Helm")?[0];
-        site.run(&for_etcd.replace("stanchion-system", namespace).replace("etcd", job)).await?;
-        replicas(site, namespace, IMAGE).await
+        fixture.run(&for_etcd.replace("stanchion-system", namespace).replace("etcd", job)).await?;
+        replicas(fixture, namespace, IMAGE).await
     };
     try_join_all(JOBS.map(install)).await?;
 
     // The cordon comes first, or it would move a member too.
     let fip_and_etcd = async {
-        a_cordon_moves_the_address(site).await?;
-        etcd_runs(site).await
+        a_cordon_moves_the_address(fixture).await?;
+        etcd_runs(fixture).await
     };
-    let (running, ()) = tokio::try_join!(fip_and_etcd, an_object_is_propagated(site))?;
+    let (running, ()) = tokio::try_join!(fip_and_etcd, an_object_is_propagated(fixture))?;
     for (job, namespace) in JOBS {
         let log =
-            site.run(&format!("kubectl -n {namespace} logs -l app.kubernetes.io/name=stanchion --tail -1")).await?;
+            fixture.run(&format!("kubectl -n {namespace} logs -l app.kubernetes.io/name=stanchion --tail -1")).await?;
         assert!(!log.is_empty() && !["forbidden", "the role"].iter().any(|words| log.contains(words)), "{job}: {log}");
     }
     Ok(running)
 }
 
 /// Waits until there are just two, which are Ready, run this image, and have a node each.
-pub async fn replicas(site: &Site, namespace: &str, image: &str) -> Result<Vec<Pod>> {
+pub async fn replicas(fixture: &Fixture, namespace: &str, image: &str) -> Result<Vec<Pod>> {
     wait::until(&format!("two replicas of {image} in {namespace}"), || async {
-        let pods = site.pods(namespace).await?;
+        let pods = fixture.pods(namespace).await?;
         let specs = pods.iter().filter(|pod| pod_is_ready(pod)).filter_map(|pod| pod.spec.as_ref());
         let current = specs.filter(|spec| spec.containers[0].image.as_deref() == Some(image));
         let nodes: BTreeSet<_> = current.map(|spec| &spec.node_name).collect();
@@ -67,9 +67,9 @@ pub async fn replicas(site: &Site, namespace: &str, image: &str) -> Result<Vec<P
 }
 
 /// Waits until the only node with fip's hold is one that passes.
-async fn held_node(site: &Site, passes: impl Fn(&str) -> bool) -> Result<()> {
+async fn held_node(fixture: &Fixture, passes: impl Fn(&str) -> bool) -> Result<()> {
     wait::until("fip's hold", || async {
-        let nodes = site.host.list("nodes/").await?;
+        let nodes = fixture.host.list("nodes/").await?;
         let held =
             nodes.iter().filter(|node| node["metadata"]["annotations"].to_string().contains("stanchion.dev/fip-"));
         let held: Vec<_> = held.filter_map(|node| node["metadata"]["name"].as_str()).collect();
@@ -79,22 +79,22 @@ async fn held_node(site: &Site, passes: impl Fn(&str) -> bool) -> Result<()> {
     .await
 }
 
-async fn a_cordon_moves_the_address(site: &Site) -> Result<()> {
-    held_node(site, |node| node == "a").await?;
-    assert!(site.cloud.moves().is_empty());
-    site.run("kubectl cordon a").await?;
-    held_node(site, |node| node != "a").await?;
-    assert_eq!(site.cloud.moves().len(), 1);
-    site.run("kubectl uncordon a").await.map(drop)
+async fn a_cordon_moves_the_address(fixture: &Fixture) -> Result<()> {
+    held_node(fixture, |node| node == "a").await?;
+    assert!(fixture.cloud.moves().is_empty());
+    fixture.run("kubectl cordon a").await?;
+    held_node(fixture, |node| node != "a").await?;
+    assert_eq!(fixture.cloud.moves().len(), 1);
+    fixture.run("kubectl uncordon a").await.map(drop)
 }
 
-async fn etcd_runs(site: &Site) -> Result<Running> {
-    let mut etcd = EtcdCluster::new(site.cluster.client(), "db", "main");
+async fn etcd_runs(fixture: &Fixture) -> Result<Running> {
+    let mut etcd = EtcdCluster::new(fixture.cluster.client(), "db", "main");
     etcd.client_secret = Some("main-client-tls".into());
     let user = json!({"runAsNonRoot": true, "runAsUser": 1000, "seccompProfile": {"type": "RuntimeDefault"}});
     etcd.create(json!({"size": 3, "version": "3.5.16", "TLS": {"issued": {}}, "pod": {"securityContext": user}}))
         .await?;
-    let durable = EtcdCluster::new(site.cluster.client(), "default", "durable");
+    let durable = EtcdCluster::new(fixture.cluster.client(), "default", "durable");
     let pod = json!({"persistentVolumeClaimSpec": {"resources": {"requests": {"storage": "1Gi"}}}});
     durable.create(json!({"size": 1, "version": "3.5.16", "pod": pod, "recovery": {"automatic": true}})).await?;
     tokio::try_join!(etcd.until_healthy(), durable.until_healthy())?;
@@ -102,25 +102,25 @@ async fn etcd_runs(site: &Site) -> Result<Running> {
     Ok(Running { etcd, durable })
 }
 
-async fn an_object_is_propagated(site: &Site) -> Result<()> {
-    wait::until("the default types", || site.host.list("federatedconfigmaps/shop")).await?;
-    wait::until("the type of namespaces", || site.host.list("federatednamespaces/shop")).await?;
-    site.run("stanchion fed join east && kubectl create namespace shop").await?;
+async fn an_object_is_propagated(fixture: &Fixture) -> Result<()> {
+    wait::until("the default types", || fixture.host.list("federatedconfigmaps/shop")).await?;
+    wait::until("the type of namespaces", || fixture.host.list("federatednamespaces/shop")).await?;
+    fixture.run("stanchion fed join east && kubectl create namespace shop").await?;
     for (kind, name) in [("FederatedNamespace", "shop"), ("FederatedConfigMap", "web")] {
         let metadata = json!({"name": name, "namespace": "shop"});
         let spec = json!({"placement": {"clusterSelector": {}}, "template": {}});
         let object =
             json!({"apiVersion": "types.kubefed.io/v1beta1", "kind": kind, "metadata": metadata, "spec": spec});
-        site.host.create(&object).await?;
+        fixture.host.create(&object).await?;
     }
-    propagate(site, "installed").await.map(drop)
+    propagate(fixture, "installed").await.map(drop)
 }
 
 /// Edits the federated object, and returns the member's copy once it has followed.
-pub async fn propagate(site: &Site, word: &str) -> Result<Value> {
-    site.host.merge(FEDERATED, &json!({"spec": {"template": {"data": {"word": word}}}})).await?;
+pub async fn propagate(fixture: &Fixture, word: &str) -> Result<Value> {
+    fixture.host.merge(FEDERATED, &json!({"spec": {"template": {"data": {"word": word}}}})).await?;
     wait::until(&format!("{word:?} in the member"), || async {
-        Some(site.member.get(COPY).await?).filter(|copy| copy["data"]["word"] == word).context("it is behind")
+        Some(fixture.member.get(COPY).await?).filter(|copy| copy["data"]["word"] == word).context("it is behind")
     })
     .await
 }

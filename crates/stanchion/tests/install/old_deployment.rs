@@ -4,12 +4,12 @@ use anyhow::Result;
 use serde_json::json;
 use stanchion_lab::operated::EtcdCluster;
 
-use crate::site::{IMAGE, Site};
-use crate::way_back::is_refused;
+use crate::fixture::{Fixture, IMAGE};
+use crate::rollback::is_refused;
 
-pub async fn needs_only_our_image(site: &Site) -> Result<()> {
-    site.cluster.apply(&include_str!("old-deployment.yaml").replace("OLD_IMAGE", IMAGE)).await?;
-    let etcd = EtcdCluster::new(site.cluster.client(), "old", "example");
+pub async fn needs_only_our_image(fixture: &Fixture) -> Result<()> {
+    fixture.cluster.apply(&include_str!("old-deployment.yaml").replace("OLD_IMAGE", IMAGE)).await?;
+    let etcd = EtcdCluster::new(fixture.cluster.client(), "old", "example");
     etcd.create(json!({"size": 1, "version": "3.5.16"})).await?;
     etcd.until_healthy().await?;
 
@@ -18,12 +18,12 @@ pub async fn needs_only_our_image(site: &Site) -> Result<()> {
     let s3 = json!({"path": "bucket/key", "awsSecret": "absent", "endpoint": "http://127.0.0.1:1"});
     backup.create(json!({"clusterName": "example", "storageType": "S3", "s3": s3})).await?;
     backup.until("to miss its Secret", |status| status.to_string().contains("Secret absent")).await?;
-    let log = site.run("kubectl -n old logs deployment/etcd-operator -c backup").await?;
+    let log = fixture.run("kubectl -n old logs deployment/etcd-operator -c backup").await?;
     assert!(log.contains("EtcdBackup old/nightly") && !log.contains("EtcdCluster"), "{log}");
 
-    let pods = site.pods("old").await?;
+    let pods = fixture.pods("old").await?;
     let statuses = pods.iter().flat_map(|pod| pod.status.iter().flat_map(|it| it.container_statuses.iter().flatten()));
     assert_eq!(statuses.map(|it| (it.ready, it.restart_count)).collect::<Vec<_>>(), [(true, 0); 4]);
     // Here it has no Lease, and leads by the old lock.
-    is_refused(site, "etcd").await
+    is_refused(fixture, "etcd").await
 }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use stanchion_lab::aws::{Event, GroupSpec, NoMachines, Options, Source, StandIn};
-use stanchion_lab::wait;
+use stanchion_lab::{program, wait};
 
-use crate::desk::{Desk, succeed};
+use crate::user_machine::UserMachine;
 
-pub async fn diff_and_roll(desk: &Desk) -> Result<()> {
+pub async fn diff_and_roll(machine: &UserMachine) -> Result<()> {
     let report =
-        desk.run("stanchion diff examples/diff/deployed.yaml examples/diff/desired.yaml || [ $? = 2 ]").await?;
+        machine.run("stanchion diff examples/diff/deployed.yaml examples/diff/desired.yaml || [ $? = 2 ]").await?;
     assert!(report.contains("Data is lost in 1 resource"), "{report}");
 
     let cloud = StandIn::start(Arc::new(NoMachines::default()), Options::default())?;
@@ -31,10 +31,10 @@ pub async fn diff_and_roll(desk: &Desk) -> Result<()> {
     ] {
         fs::write(store.path().join("shipped").join(file), format!("{head} {manifest}"))?;
     }
-    let mut roll = desk.shell("stanchion rolling-update cluster shipped --cloudonly --node-interval 0s --yes")?;
+    let mut roll = machine.shell("stanchion rolling-update cluster shipped --cloudonly --node-interval 0s --yes")?;
     roll.env_remove("KUBECONFIG").env("KOPS_STATE_STORE", format!("file://{}", store.path().display()));
-    succeed(roll.envs(cloud.env())).await?;
-    assert!(succeed(&mut roll).await?.ends_with("No rolling-update required.\n"));
+    program::run(roll.envs(cloud.env())).await?.succeeded()?;
+    assert!(program::run(&mut roll).await?.succeeded()?.ends_with("No rolling-update required.\n"));
     assert_eq!(cloud.journal().iter().filter(|entry| entry.event == Event::TerminationRequested).count(), 2);
     Ok(())
 }

@@ -1,14 +1,14 @@
 //! The manual's pipelines into `kubectl`, and the role that it gives `status`, on an API server without nodes.
 
 use std::path::Path;
-use std::process::Stdio;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
+use stanchion_lab::program::Program;
 use stanchion_lab::tools::{self, Tool};
 use stanchion_lab::{Cluster, Lab, manual, wait};
 
-use crate::desk::Desk;
+use crate::user_machine::UserMachine;
 use crate::{STANCHION, checkout};
 
 /// In the namespaces that the controllers run in, where deleting a Namespace would take them along.
@@ -28,29 +28,27 @@ kind: Secret
 metadata: {name: stanchion-fip, namespace: fip-controller}
 ";
 
-#[test]
-fn uninstalling_deletes_no_data_and_status_reads_no_secret() -> Result<()> {
-    if stanchion_lab::unavailable().is_none() {
-        tools::path(Tool::Kubectl)?;
-    }
-    stanchion_lab::test(async |lab| {
+stanchion_lab::scenarios! {
+    mod api_server;
+    install tools::path(Tool::Kubectl);
+    async |lab| {
         let cluster = Cluster::start(&lab, "host").await?;
         let machine = user_machine(&lab, &cluster)?;
-        uninstalling_deletes_no_data(&machine).await?;
-        status_works_under_its_role(&machine).await
-    })
+        required [uninstalling_deletes_no_data(&machine)];
+        in_turn [status_works_under_a_role_that_reads_no_secret(&machine), argo_cd_keeps_its_own_settings(&machine)];
+    }
 }
 
-fn user_machine(lab: &Lab, cluster: &Cluster) -> Result<Desk> {
+fn user_machine(lab: &Lab, cluster: &Cluster) -> Result<UserMachine> {
     let folder = lab.folder("home")?;
     std::fs::write(folder.join("data.yaml"), DATA)?;
     std::os::unix::fs::symlink(checkout().join("deploy"), folder.join("deploy"))?;
     let tools = vec![Path::new(STANCHION).with_file_name(""), tools::path(Tool::Kubectl)?.with_file_name("")];
     let variables = vec![("KUBECONFIG", cluster.kubeconfig().display().to_string()), ("IMAGE", "a.b/c:1".to_owned())];
-    Ok(Desk { folder, tools, variables })
+    Ok(UserMachine { folder, tools, variables })
 }
 
-async fn uninstalling_deletes_no_data(machine: &Desk) -> Result<()> {
+async fn uninstalling_deletes_no_data(machine: &UserMachine) -> Result<()> {
     let install = manual::lines("install", "In a cluster")?;
     machine.run(&install.join("\n")).await?;
     // No node runs the controllers, which would create these.
@@ -68,9 +66,9 @@ async fn uninstalling_deletes_no_data(machine: &Desk) -> Result<()> {
     Ok(())
 }
 
-async fn status_works_under_its_role(machine: &Desk) -> Result<()> {
+async fn status_works_under_a_role_that_reads_no_secret(machine: &UserMachine) -> Result<()> {
     machine.run("kubectl delete etcdcluster db -n stanchion-system").await?;
-    let _controller = machine.shell("exec stanchion fed run")?.stdout(Stdio::null()).spawn()?;
+    let _controller = Program::spawn(&mut machine.shell("exec stanchion fed run")?)?;
     machine.run(&manual::lines("operations", "A role for status")?.join("\n")).await?;
     let mut kubeconfig: Value = serde_json::from_str(&machine.run("kubectl config view --raw -o json").await?)?;
     kubeconfig["users"][0]["user"]["as"] = "viewer".into();
@@ -96,6 +94,32 @@ async fn status_works_under_its_role(machine: &Desk) -> Result<()> {
     for command in ["stanchion status", "stanchion fed status"] {
         let failure = as_viewer(command).await.unwrap_err().to_string();
         assert!(failure.contains("federatedlimitranges.types.kubefed.io: not checked"), "{failure}");
+    }
+    Ok(())
+}
+
+async fn argo_cd_keeps_its_own_settings(machine: &UserMachine) -> Result<()> {
+    let add_checks = manual::lines("monitoring", "Argo CD")?.concat();
+    let settings = async || {
+        let printed = machine.run("kubectl -n argocd get configmap argocd-cm -o jsonpath={.data}").await?;
+        anyhow::Ok(serde_json::from_str::<Value>(&printed)?)
+    };
+    let set = async |keys: &str| {
+        let print = format!("kubectl create configmap argocd-cm {keys} --dry-run=client -o yaml");
+        machine.run(&format!("{print} | kubectl -n argocd apply -f -")).await
+    };
+    machine.run("kubectl create namespace argocd").await?;
+    set("--from-literal url=mine --from-literal resource.customizations=mine").await?;
+    let refusal = machine.run(&add_checks).await.unwrap_err().to_string();
+    assert!(refusal.contains("conflict"), "{refusal}");
+    assert_eq!(settings().await?, json!({"url": "mine", "resource.customizations": "mine"}));
+
+    set("--from-literal url=mine").await?;
+    for _ in 0..2 {
+        machine.run(&add_checks).await?;
+        let settings = settings().await?;
+        assert_eq!(settings["url"], "mine");
+        assert!(settings["resource.customizations"].to_string().contains("health.lua"), "{settings}");
     }
     Ok(())
 }
