@@ -28,20 +28,18 @@ fn in_lua(value: &Value) -> String {
 
 struct Checks {
     lua: std::path::PathBuf,
-    by_pattern: Value,
+    settings: Value,
 }
 
 impl Checks {
     fn load() -> Result<Option<Self>> {
         let patch: Value = serde_saphyr::from_str(&source::read("deploy/argocd/argocd-cm.yaml"))?;
-        let by_pattern = serde_saphyr::from_str(patch["data"]["resource.customizations"].as_str().unwrap())?;
-        Ok(needs::tool(Tool::Lua)?.map(|lua| Self { lua, by_pattern }))
+        Ok(needs::tool(Tool::Lua)?.map(|lua| Self { lua, settings: patch["data"].clone() }))
     }
 
     fn script(&self, object: &Value) -> Option<&str> {
-        let name = format!("{}/{}", object["apiVersion"].as_str()?.split('/').next()?, object["kind"].as_str()?);
-        let fits = |pattern: &str| pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start));
-        self.by_pattern.as_object()?.iter().find(|(pattern, _)| fits(pattern))?.1["health.lua"].as_str()
+        let (group, kind) = (object["apiVersion"].as_str()?.split('/').next()?, object["kind"].as_str()?);
+        self.settings[format!("resource.customizations.health.{group}_{kind}")].as_str()
     }
 
     /// `STATUS: MESSAGE`
@@ -85,6 +83,16 @@ fn every_kind_with_a_ready_condition_has_a_check_that_follows_it() -> Result<()>
         assert_eq!(checks.status(&object)?, if is_final { "Healthy" } else { "Progressing" }, "{object}");
         object["status"] = Value::Null;
         assert_eq!(checks.status(&object)?, "Progressing");
+    }
+    Ok(())
+}
+
+#[test]
+fn every_default_federated_type_has_a_check() -> Result<()> {
+    let Some(checks) = Checks::load()? else { return Ok(()) };
+    for kind in stanchion_federation::api::type_config::TypeSpec::defaults().map(|spec| spec.federated) {
+        let object = json!({"apiVersion": kind.api_version(), "kind": kind.name});
+        assert!(checks.script(&object).is_some(), "{}", kind.name);
     }
     Ok(())
 }

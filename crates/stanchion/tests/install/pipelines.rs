@@ -99,27 +99,15 @@ async fn status_works_under_a_role_that_reads_no_secret(machine: &UserMachine) -
 }
 
 async fn argo_cd_keeps_its_own_settings(machine: &UserMachine) -> Result<()> {
-    let add_checks = manual::lines("monitoring", "Argo CD")?.concat();
-    let settings = async || {
-        let printed = machine.run("kubectl -n argocd get configmap argocd-cm -o jsonpath={.data}").await?;
-        anyhow::Ok(serde_json::from_str::<Value>(&printed)?)
-    };
-    let set = async |keys: &str| {
-        let print = format!("kubectl create configmap argocd-cm {keys} --dry-run=client -o yaml");
-        machine.run(&format!("{print} | kubectl -n argocd apply -f -")).await
-    };
-    machine.run("kubectl create namespace argocd").await?;
-    set("--from-literal url=mine --from-literal resource.customizations=mine").await?;
-    let refusal = machine.run(&add_checks).await.unwrap_err().to_string();
-    assert!(refusal.contains("conflict"), "{refusal}");
-    assert_eq!(settings().await?, json!({"url": "mine", "resource.customizations": "mine"}));
-
-    set("--from-literal url=mine").await?;
-    for _ in 0..2 {
-        machine.run(&add_checks).await?;
-        let settings = settings().await?;
-        assert_eq!(settings["url"], "mine");
-        assert!(settings["resource.customizations"].to_string().contains("health.lua"), "{settings}");
-    }
+    let own = "--from-literal url=mine --from-literal resource.customizations=mine";
+    machine
+        .run(&format!("kubectl create namespace argocd && kubectl -n argocd create configmap argocd-cm {own}"))
+        .await?;
+    machine.run(&manual::lines("monitoring", "Argo CD")?.concat()).await?;
+    let printed = machine.run("kubectl -n argocd get configmap argocd-cm -o jsonpath={.data}").await?;
+    let settings: Value = serde_json::from_str(&printed)?;
+    assert_eq!([&settings["url"], &settings["resource.customizations"]], ["mine"; 2]);
+    let check = &settings["resource.customizations.health.types.kubefed.io_FederatedSecret"];
+    assert!(check.to_string().contains("return health"), "{settings}");
     Ok(())
 }
