@@ -22,6 +22,7 @@ data:
     local under_way = {
       Creating = true, AddingMember = true, RemovingMember = true, RestartingMember = true, MovingLeader = true,
       WaitingForMember = true, Maintaining = true, BackingUp = true, Restoring = true,
+      WaitingForNode = true, BelowFullSize = true,
     }
     local is_progressing = under_way[ready.reason]
     if ready.reason == "CheckClusters" then
