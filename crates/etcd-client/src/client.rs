@@ -1,6 +1,6 @@
 //! A connection to one member.
 
-use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::uri::PathAndQuery;
@@ -11,28 +11,15 @@ use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity
 use tonic_prost::ProstCodec;
 
 use crate::error::root_cause;
-use crate::{Alarm, Error, Hash, Member, MemberId, Status, wire};
-
-/// Certificates and key, as PEM.
-#[derive(Clone)]
-pub struct Tls {
-    pub ca: String,
-    pub certificate: String,
-    pub key: String,
-    /// The name to expect in the member's certificate, when it is dialled by address or through a tunnel.
-    pub server_name: Option<String>,
-}
-
-impl fmt::Debug for Tls {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Tls").field("server_name", &self.server_name).finish_non_exhaustive()
-    }
-}
+use crate::socket::Socket;
+use crate::{Alarm, Error, Hash, Login, Member, MemberId, Status, Tls, wire};
 
 /// Connects on the first call, and again after a connection breaks. Clones share the connection.
 #[derive(Clone)]
 pub struct Client {
     channel: Channel,
+    socket: Arc<Socket>,
+    login: Option<Login>,
     deadline: Duration,
 }
 
@@ -53,12 +40,18 @@ impl Client {
         };
         // Without pings, a connection to a machine that lost power would be reused until TCP gives up.
         let endpoint = endpoint.http2_keep_alive_interval(Duration::from_secs(10)).keep_alive_timeout(deadline);
-        Ok(Self { channel: endpoint.connect_timeout(deadline).connect_lazy(), deadline })
+        let socket = Arc::new(Socket::new(endpoint.uri(), tls));
+        Ok(Self { channel: endpoint.connect_timeout(deadline).connect_lazy(), socket, login: None, deadline })
     }
 
     /// The same connection, with another bound on each call.
     pub fn with_deadline(&self, deadline: Duration) -> Self {
-        Self { channel: self.channel.clone(), deadline }
+        Self { deadline, ..self.clone() }
+    }
+
+    /// The same connection as another user. It logs in only when etcd denies a call, which needs a quorum.
+    pub fn with_login(&self, login: Option<Login>) -> Self {
+        Self { login, ..self.clone() }
     }
 
     pub async fn status(&self) -> Result<Status, Error> {
@@ -92,36 +85,37 @@ impl Client {
 
     /// Before 3.4 etcd ignores `is_learner`, and adds a voter.
     pub async fn add_member(&self, peer_url: &str, is_learner: bool) -> Result<(), Error> {
-        self.order(wire::MEMBER_ADD, wire::MemberAddRequest { peer_urls: vec![peer_url.to_owned()], is_learner }).await
+        self.execute(wire::MEMBER_ADD, wire::MemberAddRequest { peer_urls: vec![peer_url.to_owned()], is_learner })
+            .await
     }
 
     /// Refused until the learner has nearly caught up.
     pub async fn promote_member(&self, learner: MemberId) -> Result<(), Error> {
-        self.order(wire::MEMBER_PROMOTE, wire::MemberRequest { id: learner.0 }).await
+        self.execute(wire::MEMBER_PROMOTE, wire::MemberRequest { id: learner.0 }).await
     }
 
     pub async fn remove_member(&self, member: MemberId) -> Result<(), Error> {
-        self.order(wire::MEMBER_REMOVE, wire::MemberRequest { id: member.0 }).await
+        self.execute(wire::MEMBER_REMOVE, wire::MemberRequest { id: member.0 }).await
     }
 
     pub async fn disarm(&self, alarm: Alarm) -> Result<(), Error> {
-        self.order(wire::ALARM, alarm.to_wire(wire::ALARM_DEACTIVATE)).await
+        self.execute(wire::ALARM, alarm.to_wire(wire::ALARM_DEACTIVATE)).await
     }
 
     /// Rewrites this member's database file. The member serves nobody meanwhile.
     pub async fn defragment(&self) -> Result<(), Error> {
-        self.order(wire::DEFRAGMENT, wire::Empty {}).await
+        self.execute(wire::DEFRAGMENT, wire::Empty {}).await
     }
 
     /// Drops the history before `revision`, and returns when this member has done so.
     pub async fn compact(&self, revision: i64) -> Result<(), Error> {
-        self.order(wire::COMPACT, wire::CompactionRequest { revision, physical: true }).await
+        self.execute(wire::COMPACT, wire::CompactionRequest { revision, physical: true }).await
     }
 
     /// Whether compaction has left this revision readable.
     pub async fn has_revision(&self, revision: i64) -> Result<bool, Error> {
         let request = wire::RangeRequest { key: b"health".to_vec(), revision, ..Default::default() };
-        match self.order(wire::RANGE, request).await {
+        match self.execute(wire::RANGE, request).await {
             Err(error) if error.says("has been compacted") => Ok(false),
             result => result.map(|()| true),
         }
@@ -129,10 +123,33 @@ impl Client {
 
     /// Asks to log in as nobody, since only etcd 3.5 has a call for this. Needs a quorum.
     pub async fn has_authentication(&self) -> Result<bool, Error> {
-        match self.order(wire::AUTHENTICATE, wire::Empty {}).await {
+        match self.with_login(None).execute(wire::AUTHENTICATE, wire::Empty {}).await {
             Err(error) if error.says("authentication is not enabled") => Ok(false),
             Err(error) if error.is_transient() => Err(error),
             _ => Ok(true),
+        }
+    }
+
+    /// Fails with a denial unless the caller may take snapshots and change members. Needs etcd 3.3, and no quorum.
+    pub async fn check_root_role(&self) -> Result<(), Error> {
+        // etcd checks the role first, and then rejects this revision without hashing anything.
+        match self.execute(wire::HASH_KV, wire::HashKvRequest { revision: i64::MAX }).await {
+            Err(error) if error.says("future revision") => Ok(()),
+            result => result,
+        }
+    }
+
+    /// Whether the member serves the v2 API and has anything there, which no snapshot holds. Needs no quorum.
+    ///
+    /// etcd lists no name that begins with `_`, so a store with only those at its top counts as empty.
+    pub async fn has_v2_keys(&self) -> Result<bool, Error> {
+        match with_timeout(self.deadline, self.socket.get("/v2/keys/")).await? {
+            (200, reply) if reply.contains(r#""nodes":["#) => Ok(true),
+            (200, reply) if reply.contains(r#""dir":true}}"#) => Ok(false),
+            (404, _) => Ok(false),
+            // Somebody has set up v2's own users, so the store is in use.
+            (401, _) => Ok(true),
+            (status, _) => Err(Error::Refused(format!("its v2 API gave no listing (HTTP status {status})"))),
         }
     }
 
@@ -144,7 +161,7 @@ impl Client {
     }
 
     pub async fn put(&self, key: &str, value: &[u8]) -> Result<(), Error> {
-        self.order(wire::PUT, wire::PutRequest { key: key.into(), value: value.into() }).await
+        self.execute(wire::PUT, wire::PutRequest { key: key.into(), value: value.into() }).await
     }
 
     /// The keys from `first` up to, and without, `end`.
@@ -156,24 +173,76 @@ impl Client {
 
     /// This member's database, followed by its SHA-256. Needs no quorum.
     pub async fn snapshot(&self) -> Result<Snapshot, Error> {
-        let (request, path) = (tonic::Request::new(wire::Empty {}), PathAndQuery::from_static(wire::SNAPSHOT));
-        let call = async { Ok(self.ready().await?.server_streaming(request, path, ProstCodec::default()).await?) };
-        Ok(Snapshot { pieces: with_timeout(self.deadline, call).await?.into_inner(), deadline: self.deadline })
+        let begin = |request| async {
+            let path = PathAndQuery::from_static(wire::SNAPSHOT);
+            let mut stream =
+                self.ready().await?.server_streaming(request, path, ProstCodec::default()).await?.into_inner();
+            // A denial may come in place of the first message.
+            let first: Option<wire::SnapshotResponse> = stream.message().await?;
+            Ok(Snapshot { first: first.map(|first| first.blob), stream, deadline: self.deadline })
+        };
+        self.send_logged_in(tonic::Request::new(wire::Empty {}), begin).await
     }
 
     /// A call whose reply says nothing but that it worked.
-    async fn order(&self, path: &'static str, request: impl Message + 'static) -> Result<(), Error> {
+    async fn execute(&self, path: &'static str, request: impl Message + Clone + 'static) -> Result<(), Error> {
         self.call(path, tonic::Request::new(request)).await.map(|wire::Empty {}| ())
     }
 
     async fn call<Request, Reply>(&self, path: &'static str, request: tonic::Request<Request>) -> Result<Reply, Error>
     where
+        Request: Message + Clone + 'static,
+        Reply: Message + Default + 'static,
+    {
+        self.send_logged_in(request, |request| self.unary(path, request)).await
+    }
+
+    async fn unary<Request, Reply>(&self, path: &'static str, request: tonic::Request<Request>) -> Result<Reply, Error>
+    where
         Request: Message + 'static,
         Reply: Message + Default + 'static,
     {
         let path = PathAndQuery::from_static(path);
-        let call = async { Ok(self.ready().await?.unary(request, path, ProstCodec::default()).await?.into_inner()) };
-        with_timeout(self.deadline, call).await
+        Ok(self.ready().await?.unary(request, path, ProstCodec::default()).await?.into_inner())
+    }
+
+    /// Sends the request, and once more after a login if that may help. A call that was denied has changed nothing.
+    async fn send_logged_in<Request: Clone, Reply, Sending: Future<Output = Result<Reply, Error>>>(
+        &self,
+        request: tonic::Request<Request>,
+        send: impl Fn(tonic::Request<Request>) -> Sending,
+    ) -> Result<Reply, Error> {
+        let Some(login) = &self.login else { return self.finish(send(request)).await };
+        let with_token = || {
+            let mut metadata = request.metadata().clone();
+            login.token().map(|token| metadata.insert("token", token));
+            tonic::Request::from_parts(metadata, Default::default(), request.get_ref().clone())
+        };
+        let had_token = login.token().is_some();
+        match self.finish(send(with_token())).await {
+            Err(denial @ Error::Denied(_)) if !(had_token && denial.says("permission denied")) => login.set_token(None),
+            result => return result,
+        }
+        match self.finish(self.unary(wire::AUTHENTICATE, needing_leader(login.request()))).await {
+            Ok(wire::AuthenticateResponse { token }) => login.set_token(Some(&token)),
+            Err(error) if error.says("authentication is not enabled") => {}
+            Err(error) if error.is_access_denied() => return Err(error),
+            // Whatever kept us from logging in, the member runs and has denied the call.
+            Err(error) => return Err(Error::Denied(format!("it needs a user, and logging in failed: {error}"))),
+        }
+        self.finish(send(with_token())).await
+    }
+
+    /// Waits for a call until the deadline, and tells a rejected certificate from a broken connection.
+    async fn finish<T>(&self, call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        let deadline = tokio::time::Instant::now() + self.deadline;
+        let result = with_timeout(self.deadline, call).await;
+        if matches!(result, Err(Error::Unreachable(_)))
+            && let Ok(Some(why)) = tokio::time::timeout_at(deadline, Box::pin(self.socket.rejected_certificate())).await
+        {
+            return Err(Error::CertificateRejected(why));
+        }
+        result
     }
 
     async fn ready(&self) -> Result<Grpc<Channel>, Error> {
@@ -185,13 +254,17 @@ impl Client {
 
 /// A snapshot on its way. The client's deadline bounds the wait for each piece.
 pub struct Snapshot {
-    pieces: tonic::Streaming<wire::SnapshotResponse>,
+    first: Option<Vec<u8>>,
+    stream: tonic::Streaming<wire::SnapshotResponse>,
     deadline: Duration,
 }
 
 impl Snapshot {
     pub async fn next_piece(&mut self) -> Result<Option<Vec<u8>>, Error> {
-        with_timeout(self.deadline, async { Ok(self.pieces.message().await?.map(|piece| piece.blob)) }).await
+        if let Some(first) = self.first.take() {
+            return Ok(Some(first));
+        }
+        with_timeout(self.deadline, async { Ok(self.stream.message().await?.map(|piece| piece.blob)) }).await
     }
 }
 

@@ -10,9 +10,12 @@ pub enum Error {
     InvalidEndpoint { url: String, remedy: &'static str },
     #[error("cannot use the etcd certificates: {0}")]
     InvalidTls(String),
-    /// The connection or the TLS handshake failed, or broke.
+    /// The connection failed, or broke.
     #[error("cannot reach etcd: {0}")]
     Unreachable(String),
+    /// The member runs, and either end rejects the other's certificate.
+    #[error("the TLS handshake with etcd failed: {0}")]
+    CertificateRejected(String),
     /// A change may still take effect.
     #[error("etcd did not answer within {0:?}")]
     TimedOut(Duration),
@@ -21,6 +24,7 @@ pub enum Error {
     Unavailable(String),
     #[error("this etcd member is not the leader")]
     NotLeader,
+    /// etcd's authentication does not know the caller, or does not allow it this call.
     #[error("etcd denied the request: {0}")]
     Denied(String),
     #[error("this version of etcd does not have that call")]
@@ -32,23 +36,23 @@ pub enum Error {
 impl Error {
     /// Whether the same call to the same member may succeed later.
     pub fn is_transient(&self) -> bool {
-        matches!(self, Self::Unreachable(_) | Self::TimedOut(_) | Self::Unavailable(_))
+        matches!(self, Self::Unreachable(_) | Self::CertificateRejected(_) | Self::TimedOut(_) | Self::Unavailable(_))
     }
 
     /// Whether a read was turned down only after the member had confirmed its place in a quorum: for want of a user,
     /// or under a CORRUPT alarm.
     pub fn follows_consensus(&self) -> bool {
-        matches!(self, Self::Denied(_)) || self.says("user name is empty") || self.says("corrupt cluster")
+        matches!(self, Self::Denied(_)) || self.says("corrupt cluster")
     }
 
     /// Whether the member answered, and refused our credentials.
     pub fn is_access_denied(&self) -> bool {
-        matches!(self, Self::Denied(_)) || self.says("user name is empty")
+        matches!(self, Self::Denied(_) | Self::CertificateRejected(_))
     }
 
     /// etcd gives most refusals the same code, so only their words tell them apart.
     pub(crate) fn says(&self, words: &str) -> bool {
-        matches!(self, Self::Refused(message) | Self::Unavailable(message) if message.contains(words))
+        matches!(self, Self::Refused(message) | Self::Unavailable(message) | Self::Denied(message) if message.contains(words))
     }
 }
 
@@ -61,12 +65,29 @@ impl From<tonic::Status> for Error {
         let message = status.message().to_owned();
         match status.code() {
             _ if message == "etcdserver: not leader" => Self::NotLeader,
+            _ if is_denial(&message) => Self::Denied(message),
             Code::Unavailable | Code::DeadlineExceeded | Code::Cancelled => Self::Unavailable(message),
             Code::PermissionDenied | Code::Unauthenticated => Self::Denied(message),
             Code::Unimplemented => Self::Unsupported,
             _ => Self::Refused(message),
         }
     }
+}
+
+/// The code of a denial varies with the call and the version, and is often `Unknown`.
+fn is_denial(message: &str) -> bool {
+    const DENIALS: [&str; 8] = [
+        "user name is empty",
+        "user name not found",
+        "user not found",
+        "authentication failed",
+        "permission denied",
+        "invalid auth token",
+        "revision of auth store is old",
+        "revision in header is old",
+    ];
+    let cause = message.strip_prefix("etcdserver: ").or_else(|| message.strip_prefix("auth: "));
+    cause.is_some_and(|cause| DENIALS.iter().any(|denial| cause.starts_with(denial)))
 }
 
 /// The outer layers say only "transport error".

@@ -18,7 +18,7 @@ pub const COMPACT: &str = "/etcdserverpb.KV/Compact";
 pub const AUTHENTICATE: &str = "/etcdserverpb.Auth/Authenticate";
 
 /// Any request with every field at its default, and any reply that we do not read.
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct Empty {}
 
 #[derive(Message)]
@@ -92,7 +92,7 @@ pub struct AlarmMember {
 }
 
 /// Linearizable, since `serializable` is left unset.
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct RangeRequest {
     #[prost(bytes = "vec", tag = "1")]
     pub key: Vec<u8>,
@@ -116,7 +116,7 @@ pub struct KeyValue {
     pub key: Vec<u8>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct PutRequest {
     #[prost(bytes = "vec", tag = "1")]
     pub key: Vec<u8>,
@@ -124,7 +124,7 @@ pub struct PutRequest {
     pub value: Vec<u8>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct CompactionRequest {
     #[prost(int64, tag = "1")]
     pub revision: i64,
@@ -132,7 +132,7 @@ pub struct CompactionRequest {
     pub physical: bool,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct MemberAddRequest {
     #[prost(string, repeated, tag = "1")]
     pub peer_urls: Vec<String>,
@@ -141,7 +141,7 @@ pub struct MemberAddRequest {
 }
 
 /// To promote or to remove.
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct MemberRequest {
     #[prost(uint64, tag = "1")]
     pub id: u64,
@@ -149,7 +149,7 @@ pub struct MemberRequest {
 
 pub const ALARM_DEACTIVATE: i32 = 2;
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct AlarmRequest {
     #[prost(int32, tag = "1")]
     pub action: i32,
@@ -157,6 +157,12 @@ pub struct AlarmRequest {
     pub member_id: u64,
     #[prost(int32, tag = "3")]
     pub alarm: i32,
+}
+
+#[derive(Clone, Message)]
+pub struct HashKvRequest {
+    #[prost(int64, tag = "1")]
+    pub revision: i64,
 }
 
 #[derive(Message)]
@@ -175,8 +181,22 @@ pub struct SnapshotResponse {
     pub blob: Vec<u8>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct MoveLeaderRequest {
     #[prost(uint64, tag = "1")]
     pub target_id: u64,
+}
+
+#[derive(Clone, Message)]
+pub struct AuthenticateRequest {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(string, tag = "2")]
+    pub password: String,
+}
+
+#[derive(Message)]
+pub struct AuthenticateResponse {
+    #[prost(string, tag = "2")]
+    pub token: String,
 }

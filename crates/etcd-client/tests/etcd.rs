@@ -109,11 +109,11 @@ async fn both_ends_check_certificates() -> Result<()> {
     for (tls, cause) in [
         (Tls { server_name: None, ..ours.clone() }, "not valid for name"),
         (Tls { ca: theirs.ca.clone(), ..ours.clone() }, "UnknownIssuer"),
-        // In TLS 1.3 the server objects after the handshake, so the client may see only a closed connection.
-        (Tls { ca: ours.ca.clone(), ..theirs }, ""),
+        (Tls { ca: ours.ca.clone(), ..theirs }, "received fatal alert"),
     ] {
         let refused = Client::new(&etcd.url(0), Some(&tls), DEADLINE)?.status().await;
-        assert!(matches!(&refused, Err(Error::Unreachable(why)) if why.contains(cause)), "{refused:?}");
+        assert!(matches!(&refused, Err(Error::CertificateRejected(why)) if why.contains(cause)), "{refused:?}");
+        assert!(refused.is_err_and(|error| error.is_access_denied() && !error.follows_consensus()));
     }
     Ok(())
 }
