@@ -10,7 +10,7 @@
 //! The [`record`] is intent, kept in an annotation and saved before the steps that follow from it. Nothing is kept in
 //! memory between turns, and the status is only ever written.
 
-mod act;
+pub mod act;
 pub mod api;
 mod error;
 pub mod manifest;

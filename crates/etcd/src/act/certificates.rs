@@ -7,35 +7,49 @@ use kube::api::{Patch, PatchParams, PostParams};
 use serde_json::json;
 
 use super::Executor;
-use crate::api::Spec;
+use crate::api::{Spec, TlsSecrets};
 use crate::manifest::{labels, owner};
-use crate::tls::{self, CertificateRequest, Keys, SecretData, Use, read_secret};
+use crate::observe::has_authentication;
+use crate::tls::{self, CertificateRequest, Keys, ROOT_USER, SecretData, Use, read_secret};
 use crate::{Context, Result};
 
+/// The Secret of one certificate.
+struct IssuedSecret<'a> {
+    name: &'a str,
+    used_as: Use,
+    exists: bool,
+    /// `None` if it is missing or damaged.
+    keys: Option<Keys>,
+}
+
 impl Executor<'_> {
-    /// Returns a warning if they cannot be renewed.
+    /// Returns a warning if they cannot be renewed, or if applications still have root's.
     pub async fn sync_certificates(&self, spec: &Spec) -> Result<Option<String>> {
-        let (Some(validity), false) = (spec.tls.validity, spec.paused) else { return Ok(None) };
-        let (secrets, now, authority) = (self.api(), Timestamp::now(), tls::authority_secret(&self.key.name));
-        let request = CertificateRequest { key: &self.key, domain: &spec.pod.cluster_domain, validity, now };
-        let (mut due, mut any_exists) = (Vec::new(), false);
-        for (name, used_as) in
-            [(&spec.tls.peer, Use::Peer), (&spec.tls.server, Use::Server), (&spec.tls.operator, Use::Client)]
-        {
-            let Some(name) = name else { continue };
-            let present = read_secret(&secrets, name).await?;
-            any_exists |= present.is_some();
-            let keys = present.as_ref().and_then(|data| Keys::parse(name, data, used_as).ok());
-            due.extend(keys.is_none_or(|keys| request.is_due(&keys, used_as)).then_some((
-                name,
-                used_as,
-                present.is_some(),
-            )));
+        let TlsSecrets {
+            peer: Some(peer),
+            server: Some(server),
+            client: Some(client),
+            operator: Some(operator),
+            validity: Some(validity),
+        } = &spec.tls
+        else {
+            return Ok(None);
+        };
+        if spec.paused {
+            return Ok(None);
         }
-        let authorities = match read_secret(&secrets, &authority).await? {
+        let (peer, server, client, operator) = tokio::try_join!(
+            self.read_issued(peer, Use::Peer),
+            self.read_issued(server, Use::Server),
+            self.read_issued(client, Use::Client),
+            self.read_issued(operator, Use::Client),
+        )?;
+        let (cluster, now) = (&self.key.name, Timestamp::now());
+        let authority = tls::authority_secret(cluster);
+        let authorities = match read_secret(&self.api(), &authority).await? {
             Some(authorities) => authorities,
             // Members trust the old authority, and would shut out whatever a new one signed.
-            None if any_exists => {
+            None if [&peer, &server, &client, &operator].iter().any(|secret| secret.exists) => {
                 return Ok(Some(format!("certificates cannot be renewed: Secret {authority} is gone")));
             }
             None => {
@@ -44,10 +58,46 @@ impl Executor<'_> {
                 authorities
             }
         };
-        for (name, used_as, exists) in due {
-            self.put_secret(spec, name, &request.issue(&authorities, used_as)?, exists).await?;
+
+        // 0.1.0 gave applications root's certificate, and had none for the operator. Taking it from them is safe only
+        // while authentication is off. The members are asked until one tells; the operator's Secret then ends the asking.
+        let is_root = |keys: &Keys| keys.info.common_name.as_deref() == Some(ROOT_USER);
+        let (keeps_root, is_decided) = match client.keys.as_ref().filter(|keys| is_root(keys)) {
+            None => (false, true),
+            Some(_) if operator.exists => (true, true),
+            Some(keys) => {
+                let is_on = has_authentication(self.client, &self.key, &keys.tls).await;
+                (is_on != Some(false), is_on.is_some())
+            }
+        };
+        let application = tls::application_user(cluster);
+        let wanted = [
+            (&peer, cluster.as_str()),
+            (&server, cluster),
+            (&client, if keeps_root { ROOT_USER } else { &application }),
+        ];
+        let request = CertificateRequest { key: &self.key, domain: &spec.pod.cluster_domain, validity: *validity, now };
+        for (secret, common_name) in wanted.into_iter().chain(is_decided.then_some((&operator, ROOT_USER))) {
+            let loses_root = |keys: &Keys| is_root(keys) && common_name != ROOT_USER;
+            let is_current = |keys: &Keys| !loses_root(keys) && !request.is_due(keys, secret.used_as);
+            if !secret.keys.as_ref().is_some_and(is_current) {
+                let data = request.issue(&authorities, secret.used_as, common_name)?;
+                self.put_secret(spec, secret.name, &data, secret.exists).await?;
+            }
         }
-        Ok(None)
+        Ok((keeps_root && is_decided).then(|| {
+            format!(
+                "the certificate in Secret {} makes applications root: add the etcd user {application} with the roles \
+                 that they need, and then delete that Secret",
+                client.name
+            )
+        }))
+    }
+
+    async fn read_issued<'n>(&self, name: &'n str, used_as: Use) -> Result<IssuedSecret<'n>> {
+        let data = read_secret(&self.api(), name).await?;
+        let keys = data.as_ref().and_then(|data| Keys::parse(name, data, used_as).ok());
+        Ok(IssuedSecret { name, used_as, exists: data.is_some(), keys })
     }
 
     async fn put_secret(&self, spec: &Spec, name: &str, data: &SecretData, exists: bool) -> Result<()> {

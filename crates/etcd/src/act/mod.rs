@@ -1,6 +1,6 @@
 //! Every write that the operator makes, apart from statuses and Events.
 
-pub(crate) mod backup;
+pub mod backup;
 mod certificates;
 mod step;
 

@@ -3,6 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::cluster::access::RawAuthentication;
 use super::storage::{Block, Blocks, seconds};
 use super::{Key, Schedule, decode, names, object_name};
 use crate::Result;
@@ -22,6 +23,7 @@ pub enum Subject {
     Endpoints {
         urls: Vec<String>,
         tls_secret: Option<String>,
+        login_secret: Option<String>,
     },
 }
 
@@ -32,6 +34,8 @@ struct RawSpec {
     cluster_name: Option<String>,
     #[serde(rename = "clientTLSSecret")]
     client_tls_secret: Option<String>,
+    authentication: RawAuthentication,
+    ignore_v2_keys: bool,
     storage_type: Option<String>,
     backup_policy: Policy,
     s3: Option<Block>,
@@ -60,7 +64,7 @@ impl BackupSpec {
             (Some(cluster), urls) if urls.is_empty() => Subject::Cluster(cluster),
             (None, urls) if !urls.is_empty() => {
                 let urls = urls.iter().map(|url| endpoint(url.trim(), tls_secret.is_some())).collect::<Result<_>>()?;
-                Subject::Endpoints { urls, tls_secret }
+                Subject::Endpoints { urls, tls_secret, login_secret: raw.authentication.secret()? }
             }
             _ => fail!("spec: give either clusterName or etcdEndpoints"),
         };
@@ -72,6 +76,7 @@ impl BackupSpec {
             interval,
             keep: (max_backups > 0).then_some(max_backups),
             timeout: seconds(timeout_in_second).unwrap_or(Schedule::DEFAULT_TIMEOUT),
+            ignores_v2_keys: raw.ignore_v2_keys,
         };
         Ok(Self { subject, schedule, unsupported })
     }
@@ -102,7 +107,7 @@ impl BackupSpec {
 fn endpoint(text: &str, secure: bool) -> Result<String> {
     let scheme = if secure { "https://" } else { "http://" };
     let url = if text.contains("://") { text.to_owned() } else { format!("{scheme}{text}") };
-    if names::host_of(&url).is_none() {
+    if names::host_of(&url).is_none() || url.contains('@') {
         fail!("spec.etcdEndpoints: write URLs, such as http://example-client:2379");
     }
     if !url.starts_with(scheme) {

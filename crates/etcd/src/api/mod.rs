@@ -23,7 +23,7 @@ use stanchion_input::{given, is_plain_name};
 pub use backup::{BackupSpec, Subject};
 pub use cluster::{Defaults, PodPolicy, SelfHosted, Spec, TlsSecrets};
 pub use crd::definition;
-pub use grants::Grants;
+pub use grants::{EndpointGrant, Grants, StoreGrant};
 pub use restore::RestoreSpec;
 pub use source::{Source, Upload};
 pub use storage::{Cloud, Location, Schedule};

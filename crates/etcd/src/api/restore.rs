@@ -17,6 +17,7 @@ pub struct RestoreSpec {
     /// `None` asks for the most advanced copy of a cluster that has lost its quorum.
     pub source: Option<Source>,
     pub confirmation: Option<String>,
+    pub ignores_v2_keys: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -32,6 +33,7 @@ struct RawSpec {
     gcs: Option<Block>,
     upload: Option<Upload>,
     recover: bool,
+    ignore_v2_keys: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -61,6 +63,7 @@ impl RestoreSpec {
             cluster_spec: raw.cluster_spec,
             source,
             confirmation: given(raw.confirm_cluster_id).map(|id| id.to_lowercase()),
+            ignores_v2_keys: raw.ignore_v2_keys,
         })
     }
 }

@@ -33,6 +33,15 @@ pub struct Upload {
     pub sha256: String,
 }
 
+impl Source {
+    pub fn location(&self) -> Option<&Location> {
+        match self {
+            Self::Object(location) | Self::Newest(location) => Some(location),
+            Self::Member { .. } | Self::Claim { .. } | Self::Upload(_) => None,
+        }
+    }
+}
+
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

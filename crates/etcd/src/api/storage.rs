@@ -23,6 +23,11 @@ pub enum Cloud {
 impl Cloud {
     const SCHEMES: [(Self, &str); 3] = [(Self::S3, "s3://"), (Self::Gcs, "gs://"), (Self::Azure, "az://")];
 
+    /// The cloud that a URL's scheme names, and the rest of the URL.
+    pub(super) fn of_url(url: &str) -> Option<(Self, &str)> {
+        Self::SCHEMES.iter().find_map(|(cloud, scheme)| Some((*cloud, url.strip_prefix(scheme)?)))
+    }
+
     /// Its block in a spec, and the field there that names the Secret.
     pub fn fields(self) -> (&'static str, &'static str) {
         match self {
@@ -39,9 +44,19 @@ pub struct Location {
     pub bucket: String,
     /// The object, or how the names of a series of objects begin.
     pub key: String,
-    /// Without one, the credentials are the process's own.
+    /// Without one, the credentials are the process's own, which an object may use only under a grant.
     pub secret: Option<String>,
     pub endpoint: Option<String>,
+}
+
+impl Location {
+    /// A process's own credentials go only to the endpoint that its own settings name.
+    pub fn check_endpoint(&self) -> Result<()> {
+        if self.endpoint.is_some() && self.secret.is_none() {
+            fail!("an endpoint needs a Secret with credentials for it: set {}", self.cloud.fields().1);
+        }
+        Ok(())
+    }
 }
 
 impl fmt::Display for Location {
@@ -55,8 +70,8 @@ impl FromStr for Location {
     type Err = Error;
 
     fn from_str(url: &str) -> Result<Self> {
-        let found = Cloud::SCHEMES.iter().find_map(|(cloud, scheme)| Some((*cloud, url.strip_prefix(scheme)?)));
-        let (cloud, path) = found.context(format_args!("{url:?} does not begin with s3://, gs:// or az://"))?;
+        let (cloud, path) =
+            Cloud::of_url(url).context(format_args!("{url:?} does not begin with s3://, gs:// or az://"))?;
         let (bucket, key) = split_path(path).context(format_args!("{url:?} names no object: add BUCKET/KEY"))?;
         Ok(Self { cloud, bucket, key, secret: None, endpoint: None })
     }
@@ -77,6 +92,8 @@ pub struct Schedule {
     /// `None` keeps them all.
     pub keep: Option<usize>,
     pub timeout: Duration,
+    /// A backup succeeds although it lacks the keys of etcd's v2 store.
+    pub ignores_v2_keys: bool,
 }
 
 impl Schedule {
@@ -96,6 +113,14 @@ pub(super) struct Block {
     endpoint: Option<String>,
     /// Requests are always in path style.
     force_path_style: Option<bool>,
+}
+
+impl Block {
+    /// Whether it leaves the choice of the server and the folder to the operator.
+    pub fn is_in_bucket(&self, bucket: Option<&String>) -> bool {
+        let is_unset = |field: &Option<String>| given(field.clone()).is_none();
+        is_unset(&self.endpoint) && is_unset(&self.path) && bucket.is_some() && self.bucket.as_ref() == bucket
+    }
 }
 
 /// The blocks of one spec, under the field `parent`.

@@ -39,11 +39,25 @@ pub(super) fn seed_containers(
         let data = json!({"volumeMounts": [{"name": DATA_VOLUME, "mountPath": VOLUME_PATH}]});
         merged(helper(picture, context, name, &command), data)
     };
+    let fetch = Command::Fetch { source: source.clone(), seen, ignores_v2_keys: ignores_v2_keys(picture, source) };
     vec![
-        merged(step("fetch", Command::Fetch { source: source.clone(), seen }), json!({"volumeMounts": mounts})),
+        merged(step("fetch", fetch), json!({"volumeMounts": mounts})),
         Launch { peers: "", ..launch }.restore(restore_helper::SNAPSHOT, restore_helper::DRAFT),
         step("place", Command::Place),
     ]
+}
+
+/// Whether the seed may start from data that leaves keys of the v2 store behind.
+fn ignores_v2_keys(picture: &Picture, source: &Source) -> bool {
+    let is_under_way = |id: &String| picture.record.restore.as_ref().is_none_or(|restore| restore.request == *id);
+    let is_allowed = match picture.requests.iter().find(|request| is_under_way(&request.id)) {
+        Some(request) => request.ignores_v2_keys,
+        None => picture.backups.iter().any(|schedule| schedule.ignores_v2_keys),
+    };
+    // A volume may still hold v2 keys that no client has been able to read since the API was turned off.
+    let minor = picture.record.oldest.as_ref().map_or(0, |version| version.minor);
+    let is_enabled = picture.spec.pod.variable("ETCD_ENABLE_V2").is_some_and(|it| it.value.as_deref() != Some("false"));
+    is_allowed || (matches!(source, Source::Claim { .. }) && minor >= 4 && !is_enabled)
 }
 
 pub(super) fn survey(

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use futures::future::join_all;
-use stanchion_etcd_client::Tls;
 
-use super::probe::{Connection, probe_member};
-use crate::Result;
+use super::{Connection, probe_member};
 use crate::error::fail;
 use crate::picture::Probe;
+use crate::tls::ClientCredentials;
+use crate::{Error, Result};
 
 /// By endpoint.
 pub struct ProbedEndpoints {
@@ -16,18 +16,27 @@ pub struct ProbedEndpoints {
     pub probes: BTreeMap<String, Result<Probe>>,
 }
 
-pub async fn probe_endpoints(endpoints: &[String], tls: Option<&Tls>) -> Result<ProbedEndpoints> {
-    let scheme = if tls.is_some() { "https" } else { "http" };
+pub async fn probe_endpoints(endpoints: &[String], credentials: &ClientCredentials) -> Result<ProbedEndpoints> {
+    let scheme = if credentials.tls.is_some() { "https" } else { "http" };
     let mut connections = BTreeMap::new();
     for endpoint in endpoints.iter().map(|endpoint| endpoint.trim()).filter(|endpoint| !endpoint.is_empty()) {
         let url = if endpoint.contains("://") { endpoint.to_owned() } else { format!("{scheme}://{endpoint}") };
-        connections.insert(url.clone(), Connection::to_url(&url, tls)?);
+        connections.insert(url.clone(), Connection::to_url(&url, credentials)?);
     }
-    let probes = connections.keys().cloned().zip(join_all(connections.values().map(probe_member)).await).collect();
-    Ok(ProbedEndpoints { connections, probes })
+    Ok(ProbedEndpoints::probe(connections).await)
 }
 
 impl ProbedEndpoints {
+    pub async fn probe(connections: BTreeMap<String, Connection>) -> Self {
+        let probes = connections.keys().cloned().zip(join_all(connections.values().map(probe_member)).await).collect();
+        Self { connections, probes }
+    }
+
+    /// The endpoints that answered only to refuse our credentials. Their members run.
+    pub fn refusals(&self) -> usize {
+        self.probes.values().filter(|probe| probe.as_ref().is_err_and(Error::is_access_denied)).count()
+    }
+
     /// What went wrong at each endpoint, on a line of its own.
     pub fn failures(&self) -> String {
         self.probes.iter().filter_map(|(name, probe)| Some(format!("\n  {name}: {}", probe.as_ref().err()?))).collect()

@@ -1,5 +1,8 @@
 //! Takes the [`Picture`] of one cluster. Everything but the nodes is read afresh, so no step rests on a stale cache.
 
+mod addresses;
+mod backups;
+mod connection;
 mod endpoints;
 mod follow_up;
 mod objects;
@@ -19,6 +22,9 @@ use serde::de::DeserializeOwned;
 use stanchion_control::hold::LeaseName;
 use stanchion_control::write::{DEADLINE, RequestError, with_timeout};
 
+pub use addresses::*;
+pub use backups::*;
+pub use connection::*;
 pub use endpoints::*;
 pub use objects::{node, pod};
 pub use probe::*;
@@ -140,7 +146,8 @@ pub async fn observe(
     if picture.record.restore.as_ref().is_some_and(|restore| restore.source.is_none()) {
         picture.newest_backup = Some(newest_backup(client, &context.grants, &picture).await);
     }
-    let connections = probe_members(client, dial_mode, &mut picture, &credentials).await;
+    check_restore_sources(&context.grants, &mut picture)?;
+    let connections = probe_members(client, dial_mode, &mut picture, &credentials, &context.grants).await;
     follow_up::follow_up(&mut picture, &connections).await;
     Ok(Observation { picture, connections, credentials })
 }

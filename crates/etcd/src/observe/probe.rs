@@ -1,81 +1,62 @@
 //! Asks members how they are.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use futures::future::join_all;
-use stanchion_control::tunnel::{PodPort, Tunnel};
-use stanchion_etcd_client::{Client, Tls};
+use k8s_openapi::api::core::v1 as core;
+use kube::Api;
+use stanchion_etcd_client::{Client, Error as EtcdError, Status, Tls};
 
-use crate::api::names::{self, CLIENT_PORT};
-use crate::picture::{BOOT, Picture, Probe, Role, State};
+use super::{Connection, DialMode, Dialer, list};
+use crate::api::names::{self, CLIENT_PORT, CLUSTER_LABEL};
+use crate::api::{Grants, Key};
+use crate::picture::{BOOT, Picture, Probe, Role, State, V2Keys};
 use crate::record::DataLocation;
-use crate::tls::Credentials;
-use crate::{Context, Error, Result};
+use crate::tls::{ClientCredentials, Credentials};
+use crate::version::Version;
+use crate::{Context, Result};
 
-const DIRECT_DEADLINE: Duration = Duration::from_secs(3);
-const TUNNEL_DEADLINE: Duration = Duration::from_secs(10);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DialMode {
-    /// By the pod's address, so that the operator needs no cluster DNS.
-    Direct,
-    PortForward,
-}
-
-pub struct Connection {
-    pub client: Client,
-    tunnel: Option<Tunnel>,
-}
-
-impl Connection {
-    /// `tls` is used if the URL asks for it.
-    pub fn to_url(url: &str, tls: Option<&Tls>) -> Result<Self> {
-        let client = Client::new(url, tls.filter(|_| url.starts_with("https:")), DIRECT_DEADLINE)?;
-        Ok(Self { client, tunnel: None })
-    }
-
-    /// Members' certificates have names and no addresses, so `host` is what is verified.
-    pub(super) async fn to_pod(
-        kube: &kube::Client,
-        dial_mode: DialMode,
-        namespace: &str,
-        pod: &str,
-        ip: &str,
-        tls: Option<&Tls>,
-        host: String,
-    ) -> Result<Self> {
-        let tls = tls.map(|tls| Tls { server_name: Some(host), ..tls.clone() });
-        if dial_mode == DialMode::Direct {
-            return Self::to_url(&names::url(tls.is_some(), ip, CLIENT_PORT), tls.as_ref());
-        }
-        let target = PodPort { namespace: namespace.to_owned(), pod: pod.to_owned(), port: CLIENT_PORT };
-        let tunnel = Tunnel::open(kube.clone(), &target).await.context("cannot listen on loopback")?;
-        let Self { client, .. } =
-            Self::to_url(&names::url(tls.is_some(), "127.0.0.1", tunnel.address().port()), tls.as_ref())?;
-        Ok(Self { client: client.with_deadline(TUNNEL_DEADLINE), tunnel: Some(tunnel) })
-    }
-}
-
-pub async fn probe_member(Connection { client, tunnel }: &Connection) -> Result<Probe> {
-    let explain = |error: stanchion_etcd_client::Error| {
-        tunnel.as_ref().and_then(Tunnel::failure).map_or_else(|| Error::from(error), Error::new)
-    };
-    let status = client.status().await.map_err(explain)?;
-    let mut probe = Probe::new(status);
+pub async fn probe_member(connection: &Connection) -> Result<Probe> {
+    let (client, explain) = (&connection.client, |error| connection.explain(error));
+    let mut probe = Probe::new(client.status().await.map_err(explain)?);
     // A learner answers nothing else.
     if probe.status.is_learner {
         return Ok(probe);
     }
     // In this order, the list is at least as new as the read.
-    probe.is_healthy = client.check_health().await.map_or_else(|error| error.follows_consensus(), |()| true);
+    let health = client.check_health().await;
+    probe.is_healthy = health.as_ref().err().is_none_or(EtcdError::follows_consensus);
     probe.members = client.members().await.map_err(explain)?;
+    let denial = |result: std::result::Result<(), EtcdError>| result.err().filter(EtcdError::is_access_denied);
+    if !probe.is_healthy {
+        probe.withholds_snapshot = denial(client.with_login(None).check_root_role().await).is_some();
+        return Ok(probe);
+    }
+    let rights = if health.is_ok() && connection.has_identity { client.check_root_role().await } else { health };
+    probe.access_denied = denial(rights).map(|denial| denial.to_string());
+
     // Asking for alarms writes to the log. From 3.4 the status tells whether there are any.
     let may_have_alarms = !probe.status.errors.is_empty() || probe.status.raft_applied_index.is_none();
-    if probe.is_healthy && probe.status.is_leader() && may_have_alarms {
-        probe.alarms = client.alarms().await.unwrap_or_default();
+    if probe.status.is_leader() && may_have_alarms {
+        match client.alarms().await {
+            Ok(alarms) => probe.alarms = alarms,
+            Err(_) => probe.has_unread_alarms = true,
+        }
     }
     Ok(probe)
+}
+
+/// Whether the member has keys in etcd's v2 store, which no snapshot holds.
+pub async fn has_v2_keys(client: &Client, status: &Status) -> Result<bool> {
+    let minor = status.version.parse::<Version>().map_or(0, |version| version.minor);
+    if minor >= 6 {
+        return Ok(false);
+    }
+    match client.has_v2_keys().await {
+        // From 3.4 the v2 API is off by default, and a client port may serve gRPC alone.
+        Err(EtcdError::Unsupported) if minor >= 4 => Ok(false),
+        result => result.context("cannot ask for the keys of the v2 store"),
+    }
 }
 
 /// The member to take a snapshot from: one in a quorum if there is one, and a follower among equals.
@@ -94,35 +75,67 @@ pub(super) async fn probe_members(
     dial_mode: DialMode,
     picture: &mut Picture,
     credentials: &Credentials,
+    grants: &Grants,
 ) -> BTreeMap<String, Connection> {
-    let tls = credentials.operator.as_ref().map(|keys| &keys.tls);
+    let (namespace, credentials) = (&picture.key.namespace, credentials.of_operator());
     let mut connections = BTreeMap::new();
-    for (name, pod) in picture.pods.iter().filter(|(_, pod)| pod.role != Role::Survey && pod.state != State::Ended) {
-        if let Some(ip) = &pod.ip {
-            let (namespace, host) = (&picture.key.namespace, picture.dns_name(name));
-            connections
-                .insert(name.clone(), Connection::to_pod(client, dial_mode, namespace, &pod.name, ip, tls, host).await);
+    for (name, pod) in &picture.pods {
+        if pod.role != Role::Survey && pod.state != State::Ended && pod.ip.is_some() {
+            // Members' certificates have names and no addresses.
+            let credentials = credentials.expecting(&picture.dns_name(name));
+            connections.insert(name.clone(), Connection::to_pod(client, dial_mode, namespace, pod, &credentials).await);
         }
     }
-    let elsewhere = picture
-        .record
-        .members
-        .iter()
-        .filter(|(name, recorded)| recorded.is_active() && !picture.pods.contains_key(*name));
-    let elsewhere = elsewhere.filter_map(|(name, recorded)| match &recorded.data_location {
+    for (name, url) in members_without_pods(picture) {
+        let connection = match dial_mode {
+            DialMode::Direct => Dialer { client, namespace, grants }.connect_to_member(url, &credentials).await,
+            // A command runs with its user's rights, and not the operator's.
+            DialMode::PortForward => Connection::to_url(url, &credentials),
+        };
+        connections.insert(name.to_owned(), connection);
+    }
+
+    let asks_for_v2_keys = !picture.requests.is_empty();
+    let probing = connections.iter().map(async |(name, connection)| {
+        let probing = async {
+            let connection = connection.as_ref().map_err(Clone::clone)?;
+            let mut probe = probe_member(connection).await?;
+            if asks_for_v2_keys && !probe.status.is_learner {
+                probe.v2_keys = match has_v2_keys(&connection.client, &probe.status).await {
+                    Ok(true) => V2Keys::Present,
+                    Ok(false) => V2Keys::Absent,
+                    Err(_) => V2Keys::Unknown,
+                };
+            }
+            Ok(probe)
+        };
+        (name.clone(), probing.await)
+    });
+    picture.probes = join_all(probing).await.into_iter().collect();
+    connections.into_iter().filter_map(|(name, connection)| Some((name, connection.ok()?))).collect()
+}
+
+/// The keys of their probes, and their client URLs.
+fn members_without_pods(picture: &Picture) -> Vec<(&str, &str)> {
+    let members = picture.record.members.iter();
+    let members = members.filter(|(name, member)| member.is_active() && !picture.pods.contains_key(*name));
+    let elsewhere = members.filter_map(|(name, member)| match &member.data_location {
         DataLocation::Elsewhere { client_url } => Some((name.as_str(), client_url.as_deref()?)),
         _ => None,
     });
     let boot = picture.spec.boot_endpoint().filter(|_| picture.record.oldest.is_none()).map(|url| (BOOT, url));
-    connections.extend(elsewhere.chain(boot).map(|(name, url)| (name.to_owned(), Connection::to_url(url, tls))));
+    elsewhere.chain(boot).collect()
+}
 
-    let asking = connections.iter().map(async |(name, connection)| {
-        let probe = match connection {
-            Ok(connection) => probe_member(connection).await,
-            Err(error) => Err(error.clone()),
-        };
-        (name.clone(), probe)
+/// Whether a cluster has authentication on. `None` if no member tells.
+pub async fn has_authentication(client: &kube::Client, key: &Key, tls: &Tls) -> Option<bool> {
+    let pods = Api::<core::Pod>::namespaced(client.clone(), &key.namespace);
+    let pods = list(&pods, &format!("app=etcd,{CLUSTER_LABEL}={}", key.name)).await.ok()?;
+    let credentials = ClientCredentials { tls: Some(tls.clone()), login: None };
+    let credentials = credentials.expecting(&format!("{}.{}.svc", names::client_service(&key.name), key.namespace));
+    let asking = pods.iter().map(async |pod| {
+        let url = names::url(true, pod.status.as_ref()?.pod_ip.as_ref()?, CLIENT_PORT);
+        Connection::to_url(&url, &credentials).ok()?.client.has_authentication().await.ok()
     });
-    picture.probes = join_all(asking).await.into_iter().collect();
-    connections.into_iter().filter_map(|(name, connection)| Some((name, connection.ok()?))).collect()
+    join_all(asking).await.into_iter().flatten().max()
 }

@@ -1,6 +1,7 @@
 //! The static pods that restore and run a member on this node.
 
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -10,10 +11,12 @@ use serde_json::{Value, json};
 use super::POLL;
 use super::stop::is_in_use;
 use crate::api::Key;
-use crate::api::names::{self, CLIENT_PORT, MEMBER_LABEL, PEER_PORT, SERVING_LABEL, VERSION_ANNOTATION};
-use crate::api::names::{DATA_DIR, VOLUME_PATH};
+use crate::api::names::{
+    self, CLIENT_PORT, DATA_DIR, MEMBER_LABEL, PEER_PORT, SERVING_LABEL, VERSION_ANNOTATION, VOLUME_PATH,
+};
 use crate::error::fail;
 use crate::manifest::{self, DATA_VOLUME, Launch, PEER_TLS, SERVER_TLS, merged, without_nulls};
+use crate::snapshot::create_private;
 use crate::snapshot::data_dir::{DataDir, StoredMember};
 use crate::tls::{Credentials, Keys, Use, read_folder};
 use crate::version::Version;
@@ -61,7 +64,7 @@ impl StaticPodConfig {
                 .ok()
                 .filter(|keys| keys.names.iter().all(|name| !name.starts_with("tls.") && !name.ends_with(".pem")))
         };
-        Credentials { peer: keys(Use::Peer), server: keys(Use::Server), operator: keys(Use::Client) }
+        Credentials { peer: keys(Use::Peer), server: keys(Use::Server), operator: keys(Use::Client), login: None }
     }
 
     /// Fails if the member used TLS in a way that the certificates at hand do not allow.
@@ -75,7 +78,7 @@ impl StaticPodConfig {
         Ok(())
     }
 
-    pub(super) fn newcomer(&self, address: &str, parent: &Path) -> NewMember {
+    pub(super) fn new_member(&self, address: &str, parent: &Path) -> NewMember {
         let (Key { namespace, name: cluster, .. }, credentials) = (&self.cluster, self.credentials());
         let name = names::member(cluster, fastrand::u64(..));
         let dns_name =
@@ -85,6 +88,12 @@ impl StaticPodConfig {
         };
         let (peer_url, client_url) = (url(&credentials.peer, PEER_PORT), url(&credentials.server, CLIENT_PORT));
         NewMember { folder: parent.join(format!("{namespace}-{name}")), name, dns_name, peer_url, client_url }
+    }
+
+    /// As `--env` sets it, or etcd's default.
+    pub(super) fn quota_bytes(&self) -> i64 {
+        let variable = self.env.iter().rfind(|variable| variable.name == "ETCD_QUOTA_BACKEND_BYTES");
+        variable.and_then(|it| it.value.as_ref()?.parse().ok()).filter(|&bytes| bytes > 0).unwrap_or(2 << 30)
     }
 
     pub fn manifest(&self) -> PathBuf {
@@ -114,9 +123,9 @@ impl StaticPodConfig {
         Some(known).filter(|it| it.parse::<std::net::IpAddr>().is_ok()).unwrap_or_else(|| manifest::POD_IP.to_owned())
     }
 
-    /// Has the kubelet run etcd's restore tool on the newcomer's snapshot. No member is touched.
-    pub(super) async fn restore(&self, newcomer: &NewMember, patience: Duration) -> Result<()> {
-        let launch = self.launch(&newcomer.name, DATA_DIR, &newcomer.peer_url, &newcomer.client_url);
+    /// Has the kubelet run etcd's restore tool on the new member's snapshot. No member is touched.
+    pub(super) async fn restore(&self, new_member: &NewMember, timeout: Duration) -> Result<()> {
+        let launch = self.launch(&new_member.name, DATA_DIR, &new_member.peer_url, &new_member.client_url);
         // The kubelet makes this folder when it starts the second container, and so only after the first succeeded.
         let signal = json!({"volumeMounts": [{"name": DATA_VOLUME, "mountPath": "/restored", "subPath": "restored"}]});
         let spec = json!({
@@ -124,9 +133,9 @@ impl StaticPodConfig {
             "initContainers": [launch.restore(&format!("{VOLUME_PATH}/snapshot.db"), DATA_DIR)],
             "containers": [merged(launch.trial("done"), signal)],
         });
-        let (name, path) = (format!("{}-restore", newcomer.name), self.manifest().with_extension("restore.json"));
-        self.write(&path, &name, &newcomer.folder, Some(&newcomer.dns_name), json!({"spec": spec}))?;
-        let (deadline, signal) = (Instant::now() + patience, newcomer.folder.join("restored"));
+        let (name, path) = (format!("{}-restore", new_member.name), self.manifest().with_extension("restore.json"));
+        self.write(&path, &name, &new_member.folder, Some(&new_member.dns_name), json!({"spec": spec}))?;
+        let (deadline, signal) = (Instant::now() + timeout, new_member.folder.join("restored"));
         while !signal.exists() && Instant::now() < deadline {
             tokio::time::sleep(POLL).await;
         }
@@ -135,16 +144,16 @@ impl StaticPodConfig {
             fail!(
                 "the kubelet did not restore the snapshot within {}s, and no member was touched: check that it runs, \
                  reads {} and has image {}; its log names pod {name}",
-                patience.as_secs(),
+                timeout.as_secs(),
                 self.manifests.display(),
                 self.image
             );
         }
-        fs::remove_file(newcomer.snapshot()).context("cannot remove the snapshot")
+        fs::remove_file(new_member.snapshot()).context("cannot remove the snapshot")
     }
 
-    pub(super) fn start(&self, newcomer: &NewMember) -> Result<()> {
-        let NewMember { name, folder, dns_name, peer_url, client_url } = newcomer;
+    pub(super) fn start(&self, new_member: &NewMember) -> Result<()> {
+        let NewMember { name, folder, dns_name, peer_url, client_url } = new_member;
         let labels = merged(manifest::labels(&self.cluster.name), json!({MEMBER_LABEL: name, SERVING_LABEL: "true"}));
         let pod = json!({
             "metadata": {"labels": labels, "annotations": {VERSION_ANNOTATION: self.version}},
@@ -196,7 +205,8 @@ impl StaticPodConfig {
         });
         // The kubelet skips a name that begins with a dot, and so never reads half a file.
         let draft = self.manifests.join(".stanchion.part");
-        let written = fs::write(&draft, format!("{:#}\n", without_nulls(merged(common, pod))))
+        let written = create_private(&draft)
+            .and_then(|mut file| writeln!(file, "{:#}", without_nulls(merged(common, pod))))
             .and_then(|()| fs::rename(&draft, path));
         written.context(format_args!("cannot write {}", path.display()))
     }

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stanchion_control::hold::{Hold, LeaseName};
 
-pub use probe::Probe;
+pub use probe::{Probe, V2Keys};
 
 use crate::Result;
 use crate::api::Source;
@@ -250,4 +250,6 @@ pub struct Request {
     /// `None` asks for the most advanced copy that can be found.
     pub source: Option<Source>,
     pub confirmation: Option<String>,
+    /// It may go ahead although keys of etcd's v2 store would be lost.
+    pub ignores_v2_keys: bool,
 }

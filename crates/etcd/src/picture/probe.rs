@@ -5,6 +5,16 @@ use stanchion_etcd_client::{Alarm, Hash, Member, Status};
 use crate::record::ClusterId;
 use crate::version::Version;
 
+/// What a member has in etcd's v2 store, which no snapshot holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum V2Keys {
+    NotAsked,
+    Absent,
+    Present,
+    /// It was asked, and did not say.
+    Unknown,
+}
+
 /// What one endpoint said.
 #[derive(Clone, Debug)]
 pub struct Probe {
@@ -13,6 +23,8 @@ pub struct Probe {
     pub is_healthy: bool,
     pub members: Vec<Member>,
     pub alarms: Vec<Alarm>,
+    /// It may have alarms that `alarms` lacks, because asking for them failed.
+    pub has_unread_alarms: bool,
     /// Asked under a CORRUPT alarm.
     pub hash: Option<Hash>,
     /// Asked of the leader before an upgrade to 3.5.
@@ -21,6 +33,10 @@ pub struct Probe {
     pub compact_to: Option<i64>,
     /// Set if it is in a quorum but denies us the rights that backups and membership changes need: etcd's message.
     pub access_denied: Option<String>,
+    /// It is in no quorum and gives a snapshot only after a login, which needs one.
+    pub withholds_snapshot: bool,
+    /// Asked while a restore is requested.
+    pub v2_keys: V2Keys,
 }
 
 impl Probe {
@@ -31,10 +47,13 @@ impl Probe {
             is_healthy: false,
             members: Vec::new(),
             alarms: Vec::new(),
+            has_unread_alarms: false,
             hash: None,
             has_authentication: None,
             compact_to: None,
             access_denied: None,
+            withholds_snapshot: false,
+            v2_keys: V2Keys::NotAsked,
         }
     }
 

@@ -1,156 +1,75 @@
-//! The turn of an EtcdBackup, or of a cluster's own `spec.backup`.
+//! Reconciles an EtcdBackup, or a cluster's own `spec.backup`.
 
-use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::time::Duration;
 
-use futures::future::join_all;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Service;
+use kube::ResourceExt;
 use kube::api::{DynamicObject, Patch, PatchParams};
-use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
+use stanchion_control::condition;
 use stanchion_control::queue::Action;
 use stanchion_control::write::{DEADLINE, with_timeout};
 
+pub use crate::observe::{BACKUP_SECTION as SECTION, last_backup, schedules_of};
+
 use super::Reconcile;
 use super::status::{self, LAST_BACKUP};
-use crate::act::backup::{Taken, take};
-use crate::api::{BackupSpec, Key, Kind, Schedule, Spec, Subject, names};
-use crate::observe::{Connection, DialMode, ObserveContext, list, most_advanced, observe, open_store, probe_member};
+use crate::act::backup::{Saved, back_up, prune};
+use crate::api::{BackupSpec, Key, Kind, Schedule, Spec, Subject};
+use crate::error::fail;
+use crate::manifest::merged;
+use crate::observe::{Connection, Dialer, last_success, open_store};
 use crate::reason::{Reason, ReasonCode};
-use crate::record::Record;
-use crate::tls::{Keys, Use};
+use crate::record::{ClusterId, Record};
+use crate::snapshot::{Pruned, V2_KEYS_ARE_LEFT_OUT};
 use crate::{Context, Result};
 
-/// Where a cluster's status tells of its `spec.backup`.
-pub const SECTION: &str = "backupServiceStatus";
+/// The condition that says how pruning went.
+pub const PRUNED: &str = "Pruned";
+/// When a backup was saved that does not count as a success.
+const LAST_INCOMPLETE: &str = "lastIncompleteDate";
 /// The old operator put this on periodic backups, and only it would take it off.
 const OLD_FINALIZER: &str = "backup-operator-periodic";
 const AFTER_FAILURE: Action = Action::backoff(Duration::from_secs(2), Duration::from_mins(5));
+/// Where there is no interval. Each attempt saves a whole snapshot.
+const AFTER_INCOMPLETE: Duration = Duration::from_mins(30);
 
-async fn backups_of(client: &Client, cluster: &Key) -> Result<Vec<(BackupSpec, DynamicObject)>> {
-    let objects = match list(&Kind::EtcdBackup.api(client, Some(&cluster.namespace)), "").await {
-        Err(error) if error.code() == Some(404) => Vec::new(),
-        listed => listed.context("cannot list EtcdBackups")?,
-    };
-    let read = |object: DynamicObject| {
-        Some((BackupSpec::read(&Key::of(Kind::EtcdBackup, &object), &object.data).ok()?, object))
-    };
-    let mut backups: Vec<_> = objects.into_iter().filter_map(read).collect();
-    let addresses = |spec: &BackupSpec| match &spec.subject {
-        Subject::Endpoints { urls, .. } => urls.iter().filter_map(|url| names::host_of(url)?.parse().ok()).collect(),
-        Subject::Cluster(_) => Vec::<IpAddr>::new(),
-    };
-    let mut address = None;
-    if backups.iter().any(|(spec, _)| !addresses(spec).is_empty()) {
-        let (services, name) =
-            (Api::namespaced(client.clone(), &cluster.namespace), names::client_service(&cluster.name));
-        let service: Option<Service> =
-            with_timeout(DEADLINE, services.get_opt(&name)).await.context("cannot read the client Service")?;
-        address = service.and_then(|service| service.spec?.cluster_ip?.parse().ok());
-    }
-    backups.retain(|(spec, _)| {
-        spec.clusters(&cluster.namespace).contains(&cluster.name)
-            || address.is_some_and(|it| addresses(spec).contains(&it))
-    });
-    Ok(backups)
-}
-
-/// The periodic EtcdBackups of a cluster.
-pub async fn schedules_of(client: &Client, cluster: &Key) -> Result<Vec<Schedule>> {
-    let schedules = backups_of(client, cluster).await?.into_iter().map(|(spec, _)| spec.schedule);
-    Ok(schedules.filter(|schedule| schedule.interval.is_some()).collect())
-}
-
-/// The status of the backup that succeeded last, whether an EtcdBackup's or the cluster's own.
-pub async fn last_backup(client: &Client, cluster: &Key, object: &DynamicObject) -> Result<Option<Value>> {
-    let backups = backups_of(client, cluster).await?;
-    let statuses = backups.iter().filter_map(|(_, backup)| backup.data.get("status"));
-    let statuses = statuses.chain(object.data.get("status").and_then(|status| status.get(SECTION)));
-    Ok(statuses.filter(|status| last_success(status).is_some()).max_by_key(|status| last_success(status)).cloned())
-}
-
-fn last_success(status: &Value) -> Option<Timestamp> {
-    status.get("lastSuccessDate")?.as_str()?.parse().ok()
+/// What to write to the status, and when to look again.
+struct Outcome {
+    fields: Value,
+    reason: Reason,
+    pruned: Option<Reason>,
+    next: Action,
 }
 
 impl Reconcile<'_> {
     pub(super) async fn back_up(&mut self) -> Action {
         let section = (self.key.kind != Kind::EtcdBackup).then_some(SECTION);
-        let spec = if section.is_some() {
-            let spec = Spec::read(&self.key, &self.object.data, &self.operator.settings.defaults);
-            let Some(schedule) = spec.ok().and_then(|spec| spec.backup) else { return Action::AwaitChange };
-            if Record::of(&self.object).oldest.is_none() {
-                return Action::Requeue(Duration::from_secs(5));
-            }
-            BackupSpec { subject: Subject::Cluster(self.key.name.clone()), schedule, unsupported: Vec::new() }
-        } else {
-            match (self.drop_old_finalizer().await, BackupSpec::read(&self.key, &self.object.data)) {
-                (Err(_), _) => return Action::RETRY,
-                _ if self.object.metadata.deletion_timestamp.is_some() => return Action::AwaitChange,
-                (Ok(()), Ok(spec)) => spec,
-                (Ok(()), Err(error)) => {
-                    let reason = ReasonCode::InvalidSpec.because(error);
-                    let reported =
-                        self.report(None, json!({"Reason": reason.message}), vec![status::ready(&reason)]).await;
-                    return if reported.is_ok() { Action::AwaitChange } else { Action::RETRY };
-                }
-            }
+        let spec = match self.read_backup_spec().await {
+            Ok(spec) => spec,
+            Err(next) => return next,
         };
-
         let before = section.map_or(self.status(), |section| self.status().get(section).cloned().unwrap_or_default());
-        let has_succeeded = before.get("succeeded") == Some(&json!(true));
-        let pause = |since: Option<Timestamp>| match (spec.schedule.interval, since) {
-            (None, _) => Action::AwaitChange,
-            (Some(interval), since) => {
-                let age = since.map_or(Ok(interval), |since| Timestamp::now().duration_since(since).try_into());
-                Action::Requeue(interval.saturating_sub(age.unwrap_or_default()))
-            }
-        };
-        let mut updates = vec![status::supported(&spec.unsupported)];
-        let (fields, reason, next) = if has_succeeded && pause(last_success(&before)) != Action::Requeue(Duration::ZERO)
-        {
-            let pruned = status::conditions(&before).into_iter().find(|it| it.kind == "Pruned");
-            updates.extend(pruned.map(|it| {
-                (
-                    "Pruned",
-                    it.is_true(),
-                    if it.is_true() { ReasonCode::Succeeded } else { ReasonCode::PruningFailed }.because(it.message),
-                )
-            }));
-            (json!({"Reason": null}), succeeded(), pause(last_success(&before)))
-        } else {
-            match self.back_up_now(&spec).await {
+        let Outcome { fields, reason, pruned, next } = match not_due(&spec.schedule, &before, Timestamp::now()) {
+            Some(outcome) => outcome,
+            None => match self.back_up_now(&spec).await {
                 Ok(None) => return Action::AwaitChange,
-                Ok(Some((Taken { location, status, at, bytes }, pruned))) => {
-                    updates.extend(pruned.map(|reason| ("Pruned", reason.is_good(), reason)));
-                    let fields = json!({
-                        "succeeded": true,
-                        "Reason": null,
-                        "etcdVersion": status.version,
-                        "etcdRevision": status.revision,
-                        "lastSuccessDate": at,
-                        "location": location.to_string(),
-                        "bytes": bytes,
-                        "recentBackup": section.map(|_| {
-                            let size = bytes as f64 / f64::from(1 << 20);
-                            json!({"creationTime": at, "size": size, "version": status.version, "revision": status.revision})
-                        }),
-                    });
-                    (fields, succeeded(), pause(Some(at)))
+                Ok(Some((saved, pruned))) => {
+                    Outcome { pruned, ..after_saving(&spec.schedule, &saved, section.is_some()) }
                 }
-                Err(error) => (
-                    json!({"succeeded": false, "Reason": error.to_string()}),
-                    ReasonCode::BackupFailed.because(error),
-                    AFTER_FAILURE,
-                ),
-            }
+                Err(error) => Outcome {
+                    fields: json!({"succeeded": false, "Reason": error.to_string(), LAST_INCOMPLETE: null}),
+                    reason: ReasonCode::BackupFailed.because(error),
+                    pruned: None,
+                    next: AFTER_FAILURE,
+                },
+            },
         };
         if let Some(at) = last_success(&fields).or(last_success(&before)) {
             self.operator.set_gauge(LAST_BACKUP, &self.key, None, at.as_second().try_into().unwrap_or(0));
         }
-        updates.insert(0, status::ready(&reason));
+        let mut updates = vec![status::ready(&reason), status::supported(&spec.unsupported)];
+        updates.extend(pruned.map(|reason| (PRUNED, reason.is_good(), reason)));
         // Where the status is written with the object, a long backup has outlasted the version that was read.
         if let Ok(fresh) = with_timeout(DEADLINE, self.key.api(&self.operator.client).get(&self.key.name)).await
             && fresh.uid() == self.object.uid()
@@ -161,72 +80,72 @@ impl Reconcile<'_> {
         if self.report(section, fields, updates).await.is_ok() { next } else { AFTER_FAILURE }
     }
 
-    /// With how pruning went, which is no part of whether the backup counts. `None` in a dry run.
-    async fn back_up_now(&self, spec: &BackupSpec) -> Result<Option<(Taken, Option<Reason>)>> {
-        let schedule = &spec.schedule;
-        let member = self.connect(spec).await?;
-        if !self
-            .executor()
-            .may_begin("save", format!("a snapshot to {}", schedule.location))
-            .await
-            .context("cannot begin")?
-        {
-            return Ok(None);
+    /// If there is nothing to back up, the error says when to look again.
+    async fn read_backup_spec(&mut self) -> std::result::Result<BackupSpec, Action> {
+        if self.key.kind != Kind::EtcdBackup {
+            let spec = Spec::read(&self.key, &self.object.data, &self.operator.settings.defaults);
+            let schedule = spec.ok().and_then(|spec| spec.backup).ok_or(Action::AwaitChange)?;
+            if Record::of(&self.object).oldest.is_none() {
+                return Err(Action::Requeue(Duration::from_secs(5)));
+            }
+            return Ok(BackupSpec {
+                subject: Subject::Cluster(self.key.name.clone()),
+                schedule,
+                unsupported: Vec::new(),
+            });
         }
-        let store =
-            open_store(&self.operator.client, &self.key.namespace, &self.operator.settings.grants, &schedule.location)
-                .await?;
-        let taken = take(&member.client, &store, schedule).await?;
-        tracing::info!("{}: saved revision {} to {}", self.key, taken.status.revision, taken.location);
-        let pruned = match schedule.keep.filter(|_| schedule.is_series) {
-            Some(keep) => Some(match store.prune(keep, &taken.location).await {
-                Ok(left) => ReasonCode::Succeeded.because(format!("{left} of at most {keep} backups are kept")),
-                Err(error) => ReasonCode::PruningFailed.because(error),
-            }),
-            None => None,
-        };
-        Ok(Some((taken, pruned)))
+        self.drop_old_finalizer().await.map_err(|_| Action::RETRY)?;
+        match BackupSpec::read(&self.key, &self.object.data) {
+            _ if self.object.metadata.deletion_timestamp.is_some() => Err(Action::AwaitChange),
+            Ok(spec) => Ok(spec),
+            Err(error) => {
+                let reason = ReasonCode::InvalidSpec.because(error);
+                let reported = self.report(None, json!({"Reason": reason.message}), vec![status::ready(&reason)]).await;
+                Err(if reported.is_ok() { Action::AwaitChange } else { Action::RETRY })
+            }
+        }
     }
 
-    /// Only a member in a quorum will do: backups of a stale one would push the good ones out.
+    /// With how pruning went, which is no part of whether the backup counts. `None` in a dry run.
+    async fn back_up_now(&self, spec: &BackupSpec) -> Result<Option<(Saved, Option<Reason>)>> {
+        let (schedule, namespace, grants) = (&spec.schedule, &self.key.namespace, &self.operator.settings.grants);
+        grants.check_store(namespace, &schedule.location)?;
+        let member = self.connect(spec).await?;
+        let what = format!("a snapshot to {}", schedule.location);
+        if !self.executor().may_begin("save", what).await.context("cannot begin")? {
+            return Ok(None);
+        }
+        let store = open_store(&self.operator.client, namespace, grants, &schedule.location).await?;
+        let saved = back_up(&member.client, &store, schedule).await?;
+        tracing::info!("{}: saved revision {} to {}", self.key, saved.status.revision, saved.location);
+        let Some(keep) = schedule.keep.filter(|_| schedule.is_series) else { return Ok(Some((saved, None))) };
+        let pruned = match prune(&member.client, &store, &saved, keep).await {
+            Ok(Pruned { own, others: 0 }) => ReasonCode::Succeeded.because(format!("{own} of at most {keep} backups are kept")),
+            Ok(Pruned { own, others }) => ReasonCode::Succeeded.because(format!(
+                "{own} of at most {keep} backups are kept, and {others} that may be of another cluster or from before a \
+                 restore: delete those when you no longer need them"
+            )),
+            Err(error) => ReasonCode::PruningFailed.because(error),
+        };
+        Ok(Some((saved, Some(pruned))))
+    }
+
     async fn connect(&self, spec: &BackupSpec) -> Result<Connection> {
-        let (mut connections, probes) =
-            match (self.find_cluster(&spec.clusters(&self.key.namespace)).await?, &spec.subject) {
-                // By its pods, since its Services' names mean nothing outside the cluster.
-                (Some((key, object)), _) => {
-                    let spec = Spec::read(&key, &object.data, &self.operator.settings.defaults).context(&key)?;
-                    let mut seen = observe(
-                        &self.operator.client,
-                        DialMode::Direct,
-                        &key,
-                        &object,
-                        spec,
-                        ObserveContext::default(),
-                    )
-                    .await?;
-                    let id = seen.picture.record.cluster_id;
-                    seen.picture
-                        .probes
-                        .retain(|_, probe| probe.as_ref().map_or(true, |probe| Some(probe.cluster_id()) == id));
-                    (seen.connections, seen.picture.probes)
+        let (namespace, settings) = (&self.key.namespace, &self.operator.settings);
+        let dialer = Dialer { client: &self.operator.client, namespace, grants: &settings.grants };
+        match (self.find_cluster(&spec.clusters(namespace)).await?, &spec.subject) {
+            (Some((key, object)), subject) => {
+                let mut cluster = Spec::read(&key, &object.data, &settings.defaults).context(&key)?;
+                if let Subject::Endpoints { login_secret: Some(secret), .. } = subject {
+                    cluster.login_secret = Some(secret.clone());
                 }
-                (None, Subject::Cluster(name)) => crate::error::fail!("there is no cluster {name} in this namespace"),
-                (None, Subject::Endpoints { urls, tls_secret }) => {
-                    let tls = match tls_secret {
-                        Some(name) => Some(Keys::fetch(&self.executor().api(), name, Use::Client).await?.tls),
-                        None => None,
-                    };
-                    let connections = urls.iter().map(|url| Ok((url.clone(), Connection::to_url(url, tls.as_ref())?)));
-                    let connections: BTreeMap<_, _> = connections.collect::<Result<_>>()?;
-                    let probes = join_all(connections.values().map(probe_member)).await;
-                    let probes = connections.keys().cloned().zip(probes).collect();
-                    (connections, probes)
-                }
-            };
-        let best = most_advanced(&probes).filter(|(_, probe)| probe.is_healthy);
-        let why = probes.iter().find_map(|(name, probe)| Some(format!(": {name}: {}", probe.as_ref().err()?)));
-        best.and_then(|(name, _)| connections.remove(name))
-            .context(format_args!("no member is in a quorum{}", why.unwrap_or_default()))
+                dialer.member_of_cluster(&key, &object, cluster).await
+            }
+            (None, Subject::Cluster(name)) => fail!("there is no cluster {name} in this namespace"),
+            (None, Subject::Endpoints { urls, tls_secret, login_secret }) => {
+                dialer.member_at_endpoints(urls, tls_secret.as_deref(), login_secret.as_deref()).await
+            }
+        }
     }
 
     pub(super) async fn find_cluster(&self, names: &[String]) -> Result<Option<(Key, DynamicObject)>> {
@@ -261,6 +180,97 @@ impl Reconcile<'_> {
     }
 }
 
+/// The status as it stands, if no backup is due.
+fn not_due(schedule: &Schedule, status: &Value, now: Timestamp) -> Option<Outcome> {
+    let incomplete = status.get(LAST_INCOMPLETE).and_then(|time| time.as_str()?.parse().ok());
+    let (since, reason, interval) = match incomplete.filter(|_| !schedule.ignores_v2_keys) {
+        Some(since) => (Some(since), lacks_v2_keys(), schedule.interval.or(Some(AFTER_INCOMPLETE))),
+        None if status.get("succeeded") == Some(&json!(true)) => (last_success(status), succeeded(), schedule.interval),
+        None => return None,
+    };
+    let next = match interval {
+        None => Action::AwaitChange,
+        // Recovery uses only backups that name their cluster, so an earlier operator's last one is not waited on.
+        Some(_) if status.get("clusterID").is_none() => return None,
+        Some(interval) => {
+            let age = now.duration_since(since?).try_into().unwrap_or_default();
+            Action::Requeue(interval.checked_sub(age).filter(|left| !left.is_zero())?)
+        }
+    };
+    let pruned = condition::find(&status::conditions(status), PRUNED).map(|pruned| {
+        if pruned.is_true() { ReasonCode::Succeeded } else { ReasonCode::PruningFailed }.because(&pruned.message)
+    });
+    let fields = json!({"Reason": (!reason.is_good()).then_some(&reason.message)});
+    Some(Outcome { fields, reason, pruned, next })
+}
+
+fn after_saving(schedule: &Schedule, saved: &Saved, is_in_cluster_status: bool) -> Outcome {
+    let Saved { location, status, at, bytes, .. } = saved;
+    let left = |interval: Duration| {
+        Action::Requeue(interval.saturating_sub(Timestamp::now().duration_since(*at).try_into().unwrap_or_default()))
+    };
+    let cluster = json!({"clusterID": ClusterId(status.cluster_id)});
+    if saved.lacks_v2_keys {
+        let reason = lacks_v2_keys();
+        let fields = merged(json!({"succeeded": false, "Reason": reason.message, LAST_INCOMPLETE: at}), cluster);
+        return Outcome { fields, reason, pruned: None, next: left(schedule.interval.unwrap_or(AFTER_INCOMPLETE)) };
+    }
+    let fields = json!({
+        "succeeded": true,
+        "Reason": null,
+        LAST_INCOMPLETE: null,
+        "etcdVersion": status.version,
+        "etcdRevision": status.revision,
+        "lastSuccessDate": at,
+        "location": location.to_string(),
+        "bytes": bytes,
+        "recentBackup": is_in_cluster_status.then(|| {
+            let size = *bytes as f64 / f64::from(1 << 20);
+            json!({"creationTime": at, "size": size, "version": status.version, "revision": status.revision})
+        }),
+    });
+    let next = schedule.interval.map_or(Action::AwaitChange, left);
+    Outcome { fields: merged(fields, cluster), reason: succeeded(), pruned: None, next }
+}
+
 fn succeeded() -> Reason {
     ReasonCode::Succeeded.because("the last backup was read back and matches its checksum")
+}
+
+fn lacks_v2_keys() -> Reason {
+    ReasonCode::BackupFailed.because(format!(
+        "only the v3 keys were saved: {V2_KEYS_ARE_LEFT_OUT}; move them to v3, or set ignoreV2Keys to true"
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_backup_is_due_after_its_interval_a_failure_or_an_earlier_operator() {
+        let hourly = json!({"spec": {"clusterName": "a", "s3": {"path": "b/c"}, "backupPolicy": {"backupIntervalInSecond": 3600}}});
+        let hourly = BackupSpec::read(&Key::new(Kind::EtcdBackup, "default", "b"), &hourly).unwrap().schedule;
+        let then = Timestamp::UNIX_EPOCH;
+        let after = |schedule: &Schedule, status: &Value, minutes| {
+            not_due(schedule, status, then + Duration::from_mins(minutes)).map(|it| (it.reason.code, it.next))
+        };
+        let in_ten = Action::Requeue(Duration::from_mins(10));
+
+        let good = json!({"succeeded": true, "lastSuccessDate": then, "clusterID": "1"});
+        assert_eq!(
+            (after(&hourly, &good, 50), after(&hourly, &good, 60)),
+            (Some((ReasonCode::Succeeded, in_ten)), None)
+        );
+        assert_eq!(after(&hourly, &merged(good, json!({"succeeded": false})), 1), None);
+
+        let of_earlier_operator = json!({"succeeded": true, "lastSuccessDate": then});
+        assert_eq!(after(&hourly, &of_earlier_operator, 1), None);
+        let once = Schedule { interval: None, ..hourly.clone() };
+        assert_eq!(after(&once, &of_earlier_operator, 600), Some((ReasonCode::Succeeded, Action::AwaitChange)));
+
+        let incomplete = json!({"succeeded": false, LAST_INCOMPLETE: then, "clusterID": "1"});
+        assert_eq!(after(&hourly, &incomplete, 50), Some((ReasonCode::BackupFailed, in_ten)));
+        assert_eq!(after(&Schedule { ignores_v2_keys: true, ..hourly }, &incomplete, 1), None);
+    }
 }

@@ -1,4 +1,4 @@
-//! EtcdRestores. Their cluster's planner carries them out; here they are read, and told how it went.
+//! Reads EtcdRestores, and writes their status. Their cluster's planner carries them out.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use stanchion_control::write::RequestError;
 
 use super::{Reconcile, status};
 use crate::api::names::SCOPE_ANNOTATION;
-use crate::api::{Key, Kind, RestoreSpec};
+use crate::api::{Grants, Key, Kind, RestoreSpec, Source};
 use crate::observe::list;
 use crate::picture::Request;
 use crate::reason::{Reason, ReasonCode};
@@ -28,10 +28,10 @@ pub(super) struct Open<'a> {
 impl Open<'_> {
     pub async fn report(
         &mut self,
-        verdict: &Reason,
+        reason: &Reason,
         restored: Option<&Restored>,
     ) -> std::result::Result<(), RequestError> {
-        self.reconcile.report_restore(verdict, restored.filter(|restored| restored.request == self.request.id)).await
+        self.reconcile.report_restore(reason, restored.filter(|restored| restored.request == self.request.id)).await
     }
 }
 
@@ -53,7 +53,7 @@ impl<'a> Reconcile<'a> {
         self.report(None, fields, vec![status::ready(reason)]).await
     }
 
-    /// In a cluster's turn: those that name it, oldest first.
+    /// While a cluster is reconciled: the EtcdRestores that name it, oldest first.
     pub(super) async fn open_restores(&self) -> Result<Vec<Open<'a>>> {
         let (operator, namespace) = (self.operator, &self.key.namespace);
         if !(operator.permissions.kinds.contains(&Kind::EtcdRestore)
@@ -69,12 +69,14 @@ impl<'a> Reconcile<'a> {
         let mut open = Vec::new();
         for object in objects.into_iter().filter(|object| object.metadata.deletion_timestamp.is_none()) {
             let key = Key::of(Kind::EtcdRestore, &object);
-            let Some(spec) = RestoreSpec::read(&key, &object.data).ok().filter(|spec| spec.cluster == self.key.name)
+            let Some(spec) = read_granted(&key, &object, &operator.settings.grants)
+                .ok()
+                .filter(|spec| spec.cluster == self.key.name)
             else {
                 continue;
             };
-            let request =
-                Request { id: object.uid().unwrap_or_default(), source: spec.source, confirmation: spec.confirmation };
+            let RestoreSpec { source, confirmation, ignores_v2_keys, .. } = spec;
+            let request = Request { id: object.uid().unwrap_or_default(), source, confirmation, ignores_v2_keys };
             let mut reconcile = Reconcile { operator, key, object, permit: self.permit.clone() };
             if !reconcile.has_succeeded() {
                 // The old restore operator may be about to delete the cluster, so nothing is done until it has gone.
@@ -87,9 +89,9 @@ impl<'a> Reconcile<'a> {
         Ok(open)
     }
 
-    /// In its own turn: checks it, and hands it to its cluster.
+    /// Reconciles an EtcdRestore itself: checks it, and queues its cluster.
     pub(super) async fn admit_restore(&mut self) -> Action {
-        let (reason, next) = match RestoreSpec::read(&self.key, &self.object.data) {
+        let (reason, next) = match read_granted(&self.key, &self.object, &self.operator.settings.grants) {
             _ if self.has_succeeded() && !status::conditions(&self.status()).is_empty() => return Action::AwaitChange,
             _ if self.has_succeeded() => {
                 (ReasonCode::Succeeded.because("the old operator reported success"), Action::AwaitChange)
@@ -124,4 +126,13 @@ impl<'a> Reconcile<'a> {
             .context(format_args!("cannot create {key}"))?;
         Ok(key)
     }
+}
+
+/// A source without a Secret is read with the credentials of the seed's node, so it needs a grant.
+fn read_granted(key: &Key, object: &DynamicObject, grants: &Grants) -> Result<RestoreSpec> {
+    let spec = RestoreSpec::read(key, &object.data)?;
+    if let Some(location) = spec.source.as_ref().and_then(Source::location) {
+        grants.check_store(&key.namespace, location)?;
+    }
+    Ok(spec)
 }

@@ -90,6 +90,12 @@ impl Database {
         self.bucket(bucket).unwrap_or_default().into_values().map(|(_, value)| value).collect()
     }
 
+    /// Whether a cluster that starts from it has a CORRUPT alarm.
+    pub fn has_corrupt_alarm(&self) -> bool {
+        // Each key is an alarm as protobuf, and ends with its kind: field 2, where CORRUPT is 2.
+        self.bucket("alarm").unwrap_or_default().keys().any(|alarm| alarm.ends_with(&[2 << 3, 2]))
+    }
+
     /// Commits as bbolt would: new pages go at the end, and the old ones become free.
     pub(super) fn resume_at(self, revision: i64) -> Result<()> {
         let Meta { page_size, end, transaction, .. } = self.meta;

@@ -1,22 +1,20 @@
 //! A member's data directory, read without etcd.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use prost::Message;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use stanchion_etcd_client::MemberId;
 
-use super::{Database, Pieces};
+use super::{Database, Pieces, v2_store, wal};
 use crate::error::fail;
 use crate::record::ClusterId;
 use crate::{Context, Result};
 
 /// What a recovery renames `member` to.
 pub const SET_ASIDE: &str = "member.before-recovery";
-const WAL_METADATA: i64 = 1;
 
 pub struct DataDir {
     /// Its `member` folder.
@@ -53,22 +51,6 @@ pub struct StoredMember {
     pub client_urls: Vec<String>,
 }
 
-#[derive(Message)]
-struct WalRecord {
-    #[prost(int64, tag = "1")]
-    kind: i64,
-    #[prost(bytes = "vec", tag = "3")]
-    data: Vec<u8>,
-}
-
-#[derive(Message)]
-struct WalMetadata {
-    #[prost(uint64, tag = "1")]
-    member: u64,
-    #[prost(uint64, tag = "2")]
-    cluster: u64,
-}
-
 impl DataDir {
     /// `path` is what etcd has as `--data-dir`, or the volume that holds it.
     pub fn find(path: &Path) -> Result<Self> {
@@ -86,7 +68,7 @@ impl DataDir {
     pub fn read(&self) -> Result<Contents> {
         let database = Database::open(&self.database())?;
         let metadata =
-            self.wal_metadata().context(format_args!("{}/wal is missing or damaged", self.member.display()))?;
+            wal::identity(&self.member).context(format_args!("{}/wal is missing or damaged", self.member.display()))?;
         Ok(Contents {
             cluster_id: ClusterId(metadata.cluster),
             member_id: MemberId(metadata.member),
@@ -101,41 +83,26 @@ impl DataDir {
         })
     }
 
-    /// Every log file has it among its first records.
-    fn wal_metadata(&self) -> Option<WalMetadata> {
-        let files = fs::read_dir(self.member.join("wal")).ok()?.filter_map(|entry| Some(entry.ok()?.path()));
-        let file = files.filter(|path| path.extension().is_some_and(|extension| extension == "wal")).min()?;
-        let mut start = Vec::new();
-        File::open(file).ok()?.take(512).read_to_end(&mut start).ok()?;
-        let mut rest = start.as_slice();
-        loop {
-            // The top byte of a frame's length counts its padding.
-            let (&[length @ .., padding], framed) = rest.split_first_chunk::<8>()?;
-            let (record, after) =
-                framed.split_at_checked(length.iter().rev().fold(0, |sum, &byte| sum << 8 | usize::from(byte)))?;
-            let record = WalRecord::decode(record).ok()?;
-            if record.kind == WAL_METADATA {
-                return WalMetadata::decode(record.data.as_slice()).ok();
-            }
-            rest = after.get(usize::from(padding & 7)..)?;
-        }
+    /// Whether it has keys in the v2 store, which the database lacks.
+    pub fn has_v2_keys(&self) -> Result<bool> {
+        v2_store::has_keys(&self.member)
     }
 
     /// The database as a snapshot. It lacks what is only in the log: after a power cut, the last tenth of a second.
     pub fn snapshot(&self) -> Result<impl Pieces + use<>> {
         let database = Database::open(&self.database())?;
         let file = File::open(self.database()).context("cannot open the database")?.take(database.bytes());
-        Ok(Copy { database, file, hasher: Some(Sha256::new()) })
+        Ok(DatabaseCopy { database, file, hasher: Some(Sha256::new()) })
     }
 }
 
-struct Copy {
+struct DatabaseCopy {
     database: Database,
     file: std::io::Take<File>,
     hasher: Option<Sha256>,
 }
 
-impl Pieces for Copy {
+impl Pieces for DatabaseCopy {
     async fn next_piece(&mut self) -> Result<Option<Vec<u8>>> {
         let mut piece = Vec::new();
         (&mut self.file).take(1 << 20).read_to_end(&mut piece).context("cannot read the database")?;

@@ -1,8 +1,13 @@
 //! etcd's snapshots: a database file followed by its SHA-256. They are streamed, and never held in memory.
 
 mod bolt;
+mod clouds;
 pub mod data_dir;
+mod provenance;
+mod series;
 mod store;
+mod v2_store;
+mod wal;
 
 use std::fs::File;
 use std::io::{Read, Write};
@@ -13,11 +18,16 @@ use sha2::{Digest, Sha256};
 use stanchion_etcd_client::Client;
 
 pub use bolt::Database;
+pub use provenance::Provenance;
+pub use series::Pruned;
 pub use store::Store;
 
 use crate::error::fail;
 use crate::picture::Report;
 use crate::{Context, Result};
+
+/// Why a cluster with keys in the v2 store is not backed up or restored whole.
+pub const V2_KEYS_ARE_LEFT_OUT: &str = "the cluster has keys in etcd's v2 store, which no snapshot holds";
 
 const DIGEST_BYTES: usize = 32;
 /// How far revisions jump at a restore, so that no client can hold one from the future: etcd's own advice.
@@ -30,7 +40,7 @@ pub trait Pieces {
 
 impl Pieces for stanchion_etcd_client::Snapshot {
     async fn next_piece(&mut self) -> Result<Option<Vec<u8>>> {
-        self.next_piece().await.context("the snapshot broke off")
+        self.next_piece().await.context("the snapshot was interrupted")
     }
 }
 
@@ -98,15 +108,25 @@ pub async fn save(pieces: impl Pieces + Send, path: &Path) -> Result<u64> {
         while let Some(piece) = pieces.next_piece().await? {
             file.write_all(&piece).context(&failed)?;
         }
-        file.sync_all().and_then(|()| std::fs::rename(&draft, path)).context(&failed)
+        file.sync_all().and_then(|()| std::fs::rename(&draft, path)).context(&failed)?;
+        // So that the name survives a power cut too. Not every file system can do it.
+        let _ = File::open(path.with_file_name(".")).and_then(|folder| folder.sync_all());
+        Ok::<_, crate::Error>(())
     };
     copy.await.inspect_err(|_| drop(std::fs::remove_file(&draft)))?;
     Ok(pieces.bytes)
 }
 
-/// A snapshot holds every Secret of a Kubernetes cluster.
-fn create_private(path: &Path) -> std::io::Result<File> {
-    File::options().mode(0o600).write(true).create(true).truncate(true).open(path)
+/// For its owner alone, since a snapshot holds every Secret of a Kubernetes cluster. A file or link that is there
+/// already is replaced: it would keep its mode, or lead elsewhere.
+pub(crate) fn create_private(path: &Path) -> std::io::Result<File> {
+    let _ = std::fs::remove_file(path);
+    File::options().mode(0o600).write(true).create_new(true).open(path)
+}
+
+/// Whether a database of this size leaves room for writes. etcd refuses one that would take it past its quota.
+pub fn fits_quota(database_bytes: i64, quota_bytes: i64) -> bool {
+    database_bytes < quota_bytes - quota_bytes / 100
 }
 
 /// Makes a saved snapshot fit to start a new cluster from. `seen` is a revision that clients may know.

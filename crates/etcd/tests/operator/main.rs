@@ -2,7 +2,11 @@
 
 #![allow(clippy::unwrap_used, clippy::panic, clippy::indexing_slicing)]
 
+mod access;
+mod backups;
+mod local_etcd;
 mod mutation;
+mod restores;
 mod scenarios;
 mod snapshots;
 mod specs;

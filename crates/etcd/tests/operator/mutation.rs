@@ -38,7 +38,7 @@ fn applied(kind: Kind, object: &Value, mut picture: Picture) -> stanchion_etcd::
         Kind::EtcdBackup => picture.backups.push(BackupSpec::read(&key, object)?.schedule),
         Kind::EtcdRestore => {
             let RestoreSpec { source, confirmation, .. } = RestoreSpec::read(&key, object)?;
-            picture.requests.push(Request { id: "a".into(), source, confirmation });
+            picture.requests.push(Request { id: "a".into(), source, confirmation, ignores_v2_keys: false });
         }
         Kind::EtcdCluster | Kind::Cluster => {
             picture.spec = Spec::read(&key, object, &Defaults::default())?;

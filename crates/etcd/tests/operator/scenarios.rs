@@ -223,7 +223,7 @@ fn defragmentation_goes_one_member_at_a_time_and_is_opt_in_after_adoption() {
 
 fn request(confirmation: Option<&str>) -> Request {
     let source = Some(Source::Object("s3://backups/one".parse().unwrap()));
-    Request { id: "request".into(), source, confirmation: confirmation.map(str::to_owned) }
+    Request { id: "request".into(), source, confirmation: confirmation.map(str::to_owned), ignores_v2_keys: false }
 }
 
 #[test]

@@ -1,39 +1,29 @@
 //! Snapshots: raising the revision of real ones, and keeping them in GCS and Azure.
 
 use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 use stanchion_etcd::api::{Cloud, Location};
+use stanchion_etcd::record::ClusterId;
 use stanchion_etcd::snapshot::data_dir::DataDir;
-use stanchion_etcd::snapshot::{self, Database, Store};
-use stanchion_etcd_client::Client;
+use stanchion_etcd::snapshot::{self, Database, Provenance, Store};
+use stanchion_lab::needs;
 use stanchion_lab::operated::VERSIONS;
-use stanchion_lab::{needs, wait};
-use tokio::process::{Child, Command};
 
+use crate::local_etcd::LocalEtcd;
 use crate::stand_ins;
-
-/// On an address of its own, so that the usual ports are free.
-async fn start_etcd(program: &Path, data: &Path) -> Result<(Child, Client)> {
-    let url = format!("http://127.{}.{}.1:23790", fastrand::u8(1..255), fastrand::u8(..));
-    let mut etcd = Command::new(program);
-    etcd.arg("--data-dir").arg(data).args(["--listen-client-urls", &url, "--advertise-client-urls", &url]);
-    etcd.args(["--listen-peer-urls", &url.replace(":23790", ":23800")]).stderr(Stdio::null()).kill_on_drop(true);
-    let (etcd, client) = (etcd.spawn()?, Client::new(&url, None, Duration::from_secs(30))?);
-    wait::until("etcd", || async { Ok(client.check_health().await?) }).await?;
-    Ok((etcd, client))
-}
 
 async fn bump_and_restore(program: &Path) -> Result<()> {
     let folder = tempfile::tempdir()?;
     let [first, second, saved, copied] =
         ["first", "second", "saved.db", "copied.db"].map(|name| folder.path().join(name));
-    let (mut etcd, client) = start_etcd(program, &first).await?;
+    let mut etcd = LocalEtcd::start(program, &first, &[]).await?;
+    let client = etcd.client.clone();
     // Enough for a tree of more than one level.
     for number in 0..60 {
         client.put(&format!("key-{number}"), &[7; 2000]).await?;
@@ -64,7 +54,8 @@ async fn bump_and_restore(program: &Path) -> Result<()> {
     run(&["snapshot", "status"])?;
     run(&["snapshot", "restore", "--skip-hash-check", "--data-dir", second.to_str().unwrap()])?;
 
-    let (_etcd, client) = start_etcd(program, &second).await?;
+    let etcd = LocalEtcd::start(program, &second, &[]).await?;
+    let client = &etcd.client;
     assert!(!client.has_revision(61).await?, "a watch from before the restore would go on");
     client.put("key-new", b"").await?;
     client.defragment().await?;
@@ -94,7 +85,7 @@ async fn every_version_of_etcd_resumes_at_the_raised_revision() -> Result<()> {
 }
 
 /// A file that passes for a snapshot, less its last `missing` bytes.
-fn snapshot_of(bytes: usize, missing: usize) -> File {
+pub fn snapshot_of(bytes: usize, missing: usize) -> File {
     let (file, mut content) = (tempfile::NamedTempFile::new().unwrap(), vec![1; bytes]);
     content.extend(Sha256::digest(&content));
     fs::write(&file, &content[..content.len() - missing]).unwrap();
@@ -109,6 +100,42 @@ async fn a_snapshot_that_is_cut_short_leaves_the_old_file() {
         assert!(snapshot::save(snapshot_of(8192, missing), file.path()).await.unwrap_err().to_string().contains(words));
     }
     assert_eq!(fs::metadata(&file).unwrap().len(), 4096 + 32);
+}
+
+#[tokio::test]
+async fn a_saved_snapshot_is_private_whatever_lay_at_its_draft() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let [saved, draft, other] = ["saved.db", "saved.db.part", "other"].map(|name| folder.path().join(name));
+    fs::write(&other, "somebody else's")?;
+    fs::set_permissions(&other, fs::Permissions::from_mode(0o666))?;
+    std::os::unix::fs::symlink(&other, draft)?;
+    snapshot::save(snapshot_of(4096, 0), &saved).await?;
+    assert_eq!(fs::metadata(&saved)?.permissions().mode() & 0o777, 0o600);
+    assert_eq!(fs::read_to_string(&other)?, "somebody else's");
+    Ok(())
+}
+
+#[tokio::test]
+async fn neither_a_spec_nor_a_secret_chooses_where_credentials_go() {
+    let refusal = async |url: &str, endpoint: Option<&str>, secret: Option<&[(&str, &str)]>| {
+        let location = Location { endpoint: endpoint.map(str::to_owned), ..url.parse().unwrap() };
+        let secret = secret.map(|fields| fields.iter().map(|&(name, value)| (name.into(), value.into())).collect());
+        Store::open(&location, secret.as_ref()).await.err().unwrap().to_string()
+    };
+    for url in ["s3://backups/a", "gs://backups/a", "az://backups/a"] {
+        assert!(refusal(url, Some("http://127.0.0.1:1"), None).await.contains("an endpoint needs a Secret"), "{url}");
+    }
+    let redirecting =
+        r#"{"private_key": "", "private_key_id": "", "client_email": "", "gcs_base_url": "http://127.0.0.1:1"}"#;
+    let reading = r#"{"type": "external_account", "credential_source": {"file": "token"}}"#;
+    for (url, secret, words) in [
+        ("gs://backups/a", &[("credentials.json", redirecting)][..], "gcs_base_url"),
+        ("gs://backups/a", &[("credentials.json", reading)], "the key of a service account"),
+        ("az://backups/a", &[("storage-account", "127.0.0.1:1/"), ("storage-key", "a2V5")], "only letters and digits"),
+    ] {
+        let refusal = refusal(url, None, Some(secret)).await;
+        assert!(refusal.contains(words), "{refusal}");
+    }
 }
 
 #[tokio::test]
@@ -128,9 +155,14 @@ async fn gcs_and_azure_keep_verified_backups_and_are_pruned_by_time() -> Result<
             Some(&secret.into_iter().map(|(name, value)| (name.into(), value.into())).collect()),
         )
         .await?;
-        let upload = async |file, at: &Location| store.upload(file, at, Duration::from_mins(1)).await;
+        let own = Provenance {
+            cluster_id: Some(ClusterId(1)),
+            history: Some(Timestamp::UNIX_EPOCH),
+            ..Provenance::default()
+        };
+        let upload = async |file, at: &Location| store.upload(file, at, &own, Duration::from_mins(1)).await;
 
-        // The revision passes 99, and then falls as after a restore by other means.
+        // Neither as text nor as numbers do the revisions sort as the times do.
         let mut latest = location.clone();
         for (second, revision) in [(1, 98), (2, 99), (3, 100), (4, 101), (5, 7), (6, 8)] {
             latest = store.next_in_series(revision, Timestamp::from_second(second)?);
@@ -143,7 +175,7 @@ async fn gcs_and_azure_keep_verified_backups_and_are_pruned_by_time() -> Result<
 
         let next = store.next_in_series(9, Timestamp::from_second(7)?);
         assert!(upload(snapshot_of(4096, 1), &next).await.is_err());
-        bucket.lock().unwrap().is_rotten = true;
+        bucket.lock().unwrap().damages_objects = true;
         assert!(upload(snapshot_of(4096, 0), &next).await.unwrap_err().to_string().starts_with("cannot verify"));
         bucket.lock().unwrap().refuses_deletes = true;
         assert!(store.prune(1, &latest).await.unwrap_err().to_string().starts_with("cannot delete"));

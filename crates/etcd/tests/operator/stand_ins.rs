@@ -16,9 +16,12 @@ const MODIFIED: &str = "Wed, 01 Jan 2020 00:00:00 GMT";
 pub struct Bucket {
     pub objects: BTreeMap<String, Vec<u8>>,
     parts: BTreeMap<String, Vec<u8>>,
+    /// The headers that each object was stored with.
+    metadata: BTreeMap<String, HeaderMap>,
     pub refuses_deletes: bool,
+    pub refuses_lists: bool,
     /// Flips a bit of each object as it is stored.
-    pub is_rotten: bool,
+    pub damages_objects: bool,
 }
 
 /// Returns its endpoint. Requests must be authorized in a way that begins with `authorization`.
@@ -29,7 +32,7 @@ pub async fn start(cloud: Cloud, authorization: &'static str) -> (String, Arc<Mu
         if !headers.get("authorization").is_some_and(|value| value.as_bytes().starts_with(authorization.as_bytes())) {
             return StatusCode::FORBIDDEN.into_response();
         }
-        probe(cloud, &mut shared.lock().unwrap(), &method, &uri, &headers, &body)
+        respond(cloud, &mut shared.lock().unwrap(), &method, &uri, &headers, &body)
     };
     tokio::spawn(
         axum::serve(listener, Router::new().fallback(handle).layer(DefaultBodyLimit::disable())).into_future(),
@@ -37,7 +40,14 @@ pub async fn start(cloud: Cloud, authorization: &'static str) -> (String, Arc<Mu
     (endpoint, bucket)
 }
 
-fn probe(cloud: Cloud, bucket: &mut Bucket, method: &Method, uri: &Uri, headers: &HeaderMap, body: &Bytes) -> Response {
+fn respond(
+    cloud: Cloud,
+    bucket: &mut Bucket,
+    method: &Method,
+    uri: &Uri,
+    headers: &HeaderMap,
+    body: &Bytes,
+) -> Response {
     let query: BTreeMap<_, _> =
         form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
     let path = form_urlencoded::parse(uri.path().as_bytes()).next().unwrap().0;
@@ -45,6 +55,12 @@ fn probe(cloud: Cloud, bucket: &mut Bucket, method: &Method, uri: &Uri, headers:
         (path.trim_start_matches("/backups").trim_start_matches('/').to_owned(), String::from_utf8_lossy(body));
     let stamps = [("etag", "\"1\""), ("last-modified", MODIFIED)];
     let part = query.get("partNumber").or(query.get("blockid"));
+    // GCS takes metadata when an upload begins, and Azure when it ends.
+    if query.contains_key("uploads") || query.get("comp").is_some_and(|comp| comp == "blocklist") {
+        let metadata = headers.iter().filter(|(name, _)| name.as_str().contains("-meta-"));
+        bucket.metadata.insert(key.clone(), metadata.map(|(name, value)| (name.clone(), value.clone())).collect());
+    }
+    let metadata = bucket.metadata.get(&key).cloned().unwrap_or_default();
     match method.as_str() {
         "POST" if query.contains_key("uploads") => "<Result><UploadId>1</UploadId></Result>".into_response(),
         "PUT" if part.is_some() => {
@@ -64,16 +80,17 @@ fn probe(cloud: Cloud, bucket: &mut Bucket, method: &Method, uri: &Uri, headers:
             let tag = if cloud == Cloud::Gcs { "<PartNumber>" } else { "<Uncommitted>" };
             let parts = text.split(tag).skip(1).flat_map(|rest| bucket.parts[rest.split('<').next().unwrap()].clone());
             let mut object: Vec<u8> = parts.collect();
-            object[0] ^= u8::from(bucket.is_rotten);
+            object[0] ^= u8::from(bucket.damages_objects);
             bucket.objects.insert(key, object);
             (stamps, "<Result><ETag>1</ETag></Result>").into_response()
         }
         "DELETE" if query.contains_key("uploadId") => StatusCode::NO_CONTENT.into_response(),
         "DELETE" => delete(bucket, &key).into_response(),
+        _ if key.is_empty() && bucket.refuses_lists => StatusCode::FORBIDDEN.into_response(),
         _ if key.is_empty() => list(cloud, bucket, query.get("prefix").map_or("", String::as_str)).into_response(),
         _ => match (bucket.objects.get(&key), headers.get("range").map(|range| range.to_str().unwrap())) {
             (None, _) => StatusCode::NOT_FOUND.into_response(),
-            (Some(object), None) => (stamps, object.clone()).into_response(),
+            (Some(object), None) => (stamps, metadata, object.clone()).into_response(),
             (Some(object), Some(range)) => {
                 let [first, last] = range
                     .trim_start_matches("bytes=")

@@ -1,7 +1,8 @@
 //! `stanchion etcd`
 
 mod backup;
-mod old_commands;
+mod legacy_args;
+mod operator;
 mod recover;
 mod restore;
 mod run;
@@ -12,7 +13,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 
-pub use old_commands::as_the_old_operator;
+pub use legacy_args::as_the_old_operator;
 pub use run::{Job, OWN_NAMESPACE};
 pub use target::list;
 
@@ -58,4 +59,14 @@ async fn seed(command: &str) -> Result<()> {
 
 fn mebibytes(bytes: impl TryInto<u64>) -> String {
     format!("{:.1} MiB", bytes.try_into().unwrap_or(0) as f64 / f64::from(1 << 20))
+}
+
+/// A silent member costs its whole deadline, so this says what is being waited for.
+async fn with_progress<T>(asking: impl Future<Output = T>) -> T {
+    let mut asking = std::pin::pin!(asking);
+    if let Ok(result) = tokio::time::timeout(std::time::Duration::from_secs(2), &mut asking).await {
+        return result;
+    }
+    crate::terminal::note("Waiting for members that have not answered yet.");
+    asking.await
 }

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::core::v1::EnvVar;
 use serde_json::json;
 use stanchion_etcd::api::{Key, Kind};
@@ -15,8 +15,9 @@ use stanchion_etcd::snapshot::data_dir::{Contents, DataDir};
 use stanchion_etcd::version::Version;
 use stanchion_input::go::parse_duration;
 
-use super::restore;
-use super::target::{ApiFlags, DirectFlags};
+use super::operator::{self, HOW_TO_START_ONE, NO_OPERATOR};
+use super::target::{ApiFlags, DirectFlags, REFUSED};
+use super::{restore, with_progress};
 use crate::terminal;
 
 const ON_A_NODE: &str = "Without an API server";
@@ -28,6 +29,9 @@ pub struct Arguments {
     /// Do it. Otherwise only say what would be done
     #[arg(short, long)]
     yes: bool,
+    /// Go on although keys of etcd's v2 store, which no snapshot holds, would be lost
+    #[arg(long)]
+    ignore_v2_keys: bool,
     /// How long to wait for the cluster
     #[arg(long, default_value = "30m", value_parser = parse_duration)]
     timeout: Duration,
@@ -94,7 +98,7 @@ impl Arguments {
         self.yes
     }
 
-    fn site(&self, contents: Option<&Contents>) -> Result<StaticPodConfig> {
+    fn static_pod_config(&self, contents: Option<&Contents>) -> Result<StaticPodConfig> {
         let node = &self.node;
         let image =
             node.image.clone().context("give --image: etcd's image on this node, as `crictl images` lists it")?;
@@ -139,7 +143,8 @@ const CONSEQUENCES: &str = "Later revisions, which only the other members had, a
 
 async fn through_operator(arguments: &Arguments) -> Result<()> {
     let cluster = arguments.api.cluster(&arguments.name).await?;
-    let picture = cluster.observe().await?.picture;
+    let (observation, has_operator) = tokio::join!(with_progress(cluster.observe()), operator::is_running(&cluster));
+    let picture = observation?.picture;
     ensure!(
         !picture.probes.values().flatten().any(|probe| probe.is_healthy),
         "{} has a quorum, so there is nothing to recover",
@@ -150,21 +155,39 @@ async fn through_operator(arguments: &Arguments) -> Result<()> {
         "{} is self-hosted: run this on one of its nodes, with --data-dir",
         cluster.key
     );
+    let members: Vec<_> = picture.record.members.iter().filter(|(_, member)| member.is_active()).collect();
+    let probes = members.iter().filter_map(|(name, _)| picture.probes.get(*name));
+    let refusals: Vec<_> =
+        probes.clone().filter_map(|it| it.as_ref().err()).filter(|it| it.is_access_denied()).collect();
+    if let Some(refusal) = refusals.first().filter(|_| 2 * (refusals.len() + probes.flatten().count()) > members.len())
+    {
+        bail!("{} may have a quorum, so it is not recovered: {REFUSED}\n  {refusal}", cluster.key);
+    }
+    if has_operator == Some(false) {
+        ensure!(!arguments.yes, "{NO_OPERATOR}: {HOW_TO_START_ONE}");
+        terminal::note(format_args!("Warning: {NO_OPERATOR}, and a recovery needs one: {HOW_TO_START_ONE}."));
+    }
 
     let mut plan = format!("{} has no quorum.\n", cluster.key);
-    for (name, recorded) in picture.record.members.iter().filter(|(_, recorded)| recorded.is_active()) {
+    for (name, member) in members {
+        let has_volume = member.data_location == DataLocation::Claim && picture.claims.contains_key(name);
+        let volume = if has_volume { "; its volume is read if it can be" } else { ", and has no volume to read" };
         plan += &match picture.probes.get(name) {
-            Some(Ok(probe)) => format!("  {name} answers, at revision {}\n", probe.status.revision),
-            _ if recorded.data_location == DataLocation::Claim && picture.claims.contains_key(name) => {
-                format!("  {name} is silent; its volume is read if it can be\n")
+            Some(Ok(probe)) if !probe.withholds_snapshot => {
+                format!("  {name} answers, at revision {}\n", probe.status.revision)
             }
-            _ => format!("  {name} is silent, and has no volume\n"),
+            Some(Ok(_)) => format!("  {name} gives its data only after a login, which needs a quorum{volume}\n"),
+            Some(Err(error)) if error.is_access_denied() => {
+                format!("  {name} refuses the operator's credentials{volume}\n")
+            }
+            _ => format!("  {name} is silent{volume}\n"),
         };
     }
-    plan += "Recovery starts from the most advanced of these, or from the newest backup if that is further ahead.\n";
+    plan += "Recovery starts from the most advanced of these, or from this cluster's newest backup if that is further ahead.\n";
     if arguments.announce(plan + CONSEQUENCES) {
         let id = picture.record.cluster_id.map_or_else(|| "unknown".to_owned(), |id| id.to_string());
-        restore::request(&cluster, json!({"recover": true, "confirmClusterID": id}), None, arguments.timeout).await?;
+        let spec = json!({"recover": true, "confirmClusterID": id});
+        restore::request(&cluster, spec, arguments.ignore_v2_keys, None, arguments.timeout).await?;
     }
     Ok(())
 }
@@ -180,37 +203,38 @@ async fn on_this_node(arguments: &Arguments) -> Result<()> {
         }
         return Ok(());
     }
-    // A backup is also the answer to a data directory that cannot be read.
+    // A backup also replaces a data directory that cannot be read.
     let contents = match data.as_ref().map(DataDir::read).transpose() {
         Err(_) if node.snapshot.is_some() => None,
         contents => contents?,
     };
     let own = contents.as_ref().and_then(Contents::own_member);
-    let site = arguments.site(contents.as_ref())?;
-    own.map(|own| site.check(own)).transpose()?;
+    let config = arguments.static_pod_config(contents.as_ref())?;
+    own.map(|own| config.check(own)).transpose()?;
     if let Some(data) = data.as_ref().filter(|_| node.restart) {
         let own = own.context("the member in this directory was removed from its cluster")?;
         if arguments.announce(format_args!("Start {} on its data, as a static pod.", own.name)) {
-            site.restart(data, own)?;
+            config.restart(data, own)?;
             terminal::result(format_args!(
                 "Wrote {}. Remove it when the API server is back.",
-                site.manifest().display()
+                config.manifest().display()
             ));
         }
         return Ok(());
     }
 
-    let leads = DataSources {
+    let sources = DataSources {
         data: data.as_ref(),
         contents: contents.as_ref(),
         snapshot: node.snapshot.as_deref(),
         address: node.address,
         endpoints: &direct.endpoints,
-        tls: direct.tls()?,
+        credentials: direct.credentials()?,
+        ignores_v2_keys: arguments.ignore_v2_keys,
     };
-    let recovery = Recovery::plan(&site, leads).await?;
+    let recovery = Recovery::plan(&config, sources).await?;
     if arguments.announce(format_args!("{recovery}\n{CONSEQUENCES}")) {
-        let (name, restored) = (&arguments.name, recovery.carry_out(arguments.timeout, terminal::note).await?);
+        let (name, restored) = (&arguments.name, recovery.run(arguments.timeout, terminal::note).await?);
         terminal::result(format_args!(
             "{name} was {restored}.\nRestart the API servers, so that their caches start afresh."
         ));

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use kube::ResourceExt;
 use kube::api::{DeleteParams, DynamicObject, PostParams};
 use serde_json::{Value, json};
@@ -18,12 +18,17 @@ use stanchion_etcd::restore_helper::{self, UPLOAD_PORT};
 use stanchion_input::go::{format_duration, parse_duration};
 use tokio::net::TcpStream;
 
+use super::mebibytes;
+use super::operator::{self, HOW_TO_START_ONE, NO_OPERATOR};
 use super::target::{ApiFlags, Found};
 use crate::terminal;
 
 const POLL: Duration = Duration::from_millis(500);
 /// An operator that runs says something at once, or when it has taken over a lock.
 const OPERATOR_TIMEOUT: Duration = Duration::from_secs(90);
+const OPERATOR_POLL: Duration = Duration::from_secs(5);
+/// How often to say that nothing has changed.
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(20);
 /// Nothing comes of waiting for these.
 const REFUSALS: [ReasonCode; 5] = [
     ReasonCode::InvalidSpec,
@@ -42,12 +47,15 @@ pub struct Arguments {
     /// The ID of the cluster whose data is to be replaced. Needed unless it is empty or most members' data is gone
     #[arg(long, value_name = "CLUSTER_ID")]
     confirm: Option<String>,
-    /// The Secret with the store's credentials. Default: those of the node
+    /// The Secret with the store's credentials. Without one, the operator's --grant-store must allow the node's
     #[arg(long, value_name = "NAME")]
     secret: Option<String>,
     /// The store's endpoint, if not its cloud's
-    #[arg(long, value_name = "URL")]
+    #[arg(long, value_name = "URL", requires = "secret")]
     store_endpoint: Option<String>,
+    /// Go on although keys of etcd's v2 store, which no snapshot holds, would be lost
+    #[arg(long)]
+    ignore_v2_keys: bool,
     /// How long to wait for a healthy cluster
     #[arg(long, default_value = "30m", value_parser = parse_duration)]
     timeout: Duration,
@@ -55,7 +63,9 @@ pub struct Arguments {
     api: ApiFlags,
 }
 
-pub async fn run(Arguments { name, source, confirm, secret, store_endpoint, timeout, api }: Arguments) -> Result<()> {
+pub async fn run(
+    Arguments { name, source, confirm, secret, store_endpoint, ignore_v2_keys, timeout, api }: Arguments,
+) -> Result<()> {
     let (mut spec, file) = if source.contains("://") {
         let Location { cloud, bucket, key, .. } = source.parse()?;
         let (block, secret_field) = cloud.fields();
@@ -65,16 +75,27 @@ pub async fn run(Arguments { name, source, confirm, secret, store_endpoint, time
     } else {
         (json!({"upload": restore_helper::describe_upload(source.as_ref()).await?}), Some(Path::new(&source)))
     };
-    spec.as_object_mut()
-        .into_iter()
-        .for_each(|spec| spec.extend(confirm.clone().map(|id| ("confirmClusterID".into(), id.into()))));
-    request(&api.cluster(&name).await?, spec, file, timeout).await
+    if let Some(spec) = spec.as_object_mut() {
+        spec.extend(confirm.map(|id| ("confirmClusterID".into(), id.into())));
+    }
+    let cluster = api.cluster(&name).await?;
+    ensure!(operator::is_running(&cluster).await != Some(false), "{NO_OPERATOR}: {HOW_TO_START_ONE}");
+    request(&cluster, spec, ignore_v2_keys, file, timeout).await
 }
 
 /// Until the restored member has taken over, a failure or Ctrl-C withdraws the request and leaves all as it was.
-pub async fn request(cluster: &Found, mut spec: Value, file: Option<&Path>, timeout: Duration) -> Result<()> {
+pub async fn request(
+    cluster: &Found,
+    mut spec: Value,
+    ignores_v2_keys: bool,
+    file: Option<&Path>,
+    timeout: Duration,
+) -> Result<()> {
     let (key, restores) = (&cluster.key, Kind::EtcdRestore.api(&cluster.client, Some(&cluster.key.namespace)));
-    spec.as_object_mut().map(|spec| spec.insert("etcdCluster".into(), json!({"name": key.name})));
+    if let Some(spec) = spec.as_object_mut() {
+        spec.insert("etcdCluster".into(), json!({"name": key.name}));
+        spec.extend(ignores_v2_keys.then(|| ("ignoreV2Keys".into(), true.into())));
+    }
     let mut object = DynamicObject::new("", &Kind::EtcdRestore.resource()).data(json!({"spec": spec}));
     (object.metadata.name, object.metadata.generate_name) = (None, Some(format!("{}-", key.name)));
     let interrupted = termination().context("cannot listen for signals")?;
@@ -86,6 +107,7 @@ pub async fn request(cluster: &Found, mut spec: Value, file: Option<&Path>, time
 
     let outcome = tokio::select! {
         outcome = follow(cluster, &object, file) => outcome,
+        error = watch_operator(cluster) => Err(error),
         () = tokio::time::sleep(timeout) => Err(anyhow::anyhow!("the cluster is not healthy after {}", format_duration(timeout))),
         () = interrupted => Err(anyhow::anyhow!("interrupted")),
     };
@@ -109,11 +131,37 @@ async fn record(cluster: &Found) -> Result<Record> {
     Ok(Record::of(&with_timeout(DEADLINE, cluster.key.api(&cluster.client).get(&cluster.key.name)).await?))
 }
 
+/// Says when the operator stops and when it is back. Returns only if it stays away.
+async fn watch_operator(cluster: &Found) -> anyhow::Error {
+    let mut absent_since = None;
+    loop {
+        tokio::time::sleep(OPERATOR_POLL).await;
+        match (operator::is_running(cluster).await, absent_since) {
+            (Some(false), None) => {
+                terminal::note(format_args!("Waiting: {NO_OPERATOR}; {HOW_TO_START_ONE}."));
+                absent_since = Some(Instant::now());
+            }
+            (Some(false), Some(since)) if since.elapsed() > OPERATOR_TIMEOUT => return anyhow::anyhow!(NO_OPERATOR),
+            (Some(true), Some(_)) => {
+                terminal::note("An operator runs again.");
+                absent_since = None;
+            }
+            _ => {}
+        }
+    }
+}
+
 async fn follow(cluster: &Found, restore: &DynamicObject, file: Option<&Path>) -> Result<()> {
     let restores = Kind::EtcdRestore.api(&cluster.client, Some(&cluster.key.namespace));
-    let (started, mut said, mut sent_to) = (Instant::now(), String::new(), None);
+    let (started, mut progress, mut sent_to) = (Instant::now(), "waiting for the operator".to_owned(), None);
+    let mut shown = started;
     loop {
         tokio::time::sleep(POLL).await;
+        if shown.elapsed() >= PROGRESS_INTERVAL {
+            let elapsed = format_duration(Duration::from_secs(started.elapsed().as_secs()));
+            terminal::note(format_args!("After {elapsed}: {progress}"));
+            shown = Instant::now();
+        }
         let status = match with_timeout(DEADLINE, restores.get(&restore.name_any())).await {
             Ok(object) => object.data.pointer("/status/conditions").cloned(),
             Err(error) if error.code().is_some_and(|code| code < 429) => bail!("cannot read the EtcdRestore: {error}"),
@@ -130,11 +178,12 @@ async fn follow(cluster: &Found, restore: &DynamicObject, file: Option<&Path>) -
                 return Ok(());
             }
             Some(ready) if REFUSALS.iter().any(|why| why.to_string() == ready.reason) => {
-                bail!("{}", ready.message.replace("set spec.confirmClusterID to", "give --confirm"));
+                let message = ready.message.replace("set spec.confirmClusterID to", "give --confirm");
+                bail!("{}", message.replace("set spec.ignoreV2Keys to true", "add --ignore-v2-keys"));
             }
-            Some(ready) if ready.message != said => {
-                said.clone_from(&ready.message);
-                terminal::note(&said);
+            Some(ready) if ready.message != progress => {
+                (progress, shown) = (ready.message.clone(), Instant::now());
+                terminal::note(&progress);
             }
             _ => {}
         }
@@ -148,6 +197,8 @@ async fn follow(cluster: &Found, restore: &DynamicObject, file: Option<&Path>) -
             let target = PodPort { namespace: cluster.key.namespace.clone(), pod, port: UPLOAD_PORT };
             let tunnel = Tunnel::open(cluster.client.clone(), &target).await?;
             if restore_helper::send_upload(file, TcpStream::connect(tunnel.address()).await?).await? {
+                let size = mebibytes(file.metadata().map_or(0, |file| file.len()));
+                terminal::note(format_args!("Sent {} ({size}) to {}.", file.display(), target.pod));
                 sent_to = Some(target.pod);
             } else if let Some(refusal) = tunnel.failure().filter(|failure| failure.contains("403")) {
                 bail!("{refusal}");

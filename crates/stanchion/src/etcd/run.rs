@@ -4,12 +4,12 @@ use anyhow::Result;
 use clap::ArgAction;
 use kube::Client;
 use stanchion_control::lease::{KubernetesLease, Timing};
-use stanchion_etcd::api::Defaults;
+use stanchion_etcd::api::{Defaults, EndpointGrant, Grants, StoreGrant};
 use stanchion_etcd::run::{self as operator, EndpointsLock, Permissions, Scope, Settings};
 use stanchion_input::given;
 use stanchion_input::go::parse_bool;
 
-use super::old_commands::Sidekick;
+use super::legacy_args::LegacyOperator;
 use crate::controller::{Cluster, Process, RunFlags};
 use crate::terminal;
 
@@ -56,23 +56,30 @@ pub struct Arguments {
     /// A namespace besides kube-system whose clusters may be selfHosted, and so use the nodes' network and disks
     #[arg(long, value_name = "NAMESPACE", value_delimiter = ',')]
     allow_self_hosted: Vec<String>,
-    /// The bucket of a spec.backup that names none
+    /// Let the objects of a namespace, or of * for all, use this folder of a bucket without a Secret: with the
+    /// operator's cloud credentials, and in a restore with a node's. {namespace} in the prefix stands for their own
+    #[arg(long, value_name = "NAMESPACE=s3://BUCKET/PREFIX")]
+    grant_store: Vec<StoreGrant>,
+    /// Let the objects of a namespace, or of * for all, name this etcd although it is no pod of that namespace
+    #[arg(long, value_name = "NAMESPACE=HOST:PORT")]
+    grant_endpoint: Vec<EndpointGrant>,
+    /// The bucket of a spec.backup that names none. It grants each namespace the folder v1/NAMESPACE there
     #[arg(long, value_name = "NAME")]
     backup_s3_bucket: Option<String>,
-    /// The Secret of a spec.backup that names none
+    /// The Secret of a spec.backup that names none and goes to --backup-s3-bucket
     #[arg(long, value_name = "NAME")]
     backup_aws_secret: Option<String>,
     #[arg(long, hide = true)]
     version: bool,
     #[arg(long, hide = true)]
-    in_place_of: Option<Sidekick>,
+    in_place_of: Option<LegacyOperator>,
     #[command(flatten)]
-    retired: Retired,
+    ignored: IgnoredFlags,
 }
 
 /// Flags of the old operator that have nothing left to do.
 #[derive(clap::Args)]
-struct Retired {
+struct IgnoredFlags {
     #[arg(long, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     analytics: Option<String>,
     #[arg(long, hide = true)]
@@ -85,7 +92,7 @@ struct Retired {
     pv_provisioner: Option<String>,
 }
 
-impl Retired {
+impl IgnoredFlags {
     fn warn(&self) {
         let flags = [
             (self.analytics.is_some(), "--analytics has no effect: nothing is reported to anybody"),
@@ -115,8 +122,8 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     if arguments.in_place_of.is_none() || process.has_listen_flag {
         arguments.common.listen(&process).await?;
     }
-    arguments.retired.warn();
-    if arguments.in_place_of == Some(Sidekick::Restore) {
+    arguments.ignored.warn();
+    if arguments.in_place_of == Some(LegacyOperator::Restore) {
         tracing::warn!("this container has no work: etcd-operator carries out restores once it has this image too");
         process.stop().await;
         return Ok(());
@@ -126,9 +133,10 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         all_namespaces: arguments.all_namespaces,
         cluster_wide: arguments.cluster_wide,
         leaves_crds: !arguments.create_crd,
-        backups_only: arguments.in_place_of == Some(Sidekick::Backup),
+        backups_only: arguments.in_place_of == Some(LegacyOperator::Backup),
         helper_image: arguments.helper_image,
         self_hosted_namespaces: arguments.allow_self_hosted,
+        grants: Grants { stores: arguments.grant_store, endpoints: arguments.grant_endpoint, ..Grants::default() },
         defaults: Defaults {
             s3_bucket: given(arguments.backup_s3_bucket),
             aws_secret: given(arguments.backup_aws_secret),
@@ -148,6 +156,7 @@ pub struct Job {
     pub helper_image: Option<String>,
     pub self_hosted_namespaces: Vec<String>,
     pub defaults: Defaults,
+    pub grants: Grants,
 }
 
 impl Job {
@@ -156,24 +165,33 @@ impl Job {
         let telemetry = &process.telemetry;
         telemetry.set_starting(JOB, true);
         let Some(prepared) = process.unless_stopped(self.prepare(process, client)).await else { return Ok(()) };
-        let (settings, may) = prepared?;
+        let (settings, permissions) = prepared?;
         telemetry.set_starting(JOB, false);
 
         let work = |writer| {
-            operator::run(client.clone(), nodes.clone(), settings.clone(), may.clone(), telemetry.clone(), writer)
+            operator::run(
+                client.clone(),
+                nodes.clone(),
+                settings.clone(),
+                permissions.clone(),
+                telemetry.clone(),
+                writer,
+            )
         };
-        if may.leases {
+        if permissions.leases {
             let lease = KubernetesLease::new(client.clone(), &settings.namespace, &settings.lease().name);
             process.lead(JOB, lease, Timing::TEN_SECONDS, work).await;
         } else {
-            let lock = EndpointsLock::electing(client.clone(), &settings.namespace, &may);
+            let lock = EndpointsLock::electing(client.clone(), &settings.namespace, &permissions);
             process.lead(JOB, lock, EndpointsLock::timing(), work).await;
         }
         Ok(())
     }
 
     async fn prepare(self, process: &Process, client: &Client) -> Result<(Settings, Permissions)> {
-        let namespace = given(self.namespace);
+        let (namespace, mut grants) = (given(self.namespace), self.grants);
+        grants.host_network.clone_from(&self.self_hosted_namespaces);
+        grants.stores.extend(self.defaults.s3_bucket.as_deref().map(StoreGrant::for_default_bucket));
         let settings = Settings {
             scope: match &namespace {
                 _ if self.cluster_wide => Scope::Annotated,
@@ -187,15 +205,15 @@ impl Job {
             },
             defaults: self.defaults,
             self_hosted_namespaces: self.self_hosted_namespaces,
-            grants: stanchion_etcd::api::Grants::default(),
+            grants,
         };
-        let mut may = Permissions::ask(client, &settings).await?;
+        let mut permissions = Permissions::ask(client, &settings).await?;
         if self.backups_only {
-            may = may.for_backups_only();
+            permissions = permissions.for_backups_only();
         } else {
-            may.costs().iter().for_each(|cost| tracing::warn!("{cost}"));
+            permissions.costs().iter().for_each(|cost| tracing::warn!("{cost}"));
         }
-        operator::install(client, &settings, &may, !self.leaves_crds, &process.writer_without_lease()).await?;
-        Ok((settings, may))
+        operator::install(client, &settings, &permissions, !self.leaves_crds, &process.writer_without_lease()).await?;
+        Ok((settings, permissions))
     }
 }

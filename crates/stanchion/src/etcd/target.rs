@@ -9,9 +9,13 @@ use stanchion_control::write::{DEADLINE, RequestError, with_timeout};
 use stanchion_etcd::api::{Defaults, Key, Kind, Spec};
 use stanchion_etcd::observe::{DialMode, Observation, ObserveContext, observe};
 use stanchion_etcd::picture::Probe;
-use stanchion_etcd_client::Tls;
+use stanchion_etcd::tls::ClientCredentials;
+use stanchion_etcd_client::{Login, Tls};
 
 use crate::controller::KubeFlags;
+
+pub const REFUSED: &str = "the members run, but refuse the certificate or the user: check the certificates, and give \
+                           a root user in spec.authentication.secret, or with --endpoints as --user";
 
 #[derive(clap::Args)]
 pub struct ApiFlags {
@@ -29,7 +33,7 @@ pub struct Found {
     pub object: DynamicObject,
 }
 
-/// Empty without the CRD. Few roles have heard of the oldest kind, so a refusal to list that counts as none.
+/// Empty without the CRD. Few roles cover the oldest kind, so a refusal to list that counts as none.
 pub async fn list(client: &Client, kind: Kind, namespace: Option<&str>) -> Result<Vec<DynamicObject>, RequestError> {
     match with_timeout(DEADLINE, kind.api(client, namespace).list(&ListParams::default())).await {
         Err(error) if error.code() == Some(404) || (error.code() == Some(403) && kind == Kind::Cluster) => {
@@ -87,18 +91,18 @@ impl Found {
             spec.retain(|field, _| !["backup", "restore"].contains(&field.to_lowercase().as_str()));
         }
         let spec = Spec::read(&self.key, &data, &Defaults::default()).with_context(|| self.key.to_string())?;
-        let mut seen =
+        let mut observation =
             observe(&self.client, DialMode::PortForward, &self.key, &self.object, spec, ObserveContext::default())
                 .await?;
-        let id = seen.picture.record.cluster_id;
-        for probe in seen.picture.probes.values_mut() {
+        let id = observation.picture.record.cluster_id;
+        for probe in observation.picture.probes.values_mut() {
             if let Some(other) =
                 probe.as_ref().ok().map(Probe::cluster_id).filter(|other| id.is_some_and(|id| id != *other))
             {
                 *probe = Err(stanchion_etcd::Error::new(format_args!("it belongs to cluster {other}")));
             }
         }
-        Ok(seen)
+        Ok(observation)
     }
 }
 
@@ -120,6 +124,12 @@ pub struct DirectFlags {
     /// The name to expect in the members' certificates, if not the endpoint's host
     #[arg(long, value_name = "NAME", requires = "cacert")]
     server_name: Option<String>,
+    /// A user of etcd's authentication, for --endpoints. A cluster that is named has it in spec.authentication
+    #[arg(long, value_name = "NAME[:PASSWORD]", env = "ETCDCTL_USER", hide_env_values = true)]
+    user: Option<String>,
+    /// Its password. Other users of this machine can read a flag, so prefer the variable
+    #[arg(long, env = "ETCDCTL_PASSWORD", hide_env_values = true)]
+    password: Option<String>,
     /// A member's data directory on this machine
     #[arg(long, value_name = "DIR")]
     pub data_dir: Option<PathBuf>,
@@ -130,7 +140,19 @@ impl DirectFlags {
         !self.endpoints.is_empty() || self.data_dir.is_some()
     }
 
-    pub fn tls(&self) -> Result<Option<Tls>> {
+    pub fn credentials(&self) -> Result<ClientCredentials> {
+        let login = match (self.user.as_deref().filter(|user| !user.is_empty()), &self.password) {
+            (None, _) => None,
+            (Some(user), Some(password)) => Some(Login::new(user, password)),
+            (Some(both), None) => {
+                let (user, password) = both.split_once(':').context("--user needs a password: set ETCDCTL_PASSWORD")?;
+                Some(Login::new(user, password))
+            }
+        };
+        Ok(ClientCredentials { tls: self.tls()?, login })
+    }
+
+    fn tls(&self) -> Result<Option<Tls>> {
         let (Some(ca), Some(certificate), Some(key)) = (&self.cacert, &self.cert, &self.key) else { return Ok(None) };
         let read =
             |path: &PathBuf| std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()));

@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use std::thread;
 
 use anyhow::{Context, Result, ensure};
+use stanchion_etcd::api::{EndpointGrant, Grants, StoreGrant};
 use tracing::{Instrument, Span, error_span};
 
 use crate::controller::{Cluster, Process, RunFlags};
@@ -39,6 +40,12 @@ struct JobFlags {
     /// An image of this program, which restores run. Default: that of this pod
     #[arg(long, value_name = "IMAGE")]
     etcd_helper_image: Option<String>,
+    /// As --grant-store of `etcd run`
+    #[arg(long, value_name = "NAMESPACE=s3://BUCKET/PREFIX")]
+    etcd_grant_store: Vec<StoreGrant>,
+    /// As --grant-endpoint of `etcd run`
+    #[arg(long, value_name = "NAMESPACE=HOST:PORT")]
+    etcd_grant_endpoint: Vec<EndpointGrant>,
     /// The settings of fip. Default: config/config.json, if there is one
     #[arg(long, value_name = "FILE")]
     fip_config: Option<PathBuf>,
@@ -111,6 +118,11 @@ impl JobFlags {
                     namespace: self.etcd_namespace.clone(),
                     all_namespaces: self.etcd_all_namespaces,
                     helper_image: self.etcd_helper_image.clone(),
+                    grants: Grants {
+                        stores: self.etcd_grant_store.clone(),
+                        endpoints: self.etcd_grant_endpoint.clone(),
+                        ..Grants::default()
+                    },
                     ..etcd::Job::default()
                 };
                 job.serve(process, cluster).await

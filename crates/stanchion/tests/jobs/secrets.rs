@@ -20,6 +20,7 @@ use crate::program::{contains, stanchion};
 
 const FED: &str = "kube-federation-system";
 const ETCD_URL: &str = "https://127.0.0.1:23790";
+const RUN: &str = "run etcd fip fed -v 2 --etcd-grant-endpoint default=127.0.0.1:23790";
 const SESSION_TOKEN: &str = "planted-session-heron-quartz";
 const DELIVERED: &str = "planted-delivered-maple-tundra";
 const OVERRIDDEN: &str = "planted-override-cobalt-meadow";
@@ -53,20 +54,20 @@ pub async fn none_shows_in_logs_dry_runs_events_conditions_metrics_or_status(bed
     planted.add("the member's token", token.rsplit('.').next().context("no signature")?);
     let variables = bed.variables_with("token", |user| *user = json!({"token": token}))?;
 
-    let process = bed.controller("run etcd fip fed -v 2", &variables)?;
+    let process = bed.controller(RUN, &variables)?;
     let (s3, refuser) = (&bed.s3, Refuser::start().await?);
     tokio::try_join!(s3.create_bucket("backups"), process.serves("/readyz", "200 OK"))?;
     keep("the first log", process.terminate().await?.with(0)?);
     let _etcd = plant_in_etcd(bed, &mut planted, &s3.endpoint(), &refuser.endpoint).await?;
     plant_in_federation(bed, &mut planted).await?;
 
-    let dry = bed.controller("run etcd fip fed -v 2 --dry-run", &variables)?;
+    let dry = bed.controller(&format!("{RUN} --dry-run"), &variables)?;
     for write in ["would issue Secret issued-ca", "would save a snapshot", "would create Secret planted/delivered"] {
         dry.says(write).await?;
     }
     keep("the dry run", dry.terminate().await?.with(0)?);
 
-    let process = bed.controller("run etcd fip fed -v 2", &variables)?;
+    let process = bed.controller(RUN, &variables)?;
     bed.address_leaves_a_cordoned_node().await?;
     all_were_used(bed, &mut planted, &refuser).await.with_context(|| process.log())?;
     process.says("host: create Secret planted/delivered").await?;

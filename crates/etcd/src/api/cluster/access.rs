@@ -11,11 +11,15 @@ use crate::error::fail;
 
 const DEFAULT_VALIDITY: Duration = Duration::from_hours(90 * 24);
 
-/// The names of Secrets.
+/// The names of Secrets. As JSON they are part of the pods' fingerprint, so a change to that form restarts every member.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct TlsSecrets {
     pub peer: Option<String>,
     pub server: Option<String>,
+    /// The one for applications. With static certificates, the operator's is the only one that the spec names.
+    #[serde(rename = "operator")]
+    pub client: Option<String>,
+    #[serde(skip)]
     pub operator: Option<String>,
     /// Set if the operator issues them.
     #[serde(skip)]
@@ -58,7 +62,8 @@ impl RawTls {
             (None, Some(issued)) => Ok(TlsSecrets {
                 peer: Some(format!("{cluster}-peer-tls")),
                 server: Some(format!("{cluster}-server-tls")),
-                operator: Some(format!("{cluster}-client-tls")),
+                client: Some(format!("{cluster}-client-tls")),
+                operator: Some(format!("{cluster}-operator-tls")),
                 validity: Some(seconds(issued.validity_in_second).unwrap_or(DEFAULT_VALIDITY)),
             }),
             (Some(Static { member, operator_secret }), None) => {
@@ -68,7 +73,7 @@ impl RawTls {
                 match (&server, &operator) {
                     (None, Some(_)) => fail!("spec.TLS.static.member.serverSecret: operatorSecret needs it: add it"),
                     (Some(_), None) => fail!("spec.TLS.static.operatorSecret: serverSecret needs it: add it"),
-                    _ => Ok(TlsSecrets { peer, server, operator, validity: None }),
+                    _ => Ok(TlsSecrets { peer, server, client: operator.clone(), operator, validity: None }),
                 }
             }
         }
@@ -77,12 +82,12 @@ impl RawTls {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct RawAuthentication {
+pub(in crate::api) struct RawAuthentication {
     secret: Option<String>,
 }
 
 impl RawAuthentication {
-    pub(super) fn secret(self) -> Result<Option<String>> {
+    pub(in crate::api) fn secret(self) -> Result<Option<String>> {
         object_name("spec.authentication.secret", self.secret)
     }
 }

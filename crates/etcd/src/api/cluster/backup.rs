@@ -22,6 +22,7 @@ pub(super) struct RawBackup {
     max_backups: usize,
     cleanup_backups_on_cluster_delete: bool,
     auto_delete: bool,
+    ignore_v2_keys: bool,
     pv: Option<Value>,
     s3: Option<Block>,
     abs: Option<Block>,
@@ -48,7 +49,9 @@ impl RawBackup {
         let mut s3 = self.s3.or_else(|| defaults.s3_bucket.as_ref().map(|_| Block::default()));
         if let Some(block) = &mut s3 {
             block.bucket = given(block.bucket.take()).or_else(|| defaults.s3_bucket.clone());
-            block.secret = given(block.secret.take()).or_else(|| defaults.aws_secret.clone());
+            // The operator's Secret is for the operator's bucket. Each cluster's folder there is named after it.
+            let lent = defaults.aws_secret.clone().filter(|_| block.is_in_bucket(defaults.s3_bucket.as_ref()));
+            block.secret = given(block.secret.take()).or(lent);
         }
         let blocks = Blocks { parent: "spec.backup", s3, abs: self.abs, gcs: self.gcs };
         Ok(blocks.locate(self.storage_type, Some((namespace, cluster)))?.0)
@@ -81,6 +84,7 @@ impl RawBackup {
             interval: seconds(self.backup_interval_in_second).or(Some(DEFAULT_BACKUP_INTERVAL)),
             keep: (self.max_backups > 0).then_some(self.max_backups),
             timeout: Schedule::DEFAULT_TIMEOUT,
+            ignores_v2_keys: self.ignore_v2_keys,
             location: self.locate(&key.namespace, &key.name, defaults)?,
         }))
     }

@@ -1,6 +1,6 @@
 //! The spec of an EtcdCluster or a Cluster, checked and with its defaults.
 
-mod access;
+pub(super) mod access;
 mod backup;
 mod raw;
 

@@ -1,9 +1,11 @@
 //! `stanchion etcd status`
 
+mod table;
+
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use futures::future::join_all;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -14,8 +16,9 @@ use stanchion_etcd::record::ClusterId;
 use stanchion_etcd::run::last_backup;
 use stanchion_etcd::snapshot::data_dir::DataDir;
 
-use super::mebibytes;
-use super::target::{ApiFlags, DirectFlags, Found};
+use super::operator::{self, NO_OPERATOR};
+use super::target::{ApiFlags, DirectFlags, Found, REFUSED};
+use super::with_progress;
 use crate::terminal::{self, Format};
 
 #[derive(clap::Args)]
@@ -42,6 +45,8 @@ struct Report {
     cluster_id: Option<ClusterId>,
     /// `None` where nobody was asked or nobody answered: the fault may be on the way to the members.
     has_quorum: Option<bool>,
+    /// `None` where that was not asked, or cannot be told.
+    has_operator: Option<bool>,
     members: Vec<Row>,
     alarms: Vec<String>,
     last_backup: Option<Value>,
@@ -69,15 +74,16 @@ struct Row {
 pub async fn run(Arguments { name, api, all_namespaces, output, direct }: Arguments) -> Result<()> {
     let mut reports = Vec::new();
     if !direct.endpoints.is_empty() {
-        let asked = probe_endpoints(&direct.endpoints, direct.tls()?.as_ref()).await?;
-        asked.ensure_one_cluster()?;
-        if asked.probes.values().all(Result::is_err) && direct.data_dir.is_none() {
+        let probed = probe_endpoints(&direct.endpoints, &direct.credentials()?).await?;
+        probed.ensure_one_cluster()?;
+        if probed.probes.values().all(Result::is_err) && direct.data_dir.is_none() {
+            ensure!(probed.refusals() == 0, "{REFUSED}{}", probed.failures());
             bail!(
                 "no endpoint answers; a member that restarted without a quorum is silent, so try --data-dir{}",
-                asked.failures()
+                probed.failures()
             );
         }
-        reports.push(Report { name: "endpoints".into(), ..of_answers(&asked.probes, |url| Some(url.to_owned())) });
+        reports.push(Report { name: "endpoints".into(), ..of_probes(&probed.probes, |url| Some(url.to_owned())) });
     }
     if let Some(path) = &direct.data_dir {
         reports.push(of_data_dir(path)?);
@@ -87,23 +93,24 @@ pub async fn run(Arguments { name, api, all_namespaces, output, direct }: Argume
             Some(name) => vec![api.cluster(&name).await?],
             None => api.clusters(all_namespaces).await?,
         };
-        reports = join_all(clusters.iter().map(of_cluster)).await;
+        reports = with_progress(join_all(clusters.iter().map(of_cluster))).await;
     }
     match output {
         Format::Json => terminal::result(format_args!("{:#}", json!({"clusters": reports}))),
         Format::Table if reports.is_empty() => {
             terminal::note("No etcd cluster found. Choose a namespace with -n, or all with -A.")
         }
-        Format::Table => terminal::result(reports.iter().map(render).collect::<Vec<_>>().join("\n\n")),
+        Format::Table => terminal::result(reports.iter().map(table::render).collect::<Vec<_>>().join("\n\n")),
     }
     Ok(())
 }
 
 async fn of_cluster(found: &Found) -> Report {
-    let mut report = match found.observe().await {
+    let (observation, has_operator) = tokio::join!(found.observe(), operator::is_running(found));
+    let mut report = match observation {
         Err(error) => Report { error: Some(format!("{error:#}")), ..Report::default() },
-        Ok(seen) => {
-            let mut picture = seen.picture;
+        Ok(observation) => {
+            let mut picture = observation.picture;
             for (name, pod) in picture.pods.iter().filter(|(_, pod)| pod.role != Role::Survey) {
                 let why = pod.failure().map(stanchion_etcd::Error::new);
                 picture.probes.extend(
@@ -118,13 +125,17 @@ async fn of_cluster(found: &Found) -> Report {
                     .entry(name.clone())
                     .or_insert_with(|| Err(stanchion_etcd::Error::new("it has no running pod")));
             }
-            let report = of_answers(&picture.probes, |name| picture.pods.get(name)?.node.clone());
+            let report = of_probes(&picture.probes, |name| picture.pods.get(name)?.node.clone());
             Report { cluster_id: report.cluster_id.or(picture.record.cluster_id), ..report }
         }
     };
     report.name = found.key.to_string();
     let conditions = found.object.data.pointer("/status/conditions").cloned();
     report.conditions = conditions.and_then(|conditions| serde_json::from_value(conditions).ok()).unwrap_or_default();
+    report.has_operator = has_operator;
+    let generation = found.object.metadata.generation;
+    let is_behind = found.object.data.pointer("/status/observedGeneration").and_then(Value::as_i64) != generation;
+    mark_stale_conditions(&mut report, is_behind);
     report.last_backup = Some(match last_backup(&found.client, &found.key, &found.object).await {
         Ok(Some(status)) => {
             json!({"time": status.get("lastSuccessDate"), "revision": status.get("etcdRevision"), "location": status.get("location")})
@@ -135,7 +146,23 @@ async fn of_cluster(found: &Found) -> Report {
     report
 }
 
-fn of_answers(
+/// The conditions are the operator's last word. Where that may no longer hold, `Ready` and `Available` become unknown.
+fn mark_stale_conditions(report: &mut Report, is_behind_spec: bool) {
+    for condition in report.conditions.iter_mut().filter(|it| [READY, "Available"].contains(&it.kind.as_str())) {
+        let (reason, why) = match (report.has_operator, report.has_quorum) {
+            (Some(false), _) => ("NoOperator", NO_OPERATOR),
+            (_, Some(false)) if condition.is_true() => ("Stale", "the operator has not reported the lost quorum yet"),
+            _ if is_behind_spec && condition.is_true() && condition.kind == READY => {
+                ("Stale", "the operator has not reported on the latest spec yet")
+            }
+            _ => continue,
+        };
+        condition.message = format!("{why}; its last report was {}: {}", condition.reason, condition.message);
+        (condition.status, condition.reason) = ("Unknown".to_owned(), reason.to_owned());
+    }
+}
+
+fn of_probes(
     probes: &BTreeMap<String, stanchion_etcd::Result<Probe>>,
     place: impl Fn(&str) -> Option<String>,
 ) -> Report {
@@ -151,7 +178,7 @@ fn of_answers(
             health: error.to_string(),
             ..Row::default()
         },
-        Ok(Probe { status, is_healthy, .. }) => Row {
+        Ok(Probe { status, is_healthy, access_denied, .. }) => Row {
             name: name_of(status.member).unwrap_or_else(|| asked.clone()),
             id: Some(status.member.to_string()),
             place: place(asked),
@@ -162,14 +189,12 @@ fn of_answers(
             } else {
                 "follower"
             }),
-            health: if *is_healthy {
-                "healthy"
-            } else if status.is_learner {
-                "catching up"
-            } else {
-                "no quorum"
-            }
-            .into(),
+            health: match access_denied {
+                Some(denial) => format!("in a quorum, but {denial}"),
+                None if *is_healthy => "healthy".into(),
+                None if status.is_learner => "catching up".into(),
+                None => "no quorum".into(),
+            },
             version: Some(status.version.clone()),
             revision: Some(status.revision),
             lag: leader.map(|leader| leader.status.raft_index.saturating_sub(status.raft_index)),
@@ -202,6 +227,10 @@ fn of_answers(
     Report {
         cluster_id: best.map(Probe::cluster_id),
         has_quorum: best.map(|best| best.is_healthy),
+        error: probes
+            .values()
+            .any(|it| it.as_ref().map_or_else(|it| it.is_access_denied(), |it| it.access_denied.is_some()))
+            .then(|| REFUSED.to_owned()),
         members,
         alarms,
         ..Report::default()
@@ -241,64 +270,22 @@ fn of_data_dir(path: &Path) -> Result<Report> {
     })
 }
 
-fn render(report: &Report) -> String {
-    let mut text = report.name.clone();
-    let mut line = |label: &str, value: &str| text.push_str(&format!("\n{:<14}{value}", format!("{label}:")));
-    report.error.iter().for_each(|error| line("Error", error));
-    report.cluster_id.iter().for_each(|id| line("Cluster ID", &id.to_string()));
-    report.has_quorum.iter().for_each(|has| line("Quorum", if *has { "yes" } else { "no" }));
-    for Condition { kind, status, reason, message, .. } in &report.conditions {
-        let is_routine = matches!(
-            (kind.as_str(), status.as_str()),
-            ("Available", _) | ("SpecSupported" | "Robust" | "BackedUp", "True") | (_, "")
-        );
-        if kind == READY || !is_routine {
-            line(kind, &format!("{status} ({reason}): {message}"));
-        }
-    }
-    if report.has_quorum == Some(true) || !report.alarms.is_empty() {
-        line("Alarms", &if report.alarms.is_empty() { "none".to_owned() } else { report.alarms.join(", ") });
-    }
-    if let Some(backup) = &report.last_backup {
-        let field = |name| {
-            backup
-                .get(name)
-                .filter(|value| !value.is_null())
-                .map(|value| value.to_string().trim_matches('"').to_owned())
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stale_ready_is_never_shown_as_true() {
+        let shown = |has_operator, has_quorum, is_behind| {
+            let conditions = vec![Condition::new(READY, true, "Healthy", "3 of 3 members are healthy")];
+            let mut report = Report { has_operator, has_quorum, conditions, ..Report::default() };
+            mark_stale_conditions(&mut report, is_behind);
+            table::render(&report)
         };
-        let parts = [
-            field("error"),
-            field("time"),
-            field("revision").map(|revision| format!("revision {revision}")),
-            field("location"),
-        ];
-        line(
-            "Last backup",
-            &if backup.is_null() {
-                "none".to_owned()
-            } else {
-                parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
-            },
-        );
+        assert!(shown(Some(true), Some(true), false).contains("True (Healthy)"));
+        assert!(shown(None, None, false).contains("True (Healthy)"));
+        assert!(shown(Some(false), Some(true), false).contains("Unknown (NoOperator)"));
+        assert!(shown(None, Some(false), false).contains("Unknown (Stale)"));
+        assert!(shown(Some(true), Some(true), true).contains("Unknown (Stale)"));
     }
-    let cells = |row: &Row| {
-        let size = row.database_bytes.map(mebibytes);
-        let cells = [
-            Some(row.name.clone()).filter(|name| !name.is_empty()),
-            row.place.clone(),
-            row.role.map(str::to_owned),
-            row.version.clone(),
-            row.revision.map(|revision| revision.to_string()),
-            row.lag.map(|lag| lag.to_string()),
-            size,
-            row.database_bytes_in_use.map(mebibytes),
-            Some(row.health.clone()),
-        ];
-        cells.map(|cell| cell.unwrap_or_else(|| "-".to_owned())).to_vec()
-    };
-    if report.members.is_empty() {
-        return text;
-    }
-    let header = ["MEMBER", "AT", "ROLE", "VERSION", "REVISION", "LAG", "DB SIZE", "IN USE", "HEALTH"];
-    format!("{text}\n\n{}", terminal::table(&header, &report.members.iter().map(cells).collect::<Vec<_>>()))
 }

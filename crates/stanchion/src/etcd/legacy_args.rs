@@ -6,8 +6,9 @@ use std::path::Path;
 use super::run::GO_FLAGS;
 use crate::controller::is_in_pod;
 
+/// The old programs that ran beside `etcd-operator`.
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Sidekick {
+pub enum LegacyOperator {
     #[value(name = "etcd-backup-operator")]
     Backup,
     #[value(name = "etcd-restore-operator")]
@@ -23,10 +24,10 @@ pub fn as_the_old_operator(arguments: Vec<OsString>) -> Vec<OsString> {
 fn rewrite(mut arguments: Vec<OsString>, is_in_its_pod: bool) -> Vec<OsString> {
     let words_for = |at: usize| {
         let name = Path::new(arguments.get(at)?).file_name()?.to_str()?;
-        let sidekick =
-            <Sidekick as clap::ValueEnum>::from_str(name, false).ok().map(|_| format!("--in-place-of={name}"));
-        (name == "etcd-operator" || sidekick.is_some())
-            .then(|| ["etcd".into(), "run".into()].into_iter().chain(sidekick))
+        let in_place_of =
+            <LegacyOperator as clap::ValueEnum>::from_str(name, false).ok().map(|_| format!("--in-place-of={name}"));
+        (name == "etcd-operator" || in_place_of.is_some())
+            .then(|| ["etcd".into(), "run".into()].into_iter().chain(in_place_of))
     };
     // The old image has no entry point, so the name is in a container's `command` or `args`, or the image's default.
     if let Some(words) = words_for(0) {

@@ -1,0 +1,66 @@
+//! Tells whether a data directory has keys in etcd's v2 store. That store lives in raft's own snapshots and its log.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use prost::Message;
+use serde_json::Value;
+
+use super::wal;
+use crate::{Context, Result};
+
+/// Clients' keys are below this folder. `/0` has the members.
+const KEYS: &str = "/1/";
+
+#[derive(Message)]
+struct SnapshotFile {
+    #[prost(message, optional, tag = "2")]
+    snapshot: Option<Snapshot>,
+}
+
+#[derive(Message)]
+struct Snapshot {
+    /// The whole store, as JSON.
+    #[prost(bytes = "vec", tag = "1")]
+    store: Vec<u8>,
+    #[prost(message, optional, tag = "2")]
+    metadata: Option<Metadata>,
+}
+
+#[derive(Message)]
+struct Metadata {
+    #[prost(uint64, tag = "2")]
+    index: u64,
+}
+
+#[derive(Message)]
+struct Request {
+    #[prost(string, tag = "2")]
+    method: String,
+    #[prost(string, tag = "3")]
+    path: String,
+}
+
+/// It goes by the names at the top of the store, and errs towards yes: a key that has expired still counts.
+pub(super) fn has_keys(member: &Path) -> Result<bool> {
+    let (mut names, mut applied) = (BTreeSet::new(), 0);
+    if let Some(path) = wal::files(&member.join("snap"), "snap").pop() {
+        let failed = format!("cannot read {}", path.display());
+        let file = SnapshotFile::decode(std::fs::read(&path).context(&failed)?.as_slice()).context(&failed)?;
+        let Snapshot { store, metadata } = file.snapshot.unwrap_or_default();
+        let store: Value = serde_json::from_slice(&store).unwrap_or_default();
+        let children = store.pointer("/Root/Children/1/Children").and_then(Value::as_object);
+        names.extend(children.into_iter().flat_map(|children| children.keys().cloned()));
+        applied = metadata.unwrap_or_default().index;
+    }
+    for entry in wal::entries(member).filter(|entry| entry.index > applied) {
+        let Ok(Request { method, path }) = Request::decode(entry.data.as_slice()) else { continue };
+        let Some(key) = path.strip_prefix(KEYS) else { continue };
+        match method.as_str() {
+            "PUT" | "POST" => names.extend(key.split('/').next().map(str::to_owned)),
+            "DELETE" => drop(names.remove(key)),
+            _ => {}
+        }
+    }
+    Ok(!names.is_empty())
+}
