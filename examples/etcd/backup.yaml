@@ -1,4 +1,4 @@
-# A backup every half hour, of which a day's are kept. The Secret holds an AWS credentials file:
+# Takes a backup every half hour, and keeps the last 48. The Secret holds an AWS credentials file:
 #   kubectl create secret generic aws --from-file=credentials
 apiVersion: etcd.database.coreos.com/v1beta2
 kind: EtcdBackup
