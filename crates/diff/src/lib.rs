@@ -8,13 +8,13 @@
 //! Only [`read`] does I/O, and it never writes. A [`Report`] holds no secret, so no renderer can leak one.
 
 mod compare;
+mod format;
 pub mod kube_aws;
 pub mod read;
 pub mod render;
 pub mod report;
 mod resolve;
 mod schema;
-mod show;
 mod stack;
 mod template;
 mod value;
@@ -32,7 +32,7 @@ pub enum Error {
     Aws { what: String, cause: String },
     #[error("cannot read {0}: access is denied; allow s3:GetObject")]
     Denied(String),
-    /// What was asked for makes no sense for these stacks.
+    /// The options do not fit these stacks.
     #[error("{0}")]
     Request(String),
 }

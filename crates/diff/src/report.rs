@@ -1,4 +1,4 @@
-//! The result of a comparison. Every text in it is fit to show: secrets have been taken out.
+//! The result of a comparison. Secrets have been removed from every text in it.
 
 use serde::{Serialize, Serializer};
 
@@ -6,7 +6,7 @@ use serde::{Serialize, Serializer};
 pub struct Report {
     /// Every stack that was compared, changed or not.
     pub stacks: Vec<StackReport>,
-    /// What could not be compared. While there is one, "no changes" is not the whole truth.
+    /// What could not be compared. If there is any, the report must not say "no changes".
     pub gaps: Vec<String>,
     pub notes: Vec<String>,
 }

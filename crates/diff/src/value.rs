@@ -26,7 +26,7 @@ pub enum Symbol {
     Resource(Address, Option<Text>),
     /// A parameter or pseudo parameter without a value.
     Input(Address),
-    /// What `Join` and `Sub` both come to. No two texts are adjacent.
+    /// The result of `Join` or `Sub`. No two texts are adjacent.
     Concat(Vec<Value>),
     /// Any other function, by its long name.
     Call(Text, Value),
@@ -210,13 +210,13 @@ impl Value {
     }
 
     /// Rewrites every key and every text.
-    pub fn respelled(&self, respell: &impl Fn(&str) -> String) -> Self {
+    pub fn with_texts_replaced(&self, replace_text: &impl Fn(&str) -> String) -> Self {
         match self {
-            Self::Text(text) => respell(text).into(),
-            Self::List(items) => Self::list(items.iter().map(|item| item.respelled(respell))),
-            Self::Map(entries) => {
-                Self::map(entries.iter().map(|(key, value)| (respell(key), value.respelled(respell))))
-            }
+            Self::Text(text) => replace_text(text).into(),
+            Self::List(items) => Self::list(items.iter().map(|item| item.with_texts_replaced(replace_text))),
+            Self::Map(entries) => Self::map(
+                entries.iter().map(|(key, value)| (replace_text(key), value.with_texts_replaced(replace_text))),
+            ),
             Self::Null | Self::Symbol(_) => self.clone(),
         }
     }

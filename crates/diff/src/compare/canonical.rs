@@ -1,7 +1,7 @@
 //! One spelling for values that mean the same: sets in order, policies with lists throughout, user data decoded.
 
+use crate::format::user_data::decode_base64;
 use crate::schema::Schema;
-use crate::show::user_data::decode_base64;
 use crate::value::Value;
 
 /// In a policy's statement, each of these is a set, and one item may stand for it.

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::canonical::Place;
 use super::path::{Path, Step, item_step, label};
+use crate::format::lines::edits;
 use crate::schema::Schema;
-use crate::show::lines::edits;
 use crate::value::{Symbol, Text, Value, side_by_side};
 
 pub struct Change {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::changes::{self, Change};
-use super::subject::Subjects;
+use super::resource_pair::ResourcePairs;
 use crate::resolve::{Resolved, SSM_TYPE};
 use crate::schema::Schema;
 use crate::template::is_macro_key;
@@ -12,7 +12,7 @@ use crate::value::{Symbol, Value};
 pub fn changes(
     old: &Resolved<'_>,
     new: &Resolved<'_>,
-    subjects: &Subjects,
+    resource_pairs: &ResourcePairs,
     is_secret: impl Fn(&str) -> bool,
 ) -> Vec<Change> {
     let declared = |side: &Resolved<'_>, outputs: Value| {
@@ -28,9 +28,10 @@ pub fn changes(
         }
         declared.filtered(|_, section| section.text().is_some() || section.children().next().is_some())
     };
-    let (old, new) = (declared(old, subjects.following_renames(&old.outputs)), declared(new, new.outputs.clone()));
+    let (old, new) =
+        (declared(old, resource_pairs.following_renames(&old.outputs)), declared(new, new.outputs.clone()));
     let mut found = changes::between(&old, &new, &Schema::default());
-    // A parameter, output or condition that comes or goes is one change, not one for each of its fields.
+    // A parameter, output or condition that is added or removed is one change, not one for each of its fields.
     for change in &mut found {
         let entry: Vec<&str> = change.path.keys().take(2).collect();
         if let ["Parameters" | "Outputs" | "Mappings" | "Conditions", _] = *entry {
@@ -84,7 +85,7 @@ pub fn read_from_ssm(side: &Resolved<'_>) -> Vec<String> {
 }
 
 /// Resources and outputs that are edited, but only where these parameter values switch them off.
-pub fn dormant_edits<'a>(
+pub fn edits_under_false_conditions<'a>(
     old: &Resolved<'a>,
     new: &Resolved<'a>,
     is_reported: impl Fn(&str, &str) -> bool,

@@ -2,7 +2,7 @@
 
 use super::changes::Change;
 use super::path::{Overlap, Path};
-use super::subject::Subject;
+use super::resource_pair::ResourcePair;
 use crate::report::Action;
 use crate::resolve::Resource;
 use crate::schema::{Schema, keeps, takes_snapshots};
@@ -31,7 +31,7 @@ pub struct Verdict {
     pub action: Action,
     /// What the action follows from, such as "ImageId changes".
     pub cause: String,
-    /// What is not plain from the changed values.
+    /// Explanations that the changed values do not give.
     pub remarks: Vec<String>,
     pub roll: Option<String>,
     /// None if no property changes; otherwise whether one surely does.
@@ -51,8 +51,8 @@ impl Verdict {
         Self { action, cause: String::new(), remarks: Vec::new(), roll: None, touched: None }
     }
 
-    /// All that matters to those who refer to the resource.
-    pub fn gravity(&self) -> (Action, Option<bool>) {
+    /// The part of the verdict that affects the resources that refer to this one.
+    pub fn severity(&self) -> (Action, Option<bool>) {
         (self.action, self.touched)
     }
 
@@ -126,34 +126,34 @@ pub fn of_change(change: &Change, schema: &Schema) -> Action {
     Difference::from(change).action(schema)
 }
 
-pub fn of_link(link: &super::knock_on::Link, schema: &Schema) -> Action {
+pub fn of_link(link: &super::cascade::Link, schema: &Schema) -> Action {
     Difference { path: &link.path, change: None, is_certain: link.is_certain, cause: "" }.action(schema)
 }
 
-pub fn judge(subject: &Subject) -> Option<Verdict> {
-    // What a transform makes of an entry that comes or goes is not known.
-    let is_macro = subject.kind().starts_with("Fn::");
-    let (old, new) = match (&subject.old, &subject.new) {
+pub fn judge(resource_pair: &ResourcePair) -> Option<Verdict> {
+    // What a transform makes of an added or removed entry is not known.
+    let is_macro = resource_pair.kind().starts_with("Fn::");
+    let (old, new) = match (&resource_pair.old, &resource_pair.new) {
         (Some(old), Some(new)) => (old, new),
         _ if is_macro => {
-            return Some(Verdict { remarks: vec![no_schema(subject.kind())], ..Verdict::new(Action::Unknown) });
+            return Some(Verdict { remarks: vec![no_schema(resource_pair.kind())], ..Verdict::new(Action::Unknown) });
         }
         (None, _) => return Some(Verdict::new(Action::Create)),
         (_, None) => return Some(Verdict::new(Action::Delete)),
     };
-    let links = subject.links.iter().map(|link| Difference {
+    let links = resource_pair.links.iter().map(|link| Difference {
         path: &link.path,
         change: None,
         is_certain: link.is_certain,
         cause: &link.cause,
     });
-    let differences: Vec<Difference<'_>> = subject.changes.iter().map(Difference::from).chain(links).collect();
-    if differences.is_empty() && subject.renamed_from.is_none() && old.kind == new.kind {
+    let differences: Vec<Difference<'_>> = resource_pair.changes.iter().map(Difference::from).chain(links).collect();
+    if differences.is_empty() && resource_pair.renamed_from.is_none() && old.kind == new.kind {
         return None;
     }
     let mut verdict = Verdict::new(Action::Update);
     verdict.touched = differences.iter().filter(|it| it.path.is_in("Properties")).map(|it| it.is_certain).max();
-    if let Some(before) = &subject.renamed_from {
+    if let Some(before) = &resource_pair.renamed_from {
         let remark = format!("renamed from {before}: CloudFormation creates a new resource and destroys the old one");
         verdict.raise(
             if is_macro { Action::Unknown } else { Action::Replace },
@@ -164,7 +164,7 @@ pub fn judge(subject: &Subject) -> Option<Verdict> {
         let remark = format!("its type was {}: CloudFormation refuses that under the same logical ID", old.kind);
         verdict.raise(Action::Replace, "its type changes".to_owned(), remark);
     } else {
-        judge_differences(subject, &differences, &mut verdict);
+        judge_differences(resource_pair, &differences, &mut verdict);
         judge_volume(old, new, &mut verdict);
         judge_condition(old, new, &mut verdict);
     }
@@ -172,14 +172,15 @@ pub fn judge(subject: &Subject) -> Option<Verdict> {
     Some(verdict)
 }
 
-fn judge_differences(subject: &Subject, differences: &[Difference<'_>], verdict: &mut Verdict) {
-    let rated: Vec<_> = differences.iter().map(|difference| (difference.action(&subject.schema), difference)).collect();
+fn judge_differences(resource_pair: &ResourcePair, differences: &[Difference<'_>], verdict: &mut Verdict) {
+    let rated: Vec<_> =
+        differences.iter().map(|difference| (difference.action(&resource_pair.schema), difference)).collect();
     verdict.action = rated.iter().map(|(action, _)| *action).max().unwrap_or(Action::Update);
-    let gravest = rated.iter().filter(|(action, _)| *action == verdict.action).map(|(_, difference)| *difference);
-    verdict.cause = summary(gravest, false);
+    let most_severe = rated.iter().filter(|(action, _)| *action == verdict.action).map(|(_, difference)| *difference);
+    verdict.cause = summary(most_severe, false);
     if verdict.action == Action::Unknown {
         let for_macro = || "its impact is unknown: a macro decides what this change does".to_owned();
-        verdict.remarks.push(if subject.schema.is_known { for_macro() } else { no_schema(subject.kind()) });
+        verdict.remarks.push(if resource_pair.schema.is_known { for_macro() } else { no_schema(resource_pair.kind()) });
     }
 }
 
@@ -277,8 +278,8 @@ fn judge_fleet(new: &Resource, differences: &[Difference<'_>], verdict: &mut Ver
     };
 }
 
-/// Whether a `Ref` or `GetAtt` to `target` comes to another value, how surely, and why.
-pub fn on_referrers(target: &Subject, attribute: Option<&str>) -> Option<(bool, String)> {
+/// Whether a `Ref` or `GetAtt` to `target` gets another value, whether that is certain, and why.
+pub fn on_referrers(target: &ResourcePair, attribute: Option<&str>) -> Option<(bool, String)> {
     let verdict = target.verdict.as_ref()?;
     let refers = |what: &str| format!("refers to {}, which {what}", target.address.id);
     let because = |what: &str| refers(&format!("{what} because {}", verdict.cause));
@@ -305,25 +306,31 @@ pub fn on_referrers(target: &Subject, attribute: Option<&str>) -> Option<(bool, 
     }
 }
 
-/// What becomes of a stateful resource's data: `Err` says how it is lost, `Ok` what saves it.
-pub fn fate_of_data(subject: &Subject, action: Action, is_retained_with_stack: bool) -> Option<Result<String, String>> {
-    let old = subject.old.as_ref()?;
-    // A child's resources speak for themselves, except when it is not known whether the child stays.
-    let is_in_doubt = subject.new.as_ref().is_some_and(|new| may_vanish(old, new));
-    if !Schema::of(&old.kind).holds_data || (subject.is_followed && !is_in_doubt) {
+/// What happens to a stateful resource's data, with the explanation for the report.
+pub enum DataOutcome {
+    Kept(String),
+    Lost(String),
+}
+
+/// None if the resource holds no data, or stays in place.
+pub fn data_outcome(resource_pair: &ResourcePair, action: Action, is_retained_with_stack: bool) -> Option<DataOutcome> {
+    let old = resource_pair.old.as_ref()?;
+    // A nested stack's resources are reported one by one, unless it is not known whether the stack stays.
+    let is_in_doubt = resource_pair.new.as_ref().is_some_and(|new| may_vanish(old, new));
+    if !Schema::of(&old.kind).holds_data || (resource_pair.is_followed && !is_in_doubt) {
         return None;
     }
     // A resource that leaves the template goes by the policy that it was deployed with.
-    let (policy, holder, fate) = match (&subject.new, action) {
+    let (policy, holder, loss) = match (&resource_pair.new, action) {
         (None, _) => ("DeletionPolicy", old, "it is deleted with its data".to_owned()),
-        (Some(_), _) if subject.renamed_from.is_some() => (
+        (Some(_), _) if resource_pair.renamed_from.is_some() => (
             "DeletionPolicy",
             old,
-            format!("it is deleted with its data, and {} is created in its place", subject.address.id),
+            format!("it is deleted with its data, and {} is created in its place", resource_pair.address.id),
         ),
         (Some(new), Action::Replace | Action::MayReplace) => {
             let (cause, is) =
-                (&subject.verdict.as_ref()?.cause, if action == Action::Replace { "is" } else { "may be" });
+                (&resource_pair.verdict.as_ref()?.cause, if action == Action::Replace { "is" } else { "may be" });
             ("UpdateReplacePolicy", new, format!("it {is} replaced, and its data deleted, because {cause}"))
         }
         _ if is_in_doubt => ("DeletionPolicy", old, "it may be deleted with its data, by its new condition".to_owned()),
@@ -333,16 +340,20 @@ pub fn fate_of_data(subject: &Subject, action: Action, is_retained_with_stack: b
     let snapshots_by_default = *old.kind == *"AWS::RDS::DBCluster"
         || (*old.kind == *"AWS::RDS::DBInstance" && old.body.at(&["Properties", "DBClusterIdentifier"]).is_null());
     Some(match setting {
-        _ if is_retained_with_stack => Ok("its data stays: the stack that it is in is retained".to_owned()),
-        _ if keeps(setting) => Ok(format!("its data stays: {policy} retains the old resource, outside the stack")),
+        _ if is_retained_with_stack => {
+            DataOutcome::Kept("its data stays: the stack that it is in is retained".to_owned())
+        }
+        _ if keeps(setting) => {
+            DataOutcome::Kept(format!("its data stays: {policy} retains the old resource, outside the stack"))
+        }
         _ if setting.is("Snapshot") && !takes_snapshots(&old.kind) => {
-            Err(format!("{fate}; its {policy} asks for a snapshot, which this type cannot take"))
+            DataOutcome::Lost(format!("{loss}; its {policy} asks for a snapshot, which this type cannot take"))
         }
-        _ if setting.is("Snapshot") => Ok(format!("its data stays in a snapshot, which {policy} takes")),
-        Value::Symbol(_) => Err(format!("{fate}, unless its {policy}, which is not known, retains it")),
+        _ if setting.is("Snapshot") => DataOutcome::Kept(format!("its data stays in a snapshot, which {policy} takes")),
+        Value::Symbol(_) => DataOutcome::Lost(format!("{loss}, unless its {policy}, which is not known, retains it")),
         Value::Null if policy == "DeletionPolicy" && snapshots_by_default => {
-            Err(format!("{fate}; only RDS's default final snapshot remains"))
+            DataOutcome::Lost(format!("{loss}; only RDS's default final snapshot remains"))
         }
-        _ => Err(fate),
+        _ => DataOutcome::Lost(loss),
     })
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Pair, mangling};
+use super::{StackPair, non_ascii};
 use crate::read::export_folder;
 use crate::resolve::Resolved;
 use crate::template::NESTED_STACK;
@@ -47,7 +47,7 @@ pub fn outermost<'a>(
     for (old, new) in matches.values_mut().filter_map(|(old, new)| old.as_mut().zip(new.as_mut())) {
         forget_one_sided_children(old, new);
         if !strict {
-            mangling::undo(old, new, notes);
+            non_ascii::undo(old, new, notes);
         }
     }
     Ok(matches.into_iter().map(|(key, (old, new))| (key, old.map(|old| &*old), new.map(|new| &*new))).collect())
@@ -77,8 +77,8 @@ fn forget_one_sided_children(old: &mut Stack, new: &mut Stack) {
 type Stacks<'a> = BTreeMap<Text, Resolved<'a>>;
 
 /// Every stack, parents first. A child that one side could not follow is left out: unknown is not empty.
-pub fn all<'a>(old: &'a Stacks<'a>, new: &'a Stacks<'a>, gaps: &mut Vec<String>) -> Vec<Pair<'a>> {
-    let mut pairs: Vec<Pair<'a>> = Vec::new();
+pub fn all<'a>(old: &'a Stacks<'a>, new: &'a Stacks<'a>, gaps: &mut Vec<String>) -> Vec<StackPair<'a>> {
+    let mut pairs: Vec<StackPair<'a>> = Vec::new();
     let mut names: BTreeMap<&str, String> = BTreeMap::new();
     let mut unfollowed = BTreeSet::new();
     for key in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
@@ -103,11 +103,11 @@ pub fn all<'a>(old: &'a Stacks<'a>, new: &'a Stacks<'a>, gaps: &mut Vec<String>)
             let nested = side.resources.iter().filter(|(_, resource)| *resource.kind == *NESTED_STACK);
             for (id, _) in nested.filter(|(id, _)| !side.stack.children.contains_key(*id)) {
                 unfollowed.insert(format!("{key}/{id}"));
-                gaps.push(format!("The nested stack {id} of {name} is not compared: its template is not at hand. Put a copy for each side beside its parent, under the end of its URL."));
+                gaps.push(format!("The nested stack {id} of {name} is not compared: its template is not available. For each side, put a copy beside its parent, named as the end of its URL."));
             }
         }
         names.insert(key, name.clone());
-        pairs.push(Pair { key, name, old, new });
+        pairs.push(StackPair { key, name, old, new });
     }
     pairs
 }

@@ -1,26 +1,26 @@
 //! From two sides to a [`Report`]. This is pure: no I/O, no clock, and the same order every time.
 //!
 //! Both sides are resolved and their stacks matched. In each, resources are paired (`renames`) and their values
-//! compared (`changes`). Replacements are then carried to whatever refers to them (`knock_on`), each resource gets its
+//! compared (`changes`). Replacements are then propagated to whatever refers to them (`cascade`), each resource gets its
 //! verdict (`impact`), and `describe` puts it into words.
 
 mod canonical;
+mod cascade;
 mod changes;
 mod declarations;
 mod describe;
 mod impact;
-mod knock_on;
-mod mangling;
 mod matching;
+mod non_ascii;
 mod path;
 mod renames;
+mod resource_pair;
 mod security;
-mod subject;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::format::Presenter;
 use crate::resolve::{Resolved, Resolver, outermost_values};
-use crate::show::Presenter;
 use crate::value::{Text, Value};
 use crate::{Error, Report, Result, Side, Stack, kube_aws};
 
@@ -35,14 +35,14 @@ pub struct Options {
     pub targets: Vec<String>,
     /// How many unchanged lines to keep around changed ones. None keeps all.
     pub context: Option<usize>,
-    /// Take a `?` in a deployed template at its word.
+    /// Compare a `?` in a deployed template literally, not as a lost non-ASCII character.
     pub strict: bool,
     /// List the properties of created and deleted resources too.
     pub verbose: bool,
 }
 
 /// One stack on both sides.
-struct Pair<'a> {
+struct StackPair<'a> {
     key: &'a Text,
     name: String,
     old: Option<&'a Resolved<'a>>,
@@ -76,14 +76,15 @@ pub fn compare(mut deployed: Side, desired: &Side, options: &Options) -> Result<
 
     let pairs = matching::all(&old.stacks, &new.stacks, &mut report.gaps);
     let selected = select(&pairs, &options.targets)?;
-    let mut subjects = subject::Subjects::new(&pairs);
-    let exports = knock_on::Exports::new(&pairs, &subjects);
-    knock_on::carry(&mut subjects, &exports);
+    let mut resource_pairs = resource_pair::ResourcePairs::new(&pairs);
+    let exports = cascade::Exports::new(&pairs, &resource_pairs);
+    cascade::propagate(&mut resource_pairs, &exports);
 
     let presenter = Presenter::new(old.secrets.union(&new.secrets), &new.no_echo, options.context);
     for (index, pair) in pairs.iter().enumerate().filter(|(_, pair)| selected.contains(pair.key)) {
-        let scene = describe::Scene { pair, subjects: &subjects, exports: &exports, presenter: &presenter };
-        let mut stack = scene.describe(index, options.verbose, &mut report)?;
+        let context =
+            describe::Context { pair, resource_pairs: &resource_pairs, exports: &exports, presenter: &presenter };
+        let mut stack = context.describe(index, options.verbose, &mut report)?;
         kube_aws::annotate(&mut stack, pair.old.map(|old| old.stack), pair.new.map(|new| new.stack));
         report.stacks.push(stack);
     }
@@ -117,13 +118,13 @@ fn collect_no_echo(stack: &Stack, names: &mut BTreeSet<Text>) {
 }
 
 /// As in kube-aws, the root is reported only if all its children are.
-fn select<'a>(pairs: &[Pair<'a>], targets: &[String]) -> Result<BTreeSet<&'a Text>> {
+fn select<'a>(pairs: &[StackPair<'a>], targets: &[String]) -> Result<BTreeSet<&'a Text>> {
     let names = || pairs.iter().map(|pair| pair.name.as_str());
     if let Some(unknown) = targets.iter().find(|target| *target != "all" && !names().any(|name| name == *target)) {
         let known = names().collect::<Vec<_>>().join(", ");
         return Err(Error::Request(format!("there is no target {unknown:?}: choose from all, {known}")));
     }
-    let is_named = |pair: &&Pair<'_>| targets.contains(&pair.name);
+    let is_named = |pair: &&StackPair<'_>| targets.contains(&pair.name);
     let nested: Vec<_> = pairs.iter().filter(|pair| pair.key.contains('/')).collect();
     let outermost = pairs.len() - nested.len();
     let every_child = outermost == 1 && !nested.is_empty() && nested.iter().all(is_named);

@@ -31,11 +31,11 @@ pub enum Step {
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Path(pub Vec<Step>);
 
-/// How a path lies to one of a schema.
+/// How a path relates to a property path of a schema.
 pub enum Overlap<'a> {
     Apart,
     Within,
-    /// The schema's path goes on, by this.
+    /// The schema's path is longer, by this remainder.
     Above(&'a str),
 }
 

@@ -1,8 +1,8 @@
-//! Pairs resources that vanish with resources that appear, by type and likeness.
+//! Pairs removed resources with added ones, by type and similarity.
 //!
 //! A resource is a bag of hashed features: each value with its place, and each neighbour that is known to be the same on
 //! both sides. Every pairing makes more neighbours known, which tells apart resources that look alike, such as three
-//! Elastic IPs. Rounds and rivals are bounded, so the time is linear in the number of resources.
+//! Elastic IPs. Rounds and candidates are bounded, so the time is linear in the number of resources.
 
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
@@ -13,12 +13,12 @@ use crate::resolve::Resource;
 use crate::value::{Symbol, Text, Value};
 
 /// In thousandths of the features.
-const LEAST_LIKENESS: usize = 500;
+const MIN_SIMILARITY: usize = 500;
 const ROUNDS: usize = 8;
 /// Up to this many of a type, each is measured against all. Beyond, only against those that share rare features.
 const FEW: usize = 32;
 const RARE: usize = 8;
-const RIVALS: usize = 4;
+const MAX_CANDIDATES: usize = 4;
 
 pub struct Rename {
     pub from: Text,
@@ -157,14 +157,14 @@ fn alike(old: &Profiles, new: &Profiles, guess: bool) -> Vec<Found> {
     }
     let mut scored = Vec::new();
     for (rank, (from, features)) in old.iter().enumerate() {
-        let rivals = if is_exhaustive { (0..new.len()).collect() } else { likely_rivals(features, &holders) };
+        let to_score = if is_exhaustive { (0..new.len()).collect() } else { likely_matches(features, &holders) };
         // With nothing rare in common, only the order of the names is left to go by.
-        let rivals = if rivals.is_empty() && guess { vec![rank] } else { rivals };
-        for (to, others) in rivals.into_iter().filter_map(|rival| new.get(rival)) {
-            scored.push((likeness(features, others), *from, *to));
+        let to_score = if to_score.is_empty() && guess { vec![rank] } else { to_score };
+        for (to, others) in to_score.into_iter().filter_map(|index| new.get(index)) {
+            scored.push((similarity(features, others), *from, *to));
         }
     }
-    scored.retain(|(score, ..)| *score >= LEAST_LIKENESS);
+    scored.retain(|(score, ..)| *score >= MIN_SIMILARITY);
     scored.sort_by_key(|&(score, from, to)| (std::cmp::Reverse(score), from, to));
 
     // For each candidate of either side: its best score, and how many reach it.
@@ -187,17 +187,17 @@ fn alike(old: &Profiles, new: &Profiles, guess: bool) -> Vec<Found> {
     found
 }
 
-fn likely_rivals(features: &[u64], holders: &FxHashMap<u64, Vec<usize>>) -> Vec<usize> {
+fn likely_matches(features: &[u64], holders: &FxHashMap<u64, Vec<usize>>) -> Vec<usize> {
     let rare = features.iter().filter_map(|feature| holders.get(feature)).filter(|holders| holders.len() <= RARE);
     let mut votes: Vec<usize> = rare.flatten().copied().collect();
     votes.sort_unstable();
     let mut tallies: Vec<&[usize]> = votes.chunk_by(|a, b| a == b).collect();
     tallies.sort_by_key(|votes| std::cmp::Reverse(votes.len()));
-    tallies.into_iter().take(RIVALS).filter_map(|votes| votes.first().copied()).collect()
+    tallies.into_iter().take(MAX_CANDIDATES).filter_map(|votes| votes.first().copied()).collect()
 }
 
 /// Dice's coefficient of two sorted bags, in thousandths.
-fn likeness(a: &[u64], b: &[u64]) -> usize {
+fn similarity(a: &[u64], b: &[u64]) -> usize {
     let mut rest = b.iter().peekable();
     let mut shared = 0;
     for feature in a {

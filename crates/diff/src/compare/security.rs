@@ -1,11 +1,11 @@
-//! IAM permissions and security-group rules that come and go, wherever in a template they are written.
+//! IAM permissions and security-group rules that are added or removed, wherever in a template they are written.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::subject::Subject;
+use super::resource_pair::ResourcePair;
+use crate::format::Presenter;
 use crate::report::{Permission, Rule, Sign};
 use crate::resolve::Resource;
-use crate::show::Presenter;
 use crate::template::parse_yaml;
 use crate::value::Value;
 
@@ -33,16 +33,16 @@ struct Allowed {
 }
 
 pub fn changes<'a>(
-    subjects: impl Iterator<Item = &'a Subject>,
+    resource_pairs: impl Iterator<Item = &'a ResourcePair>,
     presenter: &Presenter<'_>,
 ) -> (Vec<Permission>, Vec<Rule>) {
     let (mut old, mut new) = (Allowed::default(), Allowed::default());
-    for subject in
-        subjects.filter(|subject| !subject.changes.is_empty() || subject.old.is_none() || subject.new.is_none())
-    {
-        for (resource, allowed) in [(&subject.old, &mut old), (&subject.new, &mut new)] {
+    for resource_pair in resource_pairs.filter(|resource_pair| {
+        !resource_pair.changes.is_empty() || resource_pair.old.is_none() || resource_pair.new.is_none()
+    }) {
+        for (resource, allowed) in [(&resource_pair.old, &mut old), (&resource_pair.new, &mut new)] {
             if let Some(resource) = resource {
-                Reader { id: &subject.address.id, resource, presenter, allowed, conditions: Vec::new() }.read();
+                Reader { id: &resource_pair.address.id, resource, presenter, allowed, conditions: Vec::new() }.read();
             }
         }
     }
@@ -83,7 +83,7 @@ struct Reader<'a> {
     resource: &'a Resource,
     presenter: &'a Presenter<'a>,
     allowed: &'a mut Allowed,
-    /// The conditions, not known, under which the value at hand applies.
+    /// The conditions, not known, under which the current value applies.
     conditions: Vec<String>,
 }
 

@@ -99,7 +99,7 @@ impl Role {
     }
 }
 
-/// Adds kube-aws's section names, and what becomes of etcd's data.
+/// Adds kube-aws's section names, and what happens to etcd's data.
 pub(crate) fn annotate(report: &mut StackReport, old: Option<&Stack>, new: Option<&Stack>) {
     if let Some(new) = new {
         explain_migration(report, &new.template.root);

@@ -8,7 +8,7 @@ use stanchion_input::tree::{Node, Value};
 use stanchion_input::{Document, Error};
 
 /// etcd advises at most seven. This only keeps a typo from making a million.
-const MOST_MEMBERS: u32 = 99;
+const MAX_MEMBERS: u32 = 99;
 
 const TOP_KEYS: [&str; 11] = [
     "clusterName",
@@ -168,8 +168,8 @@ impl Settings {
         if self.cluster_name.is_empty() {
             return refuse("clusterName", "this field is required: add it".to_owned());
         }
-        if self.etcd.count.is_some_and(|count| !(1..=MOST_MEMBERS).contains(&count)) {
-            return refuse("etcd.count", format!("expected from 1 to {MOST_MEMBERS} members"));
+        if self.etcd.count.is_some_and(|count| !(1..=MAX_MEMBERS).contains(&count)) {
+            return refuse("etcd.count", format!("expected from 1 to {MAX_MEMBERS} members"));
         }
         let is_number = |part: &str| part.parse::<u32>().is_ok();
         let is_version =

@@ -1,4 +1,4 @@
-//! What text and Markdown both say, in the order of what matters.
+//! The content that text and Markdown share, the most important first.
 
 use crate::Report;
 use crate::report::{Action, Counts, Detail, ResourceReport, Sign, StackReport};

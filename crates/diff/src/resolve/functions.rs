@@ -39,7 +39,7 @@ impl Scope<'_, '_> {
         Symbol::Call(name.clone(), argument).into()
     }
 
-    /// Declines only before it has resolved anything, so that no value is resolved twice.
+    /// Returns `None` only before it has resolved anything, so that no value is resolved twice.
     fn evaluate(&mut self, name: &str, argument: &Value) -> Option<Value> {
         Some(match (name, argument.one_or_many()) {
             ("Ref", _) => self.reference(argument.text()?),

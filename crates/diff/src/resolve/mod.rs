@@ -1,4 +1,4 @@
-//! From what templates say to what they mean: parameters, mappings and conditions are applied where they are known.
+//! Evaluates templates: parameters, mappings and conditions are applied where they are known.
 //!
 //! A child's parameters are its parent's values, and a parent's `Outputs.X` is its child's value. So a reference names
 //! the resource that it ends at, whichever stacks it passes through.
@@ -98,7 +98,7 @@ impl<'a, 'r> Scope<'a, 'r> {
         Address { stack: self.key.clone(), id: id.into() }
     }
 
-    /// Files the stack with the resolver, and returns its outputs.
+    /// Adds the stack to the resolver, and returns its outputs.
     fn finish(mut self) -> Value {
         let declared = self.stack.template.resources().iter();
         let resources = declared.filter_map(|(id, raw)| Some((id.clone(), self.resource(id, raw)?))).collect();

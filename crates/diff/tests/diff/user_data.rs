@@ -67,7 +67,10 @@ fn the_s3_part_is_followed_from_a_fleet_too() {
     assert_eq!(verdicts(&overwritten), ["update It"]);
     let without = side("b", "new");
     std::fs::remove_file(without.path().join("userdata-worker-b")).unwrap();
-    assert_says(&diff_paths(side("a", "old").path(), without.path()), &["its S3 part changes too, but is not at hand"]);
+    assert_says(
+        &diff_paths(side("a", "old").path(), without.path()),
+        &["its S3 part changes too, but is not available"],
+    );
 }
 
 #[test]

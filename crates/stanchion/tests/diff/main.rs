@@ -2,8 +2,8 @@
 
 #![allow(clippy::unwrap_used, clippy::panic, clippy::indexing_slicing)]
 
+mod fixture;
 mod live;
 mod moto;
 mod offline;
-mod program;
 mod project;

@@ -6,7 +6,7 @@ use stanchion_lab::moto::Moto;
 use stanchion_lab::needs;
 use stanchion_lab::tools::Tool;
 
-use crate::program::Program;
+use crate::fixture::{Ends, Fixture};
 
 const ROOT: &str = r#"
 Parameters: {Name: {Type: String}}
@@ -34,17 +34,17 @@ async fn nested_stacks_are_read_from_cloudformation_and_their_new_templates_from
         ("AWS_ACCESS_KEY_ID", ACCESS_KEY_ID),
         ("AWS_SECRET_ACCESS_KEY", SECRET_ACCESS_KEY),
     ];
-    let program = Program::new(env.map(|(name, value)| (name, value.to_owned())).into());
-    program.write("root.yaml", ROOT);
-    program.run("diff stack:prod root.yaml").await.ends(0, "No changes.");
-    program.run("diff stack:prod root.yaml --parameter Name=alerts").await.ends(2, "TopicName: news -> alerts");
-    program.run("diff stack:absent root.yaml").await.ends(2, "3 to create");
+    let fixture = Fixture::new(env.map(|(name, value)| (name, value.to_owned())).into());
+    fixture.write("root.yaml", ROOT);
+    fixture.run("diff stack:prod root.yaml").await.ends(0, "No changes.");
+    fixture.run("diff stack:prod root.yaml --parameter Name=alerts").await.ends(2, "TopicName: news -> alerts");
+    fixture.run("diff stack:absent root.yaml").await.ends(2, "3 to create");
 
     bucket.put(&"v1/child.json".into(), CHILD.replace("Jobs", "Tasks").into()).await.unwrap();
-    program
+    fixture
         .run("diff stack:prod root.yaml")
         .await
         .ends(2, "prod/Child: Jobs (AWS::SQS::Queue): it is deleted with its data");
-    program.write("root.yaml", ROOT.replace("v1", "v2"));
-    program.run("diff stack:prod root.yaml").await.ends(1, "root.yaml:5: Resources.Child.Properties.TemplateURL");
+    fixture.write("root.yaml", ROOT.replace("v1", "v2"));
+    fixture.run("diff stack:prod root.yaml").await.ends(1, "root.yaml:5: Resources.Child.Properties.TemplateURL");
 }

@@ -2,21 +2,21 @@
 
 use stanchion_lab::manual;
 
-use crate::program::Program;
+use crate::fixture::{Ends, Fixture};
 
-fn examples() -> Program {
-    let program = Program::new(Vec::new());
-    program.write("old.yaml", include_str!("../../../../examples/diff/deployed.yaml"));
-    program.write("new.yaml", include_str!("../../../../examples/diff/desired.yaml"));
-    program
+fn examples() -> Fixture {
+    let fixture = Fixture::new(Vec::new());
+    fixture.write("old.yaml", include_str!("../../../../examples/diff/deployed.yaml"));
+    fixture.write("new.yaml", include_str!("../../../../examples/diff/desired.yaml"));
+    fixture
 }
 
 #[tokio::test]
 async fn the_exit_status_is_0_for_equal_2_for_changes_and_1_for_every_error() {
-    let program = examples();
-    program.write("broken.yaml", "Resources:\n  A: 1\n");
-    program.run("diff old.yaml old.yaml").await.ends(0, "No changes.");
-    program.run("diff old.yaml new.yaml").await.ends(2, "4 to replace (4 renamed)");
+    let fixture = examples();
+    fixture.write("broken.yaml", "Resources:\n  A: 1\n");
+    fixture.run("diff old.yaml old.yaml").await.ends(0, "No changes.");
+    fixture.run("diff old.yaml new.yaml").await.ends(2, "4 to replace (4 renamed)");
     let errors = [
         ("diff old.yaml broken.yaml", "broken.yaml:2: Resources.A: expected a mapping"),
         ("diff absent.yaml new.yaml", "absent.yaml: cannot read it"),
@@ -26,43 +26,43 @@ async fn the_exit_status_is_0_for_equal_2_for_changes_and_1_for_every_error() {
         ("diff", "there is no cluster.yaml here"),
     ];
     for (arguments, cause) in errors {
-        let run = program.run(arguments).await;
+        let run = fixture.run(arguments).await;
         assert!(run.ends(1, cause).stdout.is_empty() && !run.stderr.contains("hunter2"));
     }
 }
 
 #[tokio::test]
 async fn fail_on_turns_an_impact_into_an_error_and_still_prints_the_report() {
-    let program = examples();
+    let fixture = examples();
     for (impact, resource) in [("data-loss", "Etcd0EBS"), ("replace", "Etcd0, Etcd0EBS"), ("roll", "Etcd0")] {
-        let run = program.run(&format!("diff old.yaml new.yaml -o markdown --fail-on {impact}")).await;
+        let run = fixture.run(&format!("diff old.yaml new.yaml -o markdown --fail-on {impact}")).await;
         assert!(run.ends(1, &format!("--fail-on {impact} matches {resource}")).stdout.starts_with("## Stack diff"));
     }
-    program.run("diff old.yaml new.yaml --fail-on delete,unknown").await.ends(2, "Data loss");
-    program
+    fixture.run("diff old.yaml new.yaml --fail-on delete,unknown").await.ends(2, "Data loss");
+    fixture
         .write("larger.yaml", include_str!("../../../../examples/diff/deployed.yaml").replace("Size: 50", "Size: 60"));
-    program.run("diff old.yaml larger.yaml --fail-on data-loss,replace --fail-on roll").await.ends(2, "Size: 50 -> 60");
+    fixture.run("diff old.yaml larger.yaml --fail-on data-loss,replace --fail-on roll").await.ends(2, "Size: 50 -> 60");
 }
 
 #[tokio::test]
 async fn a_pipe_gets_colour_only_when_asked_as_kube_aws_is_asked() {
-    let program = examples();
+    let fixture = examples();
     for (arguments, coloured) in
         [("diff", false), ("diff --color", true), ("--color -s diff -C -1", true), ("diff --color=false", false)]
     {
-        let run = program.run(&format!("{arguments} old.yaml new.yaml")).await;
+        let run = fixture.run(&format!("{arguments} old.yaml new.yaml")).await;
         assert_eq!(run.ends(2, "Data loss").stdout.contains("\x1b[31m"), coloured, "{arguments}");
     }
 }
 
 #[tokio::test]
 async fn the_manual_shows_what_the_example_prints() {
-    let program = Program::new(Vec::new());
+    let fixture = Fixture::new(Vec::new());
     let examples = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/diff");
     for file in ["deployed.yaml", "desired.yaml"] {
-        program.write(file, std::fs::read(format!("{examples}/{file}")).unwrap());
+        fixture.write(file, std::fs::read(format!("{examples}/{file}")).unwrap());
     }
-    let run = program.run("diff deployed.yaml desired.yaml").await;
+    let run = fixture.run("diff deployed.yaml desired.yaml").await;
     assert!(include_str!("../../../../docs/diff.md").contains(&run.ends(2, "Data loss").stdout), "{}", run.stdout);
 }
 
@@ -73,19 +73,19 @@ fn the_manuals_pipeline_step_comments_and_stops_data_loss() {
     let step = step.replace("${{ github.event.number }}", "7").replace("stack:prod", "old.yaml");
     let script =
         format!(r#"stanchion() {{ "$0" "$@"; }}; gh() {{ cat "$5"; }}; GITHUB_OUTPUT=out; : > out; {step} cat out"#);
-    let program = examples();
-    let read = |file| std::fs::read_to_string(program.folder.path().join(file)).unwrap();
+    let fixture = examples();
+    let read = |file| std::fs::read_to_string(fixture.folder.path().join(file)).unwrap();
     for (template, code, words) in [
         (read("old.yaml"), 0, "changed=false"),
         (read("old.yaml").replace("Size: 50", "Size: 60"), 0, "changed=true"),
         (read("new.yaml"), 1, "Data loss"),
         ("Resources: 7".to_owned(), 1, ""),
     ] {
-        program.write("template.yaml", template);
+        fixture.write("template.yaml", template);
         let mut shell = std::process::Command::new("/bin/sh");
         let ended = shell
             .args(["-ec", &script, env!("CARGO_BIN_EXE_stanchion")])
-            .current_dir(&program.folder)
+            .current_dir(&fixture.folder)
             .output()
             .unwrap();
         let printed = String::from_utf8(ended.stdout).unwrap();

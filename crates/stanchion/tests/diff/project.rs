@@ -10,7 +10,7 @@ use stanchion_lab::s3::S3Server;
 use stanchion_lab::tools::Tool;
 use stanchion_lab::{manual, needs};
 
-use crate::program::{Program, cloud};
+use crate::fixture::{Ends, Fixture, cloud};
 
 const SETTINGS: &str =
     "clusterName: demo\nregion: us-east-1\namiId: ami-1\nworker: {nodePools: [{name: web-1, amiId: ami-1}]}\n";
@@ -58,55 +58,55 @@ fn deploy(cloud: &StandIn, stacks: &[(&str, String)]) {
     cloud.put_stack(root);
 }
 
-fn export(program: &Program, stacks: &[(&str, String)]) {
-    stacks.iter().for_each(|(name, template)| program.write(format!("exported/stacks/{name}/stack.json"), template));
+fn export(fixture: &Fixture, stacks: &[(&str, String)]) {
+    stacks.iter().for_each(|(name, template)| fixture.write(format!("exported/stacks/{name}/stack.json"), template));
 }
 
-fn project(cloud: &StandIn) -> Program {
-    let program = Program::new(cloud.env());
-    program.write("cluster.yaml", SETTINGS);
-    program
+fn project(cloud: &StandIn) -> Fixture {
+    let fixture = Fixture::new(cloud.env());
+    fixture.write("cluster.yaml", SETTINGS);
+    fixture
 }
 
 #[tokio::test]
 async fn an_export_is_compared_exactly_pools_included() {
     let cloud = cloud();
-    let program = project(&cloud);
+    let fixture = project(&cloud);
     deploy(&cloud, &small_cluster("t2.medium"));
-    export(&program, &small_cluster("t2.medium"));
-    program.write("exported/stacks/removed-pool/stack.json", &small_cluster("t2.medium")[3].1);
-    assert!(program.run("diff").await.ends(0, "No changes.").stderr.is_empty());
+    export(&fixture, &small_cluster("t2.medium"));
+    fixture.write("exported/stacks/removed-pool/stack.json", &small_cluster("t2.medium")[3].1);
+    assert!(fixture.run("diff").await.ends(0, "No changes.").stderr.is_empty());
 
-    export(&program, &small_cluster("c5.large"));
+    export(&fixture, &small_cluster("c5.large"));
     for targets in ["all", "web-1", "etcd,web-1", "etcd --targets web-1"] {
-        let run = program.run(&format!("diff --targets {targets}")).await;
+        let run = fixture.run(&format!("diff --targets {targets}")).await;
         assert_eq!(run.ends(2, "t2.medium -> c5.large").stderr, "Detected changes in: worker-web-1-stack\n");
     }
-    program.run("diff --targets etcd").await.ends(0, "No changes.");
-    program.run("diff --targets web").await.ends(1, "choose from all, demo, control-plane, etcd, web-1");
+    fixture.run("diff --targets etcd").await.ends(0, "No changes.");
+    fixture.run("diff --targets web").await.ends(1, "choose from all, demo, control-plane, etcd, web-1");
     assert!(cloud.calls().keys().eq(["DescribeStacks", "GetTemplate", "ListStackResources"]));
 }
 
 #[tokio::test]
 async fn an_export_older_than_the_settings_gets_a_warning_and_can_be_passed_over() {
     let cloud = cloud();
-    let program = project(&cloud);
+    let fixture = project(&cloud);
     deploy(&cloud, &small_cluster("t2.medium"));
-    export(&program, &small_cluster("t2.medium"));
-    program.write("cluster.yaml", SETTINGS.replace("name: web-1", "name: web-1, instanceType: c5.large"));
-    let root = File::open(program.folder.path().join("exported/stacks/demo/stack.json")).unwrap();
+    export(&fixture, &small_cluster("t2.medium"));
+    fixture.write("cluster.yaml", SETTINGS.replace("name: web-1", "name: web-1, instanceType: c5.large"));
+    let root = File::open(fixture.folder.path().join("exported/stacks/demo/stack.json")).unwrap();
     root.set_modified(SystemTime::now() - Duration::from_secs(60)).unwrap();
-    assert!(program.run("diff").await.ends(0, "incomplete").stderr.contains("exported/ is older than cluster.yaml"));
-    assert_eq!(program.actions("diff --project").await, ["web-1: update Workers", "web-1: update WorkersLT"]);
+    assert!(fixture.run("diff").await.ends(0, "incomplete").stderr.contains("exported/ is older than cluster.yaml"));
+    assert_eq!(fixture.actions("diff --project").await, ["web-1: update Workers", "web-1: update WorkersLT"]);
 }
 
 #[tokio::test]
 async fn a_cluster_that_is_not_deployed_is_all_creates_with_or_without_an_export() {
     let cloud = cloud();
-    let program = project(&cloud);
-    program.run("diff").await.ends(2, "There is no stack demo in us-east-1");
-    export(&program, &small_cluster("t2.medium"));
-    program.run("diff").await.ends(2, "9 to create, 0 to update, 0 to replace, 0 to delete.");
+    let fixture = project(&cloud);
+    fixture.run("diff").await.ends(2, "There is no stack demo in us-east-1");
+    export(&fixture, &small_cluster("t2.medium"));
+    fixture.run("diff").await.ends(2, "9 to create, 0 to update, 0 to replace, 0 to delete.");
 }
 
 #[tokio::test]
@@ -117,7 +117,7 @@ async fn the_upgrade_that_crashed_kube_aws_is_explained_from_settings_and_from_a
     };
     let (cloud, s3) = (cloud(), S3Server::start().await.unwrap());
     let bucket = s3.create_bucket("example-kube-aws-bucket").await.unwrap();
-    let program = Program::new([cloud.env(), vec![("AWS_ENDPOINT_URL_S3", s3.endpoint())]].concat());
+    let fixture = Fixture::new([cloud.env(), vec![("AWS_ENDPOINT_URL_S3", s3.endpoint())]].concat());
     let names = ["staging", "network", "etcd", "control-plane", "app", "ci-master"];
     let files = |release: &str| {
         let stacks = samples.join(release).join("exported/stacks");
@@ -134,23 +134,23 @@ async fn the_upgrade_that_crashed_kube_aws_is_explained_from_settings_and_from_a
     let template =
         |name| fs::read_to_string(samples.join(format!("v0.14.3/exported/stacks/{name}/stack.json"))).unwrap();
     deploy(&cloud, &names.map(|name| (name, template(name))));
-    program.write("cluster.yaml", fs::read(samples.join("v0.14.3/cluster.yaml")).unwrap());
+    fixture.write("cluster.yaml", fs::read(samples.join("v0.14.3/cluster.yaml")).unwrap());
 
-    let unchanged = program.run("diff").await;
+    let unchanged = fixture.run("diff").await;
     assert!(!unchanged.ends(0, "An upgrade to v0.15.0 renames the etcd members").stdout.contains("etcd.snapshot"));
-    program
+    fixture
         .run("diff --color --kube-aws-version v0.15.0")
         .await
         .ends(2, "etcd: Etcd0EBS (AWS::EC2::Volume): it is deleted");
     for (line, status) in manual::lines("from-kube-aws", "Coming from").unwrap().iter().zip([0, 0, 2]) {
         let arguments = line.split('#').next().unwrap().trim().strip_prefix("stanchion ").unwrap();
-        program.run(arguments).await.ends(status, "etcd");
+        fixture.run(arguments).await.ends(status, "etcd");
     }
-    files("v0.15.0").for_each(|(path, content)| program.write(path, content));
-    program.run("diff").await.ends(2, "--cloud-provider=external");
-    program.run("diff --fail-on data-loss").await.ends(1, "matches Etcd0EBS");
+    files("v0.15.0").for_each(|(path, content)| fixture.write(path, content));
+    fixture.run("diff").await.ends(2, "--cloud-provider=external");
+    fixture.run("diff --fail-on data-loss").await.ends(1, "matches Etcd0EBS");
 
     let denied =
-        Program { env: [program.env, s3.env(), vec![("S3_SECRET_ACCESS_KEY", "wrong".into())]].concat(), ..program };
+        Fixture { env: [fixture.env, s3.env(), vec![("S3_SECRET_ACCESS_KEY", "wrong".into())]].concat(), ..fixture };
     denied.run("diff").await.ends(1, "access is denied");
 }

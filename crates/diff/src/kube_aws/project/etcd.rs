@@ -149,7 +149,7 @@ fn in_each_template(root: &mut Stack, change: impl Fn(&mut Value)) {
 }
 
 fn rename(root: &mut Stack, members: &mut Members, stem: String) {
-    let respell = |text: &str| {
+    let replace_text = |text: &str| {
         // Until 0.14 a member's own name is etcd0; from then on it is its logical ID.
         match text.strip_prefix("etcd").filter(|index| index.parse::<usize>().is_ok()) {
             Some(index) => format!("{stem}{index}"),
@@ -161,7 +161,7 @@ fn rename(root: &mut Stack, members: &mut Members, stem: String) {
     in_each_template(root, |template| {
         // 0.15 no longer exports the members' addresses.
         remove_entries(template, &["Outputs"], |output| members.owner(output).is_some() && output.ends_with("EIP"));
-        *template = template.respelled(&respell);
+        *template = template.with_texts_replaced(&replace_text);
     });
     members.stem = stem;
 }
@@ -180,13 +180,13 @@ fn resize(root: &mut Stack, members: &mut Members, count: usize) {
             remove_entries(template, path, |id| members.owner(id).is_some_and(|index| index >= count));
             for index in members.count..count {
                 let numbered = [&*members.stem, "-etcd-", "ETCD_INDEX=", "etcd node "];
-                let respell = |text: &str| match text {
+                let replace_text = |text: &str| match text {
                     "etcd0" => format!("etcd{index}"),
                     _ => numbered.iter().fold(text.to_owned(), |text, start| {
                         text.replace(&format!("{start}0"), &format!("{start}{index}"))
                     }),
                 };
-                copy_entries(template, path, &deployed, |id| members.owner(id) == Some(0), &respell);
+                copy_entries(template, path, &deployed, |id| members.owner(id) == Some(0), &replace_text);
             }
         }
     });

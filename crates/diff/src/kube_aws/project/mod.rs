@@ -18,7 +18,7 @@ const OUTLINE: &str = include_str!("outline.yaml");
 const VERSION_TAG: &str = "kube-aws:version";
 const KUBERNETES_TAG: &str = "kube-aws:kubernetes_version";
 
-/// What every step needs to know, and what it has to say.
+/// The inputs that every step shares, and the notes and gaps that the steps add.
 struct Projection<'a> {
     settings: &'a Settings,
     is_deployed: bool,
@@ -205,15 +205,15 @@ fn edit(template: &mut Value, id: &str, change: impl FnOnce(&mut Value)) {
     }
 }
 
-/// The entries of `map` that `belongs` picks are copied under the names and with the texts that `respell` makes.
+/// The entries of `map` that `belongs` picks are copied under the names and with the texts that `replace_text` makes.
 fn copy_entries(
     template: &mut Value,
     path: &[&str],
     from: &Value,
     belongs: impl Fn(&str) -> bool,
-    respell: &impl Fn(&str) -> String,
+    replace_text: &impl Fn(&str) -> String,
 ) {
-    let copies = from.at(path).filtered(|key, _| belongs(key)).respelled(respell);
+    let copies = from.at(path).filtered(|key, _| belongs(key)).with_texts_replaced(replace_text);
     if !copies.entries().is_empty() {
         let merged = Value::map(template.at(path).entries().iter().chain(copies.entries()).cloned());
         template.set(path, merged);

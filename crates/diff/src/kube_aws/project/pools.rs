@@ -93,13 +93,13 @@ fn is_output_of(pool: &str, output: &str) -> bool {
 
 fn add_pool(root: &mut Stack, pool: &Nodes, model_parent: &Stack, (model_id, model): (&str, &Stack)) {
     let id = stack_id(&pool.name);
-    let respell = |text: &str| {
+    let replace_text = |text: &str| {
         let text = replace_word(&replace_word(text, &model.name, &pool.name), model_id, &id);
         text.replace(&format!("NodePool{model_id}"), &format!("NodePool{id}"))
     };
     let (template, from) = (&mut root.template.root, &model_parent.template.root);
-    copy_entries(template, &["Resources"], from, |key| key == model_id, &respell);
-    copy_entries(template, &["Outputs"], from, |key| is_output_of(model_id, key), &respell);
+    copy_entries(template, &["Resources"], from, |key| key == model_id, &replace_text);
+    copy_entries(template, &["Outputs"], from, |key| is_output_of(model_id, key), &replace_text);
     let mut stack = Stack { name: pool.name.clone(), parts: BTreeMap::new(), ..model.clone() };
     for section in ["Resources", "Outputs"] {
         let entries = model.template.root.get(section).entries().iter();

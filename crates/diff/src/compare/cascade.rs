@@ -1,18 +1,18 @@
-//! Carries a replacement to every value that refers to the replaced resource, and on from there.
+//! Propagates a replacement to every value that refers to the replaced resource, transitively.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use rustc_hash::FxHashSet;
 
 use super::path::{Path, Step, item_step};
-use super::subject::Subjects;
-use super::{Pair, impact};
+use super::resource_pair::ResourcePairs;
+use super::{StackPair, impact};
 use crate::resolve::Resolved;
 use crate::value::{Address, Symbol, Text, Value};
 
-const LONGEST_IMPORT_CHAIN: usize = 32;
+const MAX_IMPORT_CHAIN: usize = 32;
 
-/// A value that is written the same, and still changes.
+/// A value whose text is unchanged, but which refers to something that changes.
 pub struct Link {
     pub path: Path,
     pub is_certain: bool,
@@ -39,12 +39,12 @@ enum Source<'a> {
 }
 
 impl Exports {
-    pub fn new(pairs: &[Pair<'_>], subjects: &Subjects) -> Self {
+    pub fn new(pairs: &[StackPair<'_>], resource_pairs: &ResourcePairs) -> Self {
         let mut exports = Self::default();
         for pair in pairs {
-            exports
-                .old
-                .extend(exported(pair.old).map(|(name, value)| (name.clone(), subjects.following_renames(value))));
+            exports.old.extend(
+                exported(pair.old).map(|(name, value)| (name.clone(), resource_pairs.following_renames(value))),
+            );
             exports.new.extend(exported(pair.new).map(|(name, value)| (name.clone(), value.clone())));
             for (name, _) in exported(pair.old).chain(exported(pair.new)).filter(|_| !pair.key.contains('/')) {
                 exports.aliases.extend(spelled_with(name, &pair.name).map(|literal| (literal, name.clone())));
@@ -81,7 +81,7 @@ impl Exports {
         if let Some(name) = value.argument_of("Fn::ImportValue")
             && let name = self.aliases.get(name).unwrap_or(name)
             && let Some(exported) = self.new.get(name)
-            && depth < LONGEST_IMPORT_CHAIN
+            && depth < MAX_IMPORT_CHAIN
             && imported.insert(name)
         {
             if self.old.get(name).is_some_and(|before| before != exported) {
@@ -112,18 +112,18 @@ pub fn exported<'a>(stack: Option<&'a Resolved<'_>>) -> impl Iterator<Item = (&'
     outputs.map(|(_, output)| (output.at(&["Export", "Name"]), output.get("Value"))).filter(|(name, _)| !name.is_null())
 }
 
-/// Verdicts only ever get graver, so this ends, even on references that form a cycle.
-pub fn carry(subjects: &mut Subjects, exports: &Exports) {
-    let mut referrers = vec![Vec::new(); subjects.all.len()];
+/// Verdicts only ever get more severe, so this ends, even on references that form a cycle.
+pub fn propagate(resource_pairs: &mut ResourcePairs, exports: &Exports) {
+    let mut referrers = vec![Vec::new(); resource_pairs.all.len()];
     let mut pending = VecDeque::new();
-    for (index, subject) in subjects.all.iter().enumerate() {
-        let Some(new) = subject.new.as_ref().filter(|_| subject.old.is_some()) else { continue };
+    for (index, resource_pair) in resource_pairs.all.iter().enumerate() {
+        let Some(new) = resource_pair.new.as_ref().filter(|_| resource_pair.old.is_some()) else { continue };
         let mut is_reached = false;
         exports.sources(&new.body, &mut |source, _| match source {
             Source::Resource(address, _) => {
-                let Some(target) = subjects.index_of(address) else { return };
+                let Some(target) = resource_pairs.index_of(address) else { return };
                 referrers.get_mut(target).into_iter().for_each(|referrers| referrers.push(index));
-                is_reached |= subjects.all.get(target).is_some_and(|target| target.verdict.is_some());
+                is_reached |= resource_pairs.all.get(target).is_some_and(|target| target.verdict.is_some());
             }
             Source::ChangedExport => is_reached = true,
         });
@@ -132,21 +132,23 @@ pub fn carry(subjects: &mut Subjects, exports: &Exports) {
     let mut queued: FxHashSet<usize> = pending.iter().copied().collect();
     while let Some(index) = pending.pop_front() {
         queued.remove(&index);
-        let Some(new) = subjects.all.get(index).and_then(|subject| subject.new.as_ref()) else { continue };
-        let found = links(&new.body, subjects, exports);
-        let Some(subject) = subjects.all.get_mut(index) else { continue };
-        subject.links = found;
-        let before = subject.verdict.as_ref().map(impact::Verdict::gravity);
-        subject.verdict = impact::judge(subject);
-        if subject.verdict.as_ref().map(impact::Verdict::gravity) > before {
+        let Some(new) = resource_pairs.all.get(index).and_then(|resource_pair| resource_pair.new.as_ref()) else {
+            continue;
+        };
+        let found = links(&new.body, resource_pairs, exports);
+        let Some(resource_pair) = resource_pairs.all.get_mut(index) else { continue };
+        resource_pair.links = found;
+        let before = resource_pair.verdict.as_ref().map(impact::Verdict::severity);
+        resource_pair.verdict = impact::judge(resource_pair);
+        if resource_pair.verdict.as_ref().map(impact::Verdict::severity) > before {
             pending.extend(referrers.get(index).into_iter().flatten().filter(|referrer| queued.insert(**referrer)));
         }
     }
 }
 
 /// The links in a resource's attributes, or in an output.
-pub fn links(body: &Value, subjects: &Subjects, exports: &Exports) -> Vec<Link> {
-    let mut finder = Finder { subjects, exports, links: Vec::new() };
+pub fn links(body: &Value, resource_pairs: &ResourcePairs, exports: &Exports) -> Vec<Link> {
+    let mut finder = Finder { resource_pairs, exports, links: Vec::new() };
     for (key, value) in body.entries().iter().filter(|(key, _)| &**key != "DependsOn") {
         finder.search(value, &mut Path(vec![Step::Key(key.clone())]));
     }
@@ -154,7 +156,7 @@ pub fn links(body: &Value, subjects: &Subjects, exports: &Exports) -> Vec<Link> 
 }
 
 struct Finder<'a> {
-    subjects: &'a Subjects,
+    resource_pairs: &'a ResourcePairs,
     exports: &'a Exports,
     links: Vec<Link>,
 }
@@ -193,7 +195,7 @@ impl Finder<'_> {
             let effect = match source {
                 Source::ChangedExport => Some((true, "imports a value that changes".to_owned())),
                 Source::Resource(address, attribute) => self
-                    .subjects
+                    .resource_pairs
                     .get(address)
                     .and_then(|target| impact::on_referrers(target, attribute.map(|name| &**name))),
             };

@@ -1,4 +1,4 @@
-//! Values as people read them. Everything that a report quotes passes through here, and loses its secrets.
+//! Formats values for the report. Everything that a report quotes passes through here, and has its secrets removed.
 
 pub mod lines;
 mod secrets;
@@ -28,7 +28,7 @@ pub struct Presenter<'a> {
 
 impl<'a> Presenter<'a> {
     pub fn new(secrets: impl Iterator<Item = &'a Text>, no_echo: &'a BTreeSet<Text>, context: Option<usize>) -> Self {
-        Self { redactor: Redactor::new(secrets), no_echo, context, allowance: Cell::new(user_data::MOST_IN_ALL) }
+        Self { redactor: Redactor::new(secrets), no_echo, context, allowance: Cell::new(user_data::MAX_TOTAL_BYTES) }
     }
 
     pub fn is_secret_parameter(&self, name: &str) -> bool {
@@ -47,8 +47,9 @@ impl<'a> Presenter<'a> {
         let is_prose = matches!(names.last(), Some(&("Description" | "Type" | "ConstraintDescription")));
         let is_declaration = matches!(names.first(), Some(&("Parameters" | "Conditions")));
         let is_secret_place = !is_prose && !is_declaration && names.iter().any(|name| self.is_secret_key(name));
-        let is_secret =
-            |value: &Value| matches!(value.symbol(), Some(Symbol::Secret(_))) || (is_secret_place && gives_away(value));
+        let is_secret = |value: &Value| {
+            matches!(value.symbol(), Some(Symbol::Secret(_))) || (is_secret_place && may_reveal_secret(value))
+        };
         let only = |summary: &str| Detail { summary: Some(summary.to_owned()), ..Detail::default() };
         let (before, after) = (spelled_out(old), spelled_out(new));
         let is_long = |value: &Value, text: &str| is_textual(value) && text.trim_end().contains('\n');
@@ -109,7 +110,7 @@ impl<'a> Presenter<'a> {
                     let _ = write!(out, "{key}: ");
                     let is_secret = self.is_secret_key(key)
                         || (is_named_secret && matches!(&**key, "Value" | "value" | "ParameterValue"));
-                    if &**key == "UserData" || (is_secret && gives_away(value)) {
+                    if &**key == "UserData" || (is_secret && may_reveal_secret(value)) {
                         out.push_str(HIDDEN)
                     } else {
                         self.write_inline(value, out)
@@ -131,7 +132,7 @@ fn is_textual(value: &Value) -> bool {
 }
 
 /// Whether showing it could show a secret. A reference to one is none, and neither is a switch.
-fn gives_away(value: &Value) -> bool {
+fn may_reveal_secret(value: &Value) -> bool {
     value.any(&|value| {
         value.text().is_some_and(|text| !matches!(text, "true" | "false") && !text.starts_with("{{resolve:"))
     })

@@ -1,4 +1,4 @@
-//! Tells secrets by their names and their looks. When in doubt it hides: that a line changed still shows.
+//! Recognises secrets by name and by shape, and hides what is in doubt. The report still shows that the line changed.
 
 use crate::value::Text;
 
@@ -6,7 +6,7 @@ pub const HIDDEN: &str = "(hidden)";
 /// From Unicode's private use area. Two of them enclose what stands for a `NoEcho` value.
 pub const MARK: char = '\u{e000}';
 
-/// A shorter `NoEcho` value, hidden wherever it occurs, would take ordinary words with it.
+/// A shorter `NoEcho` value, hidden wherever it occurs, would hide ordinary words too.
 const SHORTEST_SCRUBBED: usize = 6;
 
 const SECRET_ENDINGS: [&str; 20] = [

@@ -6,16 +6,16 @@ use std::ops::Range;
 use similar::{Algorithm, DiffTag, capture_diff_slices};
 
 /// Alignment is quadratic at worst. Beyond this many items between the first and the last difference, they are one edit.
-const MOST_TO_ALIGN: usize = 20_000;
+const MAX_ITEMS_TO_ALIGN: usize = 20_000;
 
-/// Each run of old items that gives way to a run of new ones. One of the two may be empty.
+/// Each run of old items that is replaced by a run of new ones. One of the two may be empty.
 pub fn edits<T: Hash + Ord>(old: &[T], new: &[T]) -> Vec<(Range<usize>, Range<usize>)> {
     let head = old.iter().zip(new).take_while(|(old, new)| old == new).count();
     let (old, new) = (old.get(head..).unwrap_or_default(), new.get(head..).unwrap_or_default());
     let tail = old.iter().rev().zip(new.iter().rev()).take_while(|(old, new)| old == new).count();
     let (old, new) = (old.get(..old.len() - tail).unwrap_or_default(), new.get(..new.len() - tail).unwrap_or_default());
     let placed = |range: Range<usize>| range.start + head..range.end + head;
-    if old.len() + new.len() > MOST_TO_ALIGN {
+    if old.len() + new.len() > MAX_ITEMS_TO_ALIGN {
         return vec![(placed(0..old.len()), placed(0..new.len()))];
     }
     // The positions are counted here, so that an empty run too lies where it belongs.

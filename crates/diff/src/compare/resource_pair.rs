@@ -1,21 +1,21 @@
-//! Every resource of the comparison, with its old and new selves side by side.
+//! The deployed and the desired version of every resource in the comparison.
 
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
 use super::canonical::canonical;
+use super::cascade::Link;
 use super::changes::{self, Change};
 use super::impact::{self, Verdict};
-use super::knock_on::Link;
-use super::{Pair, renames};
+use super::{StackPair, renames};
 use crate::read::local_path;
 use crate::resolve::{Resolved, Resource};
 use crate::schema::Schema;
 use crate::template::NESTED_STACK;
 use crate::value::{Address, Symbol, Text, Value};
 
-pub struct Subject {
+pub struct ResourcePair {
     /// The index of its stack.
     pub stack: usize,
     pub address: Address,
@@ -34,14 +34,14 @@ pub struct Subject {
 }
 
 #[derive(Default)]
-pub struct Subjects {
+pub struct ResourcePairs {
     /// By stack, then by ID.
-    pub all: Vec<Subject>,
+    pub all: Vec<ResourcePair>,
     indices: FxHashMap<Address, usize>,
     renames: FxHashMap<Address, (Text, bool)>,
 }
 
-impl Subject {
+impl ResourcePair {
     pub fn kind(&self) -> &str {
         self.new.as_ref().or(self.old.as_ref()).map_or("", |resource| &resource.kind)
     }
@@ -54,35 +54,39 @@ impl Subject {
     }
 }
 
-impl Subjects {
-    pub fn new(pairs: &[Pair<'_>]) -> Self {
-        let mut subjects = Self::default();
+impl ResourcePairs {
+    pub fn new(pairs: &[StackPair<'_>]) -> Self {
+        let mut resource_pairs = Self::default();
         for (pair, old, new) in pairs.iter().filter_map(|pair| Some((pair, pair.old?, pair.new?))) {
             for rename in renames::find(pair.key, &old.resources, &new.resources) {
-                subjects
+                resource_pairs
                     .renames
                     .insert(Address { stack: pair.key.clone(), id: rename.from }, (rename.to, rename.ambiguous));
             }
         }
         for (index, pair) in pairs.iter().enumerate() {
-            subjects.add_stack(index, pair, pairs);
+            resource_pairs.add_stack(index, pair, pairs);
         }
-        subjects.indices =
-            subjects.all.iter().zip(0..).map(|(subject, index)| (subject.address.clone(), index)).collect();
-        subjects
+        resource_pairs.indices = resource_pairs
+            .all
+            .iter()
+            .zip(0..)
+            .map(|(resource_pair, index)| (resource_pair.address.clone(), index))
+            .collect();
+        resource_pairs
     }
 
     pub fn index_of(&self, address: &Address) -> Option<usize> {
         self.indices.get(address).copied()
     }
 
-    pub fn get(&self, address: &Address) -> Option<&Subject> {
+    pub fn get(&self, address: &Address) -> Option<&ResourcePair> {
         self.all.get(self.index_of(address)?)
     }
 
-    pub fn in_stack(&self, stack: usize) -> impl Iterator<Item = &Subject> {
-        let start = self.all.partition_point(|subject| subject.stack < stack);
-        self.all.iter().skip(start).take_while(move |subject| subject.stack == stack)
+    pub fn in_stack(&self, stack: usize) -> impl Iterator<Item = &ResourcePair> {
+        let start = self.all.partition_point(|resource_pair| resource_pair.stack < stack);
+        self.all.iter().skip(start).take_while(move |resource_pair| resource_pair.stack == stack)
     }
 
     /// A deployed value, with the new name for each renamed resource that it refers to.
@@ -107,21 +111,21 @@ impl Subjects {
         })
     }
 
-    fn add_stack(&mut self, stack: usize, pair: &Pair<'_>, pairs: &[Pair<'_>]) {
+    fn add_stack(&mut self, stack: usize, pair: &StackPair<'_>, pairs: &[StackPair<'_>]) {
         type Deployed<'a> = (&'a Text, &'a Resource, bool);
         let address = |id: &Text| Address { stack: pair.key.clone(), id: id.clone() };
-        let mut selves: BTreeMap<Text, (Option<Deployed<'_>>, Option<&Resource>)> = BTreeMap::new();
+        let mut versions: BTreeMap<Text, (Option<Deployed<'_>>, Option<&Resource>)> = BTreeMap::new();
         for (id, resource) in resources(pair.old) {
             let (name, ambiguous) = self.renames.get(&address(id)).cloned().unwrap_or((id.clone(), false));
-            selves.entry(name).or_default().0 = Some((id, resource, ambiguous));
+            versions.entry(name).or_default().0 = Some((id, resource, ambiguous));
         }
         for (id, resource) in resources(pair.new) {
-            selves.entry(id.clone()).or_default().1 = Some(resource);
+            versions.entry(id.clone()).or_default().1 = Some(resource);
         }
-        for (id, (old, new)) in selves {
+        for (id, (old, new)) in versions {
             let Some(latest) = new.or(old.map(|old| old.1)) else { continue };
             let child = || format!("{}/{}", pair.key, old.map_or(&id, |old| old.0));
-            let mut subject = Subject {
+            let mut resource_pair = ResourcePair {
                 stack,
                 address: address(&id),
                 renamed_from: old.map(|old| old.0.clone()).filter(|before| *before != id),
@@ -136,9 +140,9 @@ impl Subjects {
                 links: Vec::new(),
                 verdict: None,
             };
-            find_changes(&mut subject);
-            subject.verdict = impact::judge(&subject);
-            self.all.push(subject);
+            find_changes(&mut resource_pair);
+            resource_pair.verdict = impact::judge(&resource_pair);
+            self.all.push(resource_pair);
         }
     }
 }
@@ -147,17 +151,17 @@ fn resources<'a>(side: Option<&'a Resolved<'_>>) -> impl Iterator<Item = (&'a Te
     side.into_iter().flat_map(|side| &side.resources)
 }
 
-fn find_changes(subject: &mut Subject) {
-    let (Some(old), Some(new)) = (&mut subject.old, &mut subject.new) else { return };
+fn find_changes(resource_pair: &mut ResourcePair) {
+    let (Some(old), Some(new)) = (&mut resource_pair.old, &mut resource_pair.new) else { return };
     if old.body == new.body {
         return;
     }
-    old.body = canonical(&old.body, &subject.schema);
-    new.body = canonical(&new.body, &subject.schema);
-    subject.changes = changes::between(&old.body, &new.body, &subject.schema);
+    old.body = canonical(&old.body, &resource_pair.schema);
+    new.body = canonical(&new.body, &resource_pair.schema);
+    resource_pair.changes = changes::between(&old.body, &new.body, &resource_pair.schema);
     // Packaging turns a path into a URL. What the child says is compared by itself.
     let is_packaged = |change: &Change| local_path(&change.old).is_some() != local_path(&change.new).is_some();
-    subject.changes.retain(|change| {
-        !(subject.is_followed && change.path.keys().eq(["Properties", "TemplateURL"]) && is_packaged(change))
+    resource_pair.changes.retain(|change| {
+        !(resource_pair.is_followed && change.path.keys().eq(["Properties", "TemplateURL"]) && is_packaged(change))
     });
 }

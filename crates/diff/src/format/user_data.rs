@@ -1,4 +1,4 @@
-//! User data as the files that it comes to: through Base64, gzip, MIME, cloud-config and kube-aws's S3 part.
+//! Decodes user data into its files, through Base64, gzip, MIME, cloud-config and kube-aws's S3 part.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -19,15 +19,15 @@ use crate::value::{Symbol, Value};
 pub type Parts = BTreeMap<String, Arc<[u8]>>;
 
 /// For one comparison. Each resource may take [`MAX_BYTES`] of it.
-pub const MOST_IN_ALL: usize = 128 << 20;
+pub const MAX_TOTAL_BYTES: usize = 128 << 20;
 
 const S3_PART: &str = "S3 part";
 const SCRIPT: &str = "user data";
 const GZIP: [u8; 2] = [0x1f, 0x8b];
-const DEEPEST_WRAPPING: usize = 4;
+const MAX_ENCODING_DEPTH: usize = 4;
 
 #[derive(Debug, thiserror::Error)]
-#[error("decompresses to more than {} MiB, or to more than {} MiB with the rest", MAX_BYTES >> 20, MOST_IN_ALL >> 20)]
+#[error("decompresses to more than {} MiB, or to more than {} MiB with the rest", MAX_BYTES >> 20, MAX_TOTAL_BYTES >> 20)]
 pub struct TooLarge;
 
 /// The files of one side, by whether they come from S3 and by name.
@@ -81,7 +81,7 @@ pub fn compare(
         })
         .collect();
     let summary = match files.is_empty() {
-        _ if is_part_unseen => Some("its S3 part changes too, but is not at hand"),
+        _ if is_part_unseen => Some("its S3 part changes too, but is not available"),
         true => Some("changed, though it decodes to the same text"),
         false => None,
     };
@@ -107,7 +107,7 @@ impl Files {
         let bytes = self.decompressed(bytes)?;
         let rest = match str::from_utf8(&bytes) {
             Ok(text)
-                if depth < DEEPEST_WRAPPING
+                if depth < MAX_ENCODING_DEPTH
                     && let Some(boundary) = mime_boundary(text) =>
             {
                 self.take_mime_parts(name, text, boundary, depth)?.into_bytes()
