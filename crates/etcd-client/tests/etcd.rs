@@ -5,8 +5,8 @@
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use stanchion_etcd_client::{Alarm, AlarmKind, Client, Error, MemberId, Tls};
+use anyhow::{Context, Result, bail, ensure};
+use stanchion_etcd_client::{Alarm, AlarmKind, Client, Error, MemberId, Status, Tls};
 use stanchion_lab::etcd::Etcd;
 use stanchion_lab::pki::Authority;
 use stanchion_lab::tools::{self, Tool};
@@ -30,18 +30,61 @@ async fn healthy_client(url: &str, tls: &Tls) -> Result<Client> {
     Ok(client)
 }
 
+/// Waits until all members name the same leader in the same term.
+async fn agreed_statuses(clients: &[Client]) -> Result<Vec<Status>> {
+    wait::until("the members to agree on a leader", || async {
+        let mut statuses = Vec::new();
+        for client in clients {
+            statuses.push(client.status().await?);
+        }
+        let leader = statuses.iter().find(|status| status.is_leader()).context("no member leads")?;
+        let agrees = |status: &Status| (status.leader, status.raft_term) == (leader.leader, leader.raft_term);
+        ensure!(statuses.iter().all(agrees), "{statuses:?}");
+        Ok(statuses)
+    })
+    .await
+}
+
+/// Checks what `move_leader` refuses and does. Returns the indices of the old leader, the new one and the third member.
+///
+/// A starved machine can cause an election at any time. The Raft term shows that, and such an attempt is repeated.
+async fn hand_over(clients: &[Client]) -> Result<[usize; 3]> {
+    for _ in 0..10 {
+        let before = agreed_statuses(clients).await?;
+        let old = before.iter().position(Status::is_leader).context("no leader")?;
+        let (new, third, term) = ((old + 1) % 3, (old + 2) % 3, before[old].raft_term);
+
+        let from_follower = clients[third].move_leader(before[new].member).await;
+        let to_stranger = clients[old].move_leader(MemberId(1)).await;
+        if agreed_statuses(clients).await?[old].raft_term != term {
+            continue;
+        }
+        assert_eq!(from_follower, Err(Error::NotLeader));
+        assert!(matches!(to_stranger, Err(Error::Refused(_))), "{to_stranger:?}");
+
+        let moved = clients[old].move_leader(before[new].member).await;
+        let after = agreed_statuses(clients).await?.swap_remove(old);
+        // A hand-over takes one term. Raft gives it up if the new leader does not answer within an election timeout.
+        if after.raft_term > term + u64::from(moved.is_ok()) || moved.as_ref().is_err_and(Error::is_transient) {
+            continue;
+        }
+        moved?;
+        assert_eq!(after.leader, Some(before[new].member));
+        return Ok([old, new, third]);
+    }
+    bail!("every attempt was disturbed by an election")
+}
+
 #[tokio::test]
 async fn three_members_hand_over_leadership_and_are_healthy_only_with_a_quorum() -> Result<()> {
     let authority = Authority::new("etcd-ca")?;
-    // Long enough that a busy machine causes no election of its own.
+    // Long enough that a busy machine seldom causes an election.
     let Some(mut etcd) = Etcd::start(3, &authority, &["--election-timeout=3000"]).await? else { return Ok(()) };
-    let (mut clients, mut statuses) = (Vec::new(), Vec::new());
+    let mut clients = Vec::new();
     for member in 0..3 {
         clients.push(healthy_client(&etcd.url(member), &tls(&authority)).await?);
     }
-    for client in &clients {
-        statuses.push(client.status().await?);
-    }
+    let statuses = agreed_statuses(&clients).await?;
 
     let mut members = clients[2].members().await?;
     members.sort_by_key(|member| member.name.clone());
@@ -49,23 +92,18 @@ async fn three_members_hand_over_leadership_and_are_healthy_only_with_a_quorum()
     for ((index, member), status) in (0..).zip(&members).zip(&statuses) {
         assert_eq!((member.id, &member.name, member.is_learner), (status.member, &format!("m{index}"), false));
         assert_eq!((member.client_urls.clone(), member.peer_urls.len()), (vec![etcd.url(index)], 1));
-        assert_eq!((status.cluster_id, status.leader), (statuses[0].cluster_id, statuses[0].leader));
+        assert_eq!(status.cluster_id, statuses[0].cluster_id);
         assert!(status.version.starts_with("3.") && status.database_bytes > 0 && status.revision == 1, "{status:?}");
         assert!(status.raft_term > 0 && status.raft_applied_index.is_some_and(|applied| applied >= 3), "{status:?}");
     }
-    assert_eq!(clients[0].alarms().await?, []);
+    assert_eq!(wait::until("the alarms", || async { Ok(clients[0].alarms().await?) }).await?, []);
 
-    let old = statuses.iter().position(|status| status.is_leader()).context("no leader")?;
-    let (new, third) = ((old + 1) % 3, (old + 2) % 3);
-    assert_eq!(clients[third].move_leader(members[new].id).await, Err(Error::NotLeader));
-    assert!(matches!(clients[old].move_leader(MemberId(1)).await, Err(Error::Refused(_))));
-    clients[old].move_leader(members[new].id).await?;
-    assert_eq!(clients[old].status().await?.leader, Some(members[new].id));
+    let [old, new, third] = hand_over(&clients).await?;
 
     etcd.kill(old as u8);
     let dead = clients[old].status().await.unwrap_err();
     assert!(dead.is_transient(), "{dead:?}");
-    clients[new].check_health().await?;
+    wait::until("two members to be healthy", || async { Ok(clients[new].check_health().await?) }).await?;
 
     etcd.kill(third as u8);
     wait::until("the last member to say that it has no leader", || async {

@@ -129,7 +129,8 @@ pub async fn a_job_that_cannot_be_read_is_unknown_and_hides_no_other(bed: &Bed) 
 pub async fn a_holders_life_is_told_by_its_renewals_whatever_its_clock_says(bed: &Bed) -> Result<()> {
     let at = |offset: i64| format!("{:.6}", Timestamp::now() + jiff::SignedDuration::from_secs(offset));
     for (name, offset) in [("behind", -3600), ("dead", -3600), ("dead-and-ahead", 3600)] {
-        let spec = json!({"holderIdentity": name, "leaseDurationSeconds": 3, "renewTime": at(offset)});
+        // `status` watches a Lease for a third of its duration. That must cover a renewal and a read on a busy machine.
+        let spec = json!({"holderIdentity": name, "leaseDurationSeconds": 30, "renewTime": at(offset)});
         let metadata = json!({"name": name, "namespace": "default"});
         let lease =
             json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec});
