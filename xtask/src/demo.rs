@@ -1,11 +1,11 @@
-//! `cargo xtask demo`: one maintenance that involves all five jobs, with every old crash put in its way.
+//! `cargo xtask demo`: one maintenance that involves all five jobs, under the failures that crashed the old tools.
 
 use std::fs;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use stanchion_e2e::{ADDRESS, Maintenance, NAME, Stage};
+use stanchion_e2e::{ADDRESS, Fixture, Maintenance, NAME};
 use stanchion_fault_injection::FaultInjector;
 use stanchion_lab::tools::{self, Tool};
 use stanchion_roll::api::Role;
@@ -41,21 +41,21 @@ pub fn run(Arguments { keep }: Arguments) -> Result<()> {
     stanchion_lab::run(async |lab| {
         let started = Instant::now();
         println!("==> Starting two federated clusters of real kubelets, on a stand-in AWS");
-        let stage = Stage::start(&lab, &binary).await?;
+        let fixture = Fixture::start(&lab, &binary).await?;
         println!("==> East serves requests at {ADDRESS}, and runs three etcd members under a writer");
-        let measured = Maintenance::new(&stage, |line| println!("{line}")).perform().await?;
+        let measured = Maintenance::new(&fixture, |line| println!("{line}")).perform().await?;
         println!("==> Measured by the lab, {:.0?} after the start\n{measured}", started.elapsed());
         measured.require_clean()?;
-        if keep { stay_up(&stage, &binary).await } else { Ok(()) }
+        if keep { stay_up(&fixture, &binary).await } else { Ok(()) }
     })
 }
 
 /// The lab has a network of its own, so a script leads into it.
-async fn stay_up(stage: &Stage, binary: &Path) -> Result<()> {
+async fn stay_up(fixture: &Fixture, binary: &Path) -> Result<()> {
     let (script, kubectl) = (tools::cache()?.join("demo-shell"), tools::path(Tool::Kubectl)?);
     // Past the story's proxies, which carry no port-forward.
-    let mut command = stage.east.command("");
-    command.env("KUBECONFIG", stage.east.kubernetes().kubeconfig());
+    let mut command = fixture.east.command("");
+    command.env("KUBECONFIG", fixture.east.kubernetes().kubeconfig());
     let variables = command.as_std().get_envs().filter(|(name, _)| *name != "PATH");
     let variables = variables.filter_map(|(name, value)| Some(format!("'{}={}'", name.display(), value?.display())));
     let folders = [binary, &kubectl].map(|program| program.with_file_name("").display().to_string());

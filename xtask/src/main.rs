@@ -21,7 +21,7 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Replace every node of a real cluster, with all five jobs at work and every old crash in the way
+    /// Replace every node of a real cluster, with all five jobs at work, under the failures that crashed the old tools
     Demo(demo::Arguments),
     /// Do the same again and again, under seeded faults and kills
     Soak(soak::Arguments),
@@ -35,7 +35,7 @@ enum Task {
     Lint,
     /// Build the release tarball and the container image
     Dist(dist::Arguments),
-    /// Write the diff's table of resource types afresh, from the pinned cfn-lint
+    /// Write the diff's table of resource types again, from the pinned cfn-lint
     Schemas,
     /// Keep a cluster running to try things on
     #[cfg(unix)]

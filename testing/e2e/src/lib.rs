@@ -1,20 +1,20 @@
 //! One maintenance that involves all five jobs, on real clusters. `docs/promises.md` tells the story.
 //!
 //! ```text
-//! Stage        the clusters, the cloud, and the proxies through which the product reaches them
-//! Maintenance  diff, drain, roll and undrain, under requests and writes
-//! obstacles    the failures and kills that are put in its way
-//! watchman     what must hold at every moment
+//! Fixture           the clusters, the cloud, and the proxies through which the product reaches them
+//! Maintenance       diff, drain, roll and undrain, under requests and writes
+//! faults            the failures that are injected into it
+//! InvariantChecker  what must hold at every moment
 //! ```
 
+mod faults;
+mod fixture;
+mod invariants;
 mod maintenance;
-mod obstacles;
 mod programs;
-mod stage;
-mod tally;
-mod watchman;
+mod results;
 
+pub use fixture::{ADDRESS, Fixture, NAME, install};
+pub use invariants::InvariantChecker;
 pub use maintenance::Maintenance;
-pub use stage::{ADDRESS, NAME, Stage, install};
-pub use tally::Measurements;
-pub use watchman::Watchman;
+pub use results::Measurements;

@@ -1,4 +1,4 @@
-//! The story itself.
+//! The steps of the maintenance, and the kills between them.
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -11,9 +11,9 @@ use stanchion_lab::operated::Ledger;
 use stanchion_lab::wait;
 use tokio::time::{sleep, timeout};
 
+use crate::fixture::ready_workers;
 use crate::programs::{Running, last_lines};
-use crate::stage::ready_workers;
-use crate::{ADDRESS, Measurements, NAME, Stage, Watchman};
+use crate::{ADDRESS, Fixture, InvariantChecker, Measurements, NAME};
 
 const TIME_LIMIT: Duration = Duration::from_mins(20);
 const REQUESTS_A_SECOND: u32 = 20;
@@ -21,21 +21,21 @@ const WRITES_A_SECOND: u32 = 20;
 /// A Lease takes up to 15 seconds to lapse, so that much of each is spent waiting.
 const SECONDS_BETWEEN_KILLS: Range<u64> = 10..70;
 
-/// Replaces every node of east, with everything in its way. It can be done any number of times on one stage.
+/// Replaces every node of east, while faults are injected. It can be repeated on the same fixture.
 pub struct Maintenance<'a> {
-    stage: &'a Stage,
-    narrate: fn(&str),
+    fixture: &'a Fixture,
+    print: fn(&str),
     spares_controllers: bool,
     random_kills: Option<u64>,
     kills: Cell<u32>,
 }
 
 impl<'a> Maintenance<'a> {
-    pub fn new(stage: &'a Stage, narrate: fn(&str)) -> Self {
-        Self { stage, narrate, spares_controllers: false, random_kills: None, kills: Cell::new(0) }
+    pub fn new(fixture: &'a Fixture, print: fn(&str)) -> Self {
+        Self { fixture, print, spares_controllers: false, random_kills: None, kills: Cell::new(0) }
     }
 
-    /// Beside the two kills that it always has.
+    /// Adds kills at random times to the two that it always has.
     pub fn with_random_kills(self, seed: u64) -> Self {
         Self { random_kills: Some(seed), ..self }
     }
@@ -45,38 +45,38 @@ impl<'a> Maintenance<'a> {
         Self { spares_controllers, ..self }
     }
 
-    /// Fails if it cannot get through. Whether it did harm is for [`Measurements::require_clean`] to say.
+    /// Fails if a step does. Whether it did harm is for [`Measurements::require_clean`] to say.
     pub async fn perform(self) -> Result<Measurements> {
-        let (stage, cloud, started) = (self.stage, self.stage.east.cloud(), Instant::now());
+        let (fixture, cloud, started) = (self.fixture, self.fixture.east.cloud(), Instant::now());
         let before = cloud.instances();
         let old: Vec<_> = before.iter().filter(|instance| instance.state == State::Running).cloned().collect();
         let load = Load::start((ADDRESS, 80).into(), "/", REQUESTS_A_SECOND, TIME_LIMIT)?;
-        let ledger = Ledger::start(&stage.etcd, WRITES_A_SECOND).await?;
+        let ledger = Ledger::start(&fixture.etcd, WRITES_A_SECOND).await?;
 
         let steps = async { timeout(TIME_LIMIT, self.steps(&old)).await.context("the maintenance did not end")? };
-        let ((), breaches) = stage.explained(Watchman::new(stage, 3).during(steps)).await?;
+        let ((), violations) = fixture.with_controllers_log(InvariantChecker::new(fixture, 3).during(steps)).await?;
         let (requests, writes) = (load.stop().await?, ledger.audit().await?);
-        let resets = requests.reset_by(&stage.address.reroutes().await);
+        let resets = requests.reset_by(&fixture.address.reroutes().await);
         let (nodes, kills, took) = (Tally::of(cloud, &before), self.kills.get(), started.elapsed());
-        Ok(Measurements { nodes, requests, resets, writes, kills, breaches, took })
+        Ok(Measurements { nodes, requests, resets, writes, kills, violations, took })
     }
 
     async fn steps(&self, old: &[Instance]) -> Result<()> {
         self.diff().await?;
         self.drain().await?;
         self.say(format!("$ stanchion rolling-update cluster {NAME} --yes"));
-        self.stage.east.outdate_all()?;
+        self.fixture.east.outdate_all()?;
         self.roll(old).await?;
-        self.stage.until_bad_objects_are_dealt_with().await?;
+        self.fixture.until_bad_objects_are_dealt_with().await?;
         self.show("fed undrain east").await?;
-        self.stage.until_workers([2, 2]).await?;
-        self.stage.etcd.until_healthy().await?;
+        self.fixture.until_workers([2, 2]).await?;
+        self.fixture.etcd.until_healthy().await?;
         self.say("  Each cluster has two workers again.");
         Ok(())
     }
 
     fn say(&self, line: impl AsRef<str>) {
-        (self.narrate)(line.as_ref());
+        (self.print)(line.as_ref());
     }
 
     fn quote(&self, text: &str) {
@@ -85,26 +85,26 @@ impl<'a> Maintenance<'a> {
 
     async fn show(&self, words: &str) -> Result<()> {
         self.say(format!("$ stanchion {words}"));
-        self.stage.run(words).await.map(|text| self.quote(&text))
+        self.fixture.run(words).await.map(|text| self.quote(&text))
     }
 
     async fn diff(&self) -> Result<()> {
         let words = "diff stack:east desired.yaml";
-        self.stage.change_the_stack()?;
+        self.fixture.change_the_stack()?;
         self.say("! The desired stack has a new image, and renames a resource.");
         self.say(format!("$ stanchion {words}"));
-        let output = self.stage.output(words).await?;
-        let (text, complaint) = (String::from_utf8(output.stdout)?, String::from_utf8(output.stderr)?);
+        let output = self.fixture.output(words).await?;
+        let (text, stderr) = (String::from_utf8(output.stdout)?, String::from_utf8(output.stderr)?);
         let verdict = text.lines().last().unwrap_or_default();
         let is_right = verdict.contains("(1 renamed)") && verdict.ends_with("Instances roll in 1 group.");
-        ensure!(output.status.code() == Some(2) && is_right, "the diff says:\n{text}{complaint}");
+        ensure!(output.status.code() == Some(2) && is_right, "the diff says:\n{text}{stderr}");
         self.quote(verdict);
         Ok(())
     }
 
     /// East gives a worker up only when west has one more.
     async fn drain(&self) -> Result<()> {
-        let Stage { east_api, west_api, .. } = self.stage;
+        let Fixture { east_api, west_api, .. } = self.fixture;
         let shortage = async {
             loop {
                 // In this order, since east's number only falls and west's only rises.
@@ -117,71 +117,77 @@ impl<'a> Maintenance<'a> {
             drained = self.show("fed drain east") => drained?,
             shortage = shortage => return shortage,
         }
-        self.stage.until_workers([0, 4]).await
+        self.fixture.until_workers([0, 4]).await
     }
 
     async fn roll(&self, old: &[Instance]) -> Result<()> {
-        let mut roller = self.stage.start_roller()?;
-        self.upset_the_controllers(&mut roller).await?;
-        self.upset_the_roller(&mut roller, old).await?;
-        let mut dice = self.random_kills.map(fastrand::Rng::with_seed);
+        let mut roller = self.fixture.start_roller()?;
+        self.disrupt_the_controllers(&mut roller).await?;
+        self.disrupt_the_roller(&mut roller, old).await?;
+        let mut rng = self.random_kills.map(fastrand::Rng::with_seed);
         loop {
-            let peace = dice.as_mut().map_or(TIME_LIMIT, |dice| Duration::from_secs(dice.u64(SECONDS_BETWEEN_KILLS)));
-            if let Ok(status) = timeout(peace, roller.child.wait()).await {
-                ensure!(status?.success(), "the roll failed:\n{}", self.last_words(&roller));
+            let until_next_kill =
+                rng.as_mut().map_or(TIME_LIMIT, |rng| Duration::from_secs(rng.u64(SECONDS_BETWEEN_KILLS)));
+            if let Ok(status) = timeout(until_next_kill, roller.child.wait()).await {
+                ensure!(status?.success(), "the roll failed:\n{}", self.log_tail(&roller));
                 self.say(format!("  Every node is new. The address is on {}.", self.holder()));
                 return Ok(());
             }
-            if self.spares_controllers || dice.as_mut().is_some_and(fastrand::Rng::bool) {
+            if self.spares_controllers || rng.as_mut().is_some_and(fastrand::Rng::bool) {
                 self.restart(&mut roller, "at random").await?;
             } else {
                 self.kill_controllers("at random").await?;
-                self.stage.start_controllers().await?;
+                self.fixture.start_controllers().await?;
             }
         }
     }
 
-    async fn upset_the_controllers(&self, roller: &mut Running) -> Result<()> {
-        let etcd = &self.stage.etcd;
-        self.beside(roller, "a fourth etcd member", async || Ok(etcd.pods().await?.len() > 3)).await?;
+    async fn disrupt_the_controllers(&self, roller: &mut Running) -> Result<()> {
+        let etcd = &self.fixture.etcd;
+        self.until_during_roll(roller, "a fourth etcd member", async || Ok(etcd.pods().await?.len() > 3)).await?;
         self.say("  The first node is cordoned and held, while an etcd member joins on its successor.");
         if !self.spares_controllers {
             self.kill_controllers("as that member joins").await?;
         }
-        self.stage.plant_bad_objects().await?;
+        self.fixture.store_bad_objects().await?;
         self.say("! The etcd cluster is marked Failed, and then edited.");
         self.say("! The floating IP's Lease loses its acquireTime.");
         self.say("! A FederatedConfigMap without a spec is stored.");
-        self.stage.start_controllers().await
+        self.fixture.start_controllers().await
     }
 
-    async fn upset_the_roller(&self, roller: &mut Running, old: &[Instance]) -> Result<()> {
-        let stage = self.stage;
+    async fn disrupt_the_roller(&self, roller: &mut Running, old: &[Instance]) -> Result<()> {
+        let fixture = self.fixture;
         let is_gone = |instance: &Instance| {
-            stage.east.cloud().instance(&instance.launch.instance_id).is_ok_and(|now| now.state != State::Running)
+            fixture.east.cloud().instance(&instance.launch.instance_id).is_ok_and(|now| now.state != State::Running)
         };
-        self.beside(roller, "the first node to end", async || Ok(old.iter().any(is_gone))).await?;
+        self.until_during_roll(roller, "the first node to end", async || Ok(old.iter().any(is_gone))).await?;
         self.say(format!("  The first node is gone. The address is on {}.", self.holder()));
-        stage.break_the_kubeconfig(&roller.log_name).await.with_context(|| self.last_words(roller))?;
+        fixture.break_the_kubeconfig(&roller.log_name).await.with_context(|| self.log_tail(roller))?;
         self.say("! The roller's kubeconfig fails to load.");
-        self.beside(roller, "the second drain", async || Ok(!stage.draining_nodes().is_empty())).await?;
-        stage.write_kubeconfigs()?;
+        self.until_during_roll(roller, "the second drain", async || Ok(!fixture.draining_nodes().is_empty())).await?;
+        fixture.write_kubeconfigs()?;
         self.restart(roller, "in the middle of the second drain").await
     }
 
     /// Waits for a moment of the roll, and fails if the roller ends first.
-    async fn beside(&self, roller: &mut Running, what: &str, has_come: impl AsyncFn() -> Result<bool>) -> Result<()> {
-        let moment = wait::until(what, || async { has_come().await?.then_some(()).context("not yet") });
+    async fn until_during_roll(
+        &self,
+        roller: &mut Running,
+        what: &str,
+        condition: impl AsyncFn() -> Result<bool>,
+    ) -> Result<()> {
+        let moment = wait::until(what, || async { condition().await?.then_some(()).context("not yet") });
         let outcome = tokio::select! {
             outcome = moment => outcome,
             status = roller.child.wait() => Err(anyhow::anyhow!("the roller ended ({}) before {what}", status?)),
         };
         let Err(error) = outcome else { return Ok(()) };
-        bail!("{error:#}\n\nThe roller:\n{}", self.last_words(roller))
+        bail!("{error:#}\n\nThe roller:\n{}", self.log_tail(roller))
     }
 
     async fn kill_controllers(&self, when: &str) -> Result<()> {
-        self.stage.kill_controllers().await?;
+        self.fixture.kill_controllers().await?;
         self.count_kill("controllers are", when);
         Ok(())
     }
@@ -189,7 +195,7 @@ impl<'a> Maintenance<'a> {
     async fn restart(&self, roller: &mut Running, when: &str) -> Result<()> {
         roller.child.kill().await?;
         self.count_kill("roller is", when);
-        *roller = self.stage.start_roller()?;
+        *roller = self.fixture.start_roller()?;
         Ok(())
     }
 
@@ -199,10 +205,10 @@ impl<'a> Maintenance<'a> {
     }
 
     fn holder(&self) -> String {
-        self.stage.east.cloud().address_holder(ADDRESS).unwrap_or_else(|| "no node".into())
+        self.fixture.east.cloud().address_holder(ADDRESS).unwrap_or_else(|| "no node".into())
     }
 
-    fn last_words(&self, roller: &Running) -> String {
-        last_lines(&self.stage.lab.log(&roller.log_name))
+    fn log_tail(&self, roller: &Running) -> String {
+        last_lines(&self.fixture.lab.log(&roller.log_name))
     }
 }

@@ -1,4 +1,4 @@
-//! Running the product on the stage.
+//! Running the product against the fixture.
 
 use std::ffi::OsStr;
 use std::process::Output;
@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use stanchion_lab::{process, wait};
 use tokio::process::{Child, Command};
 
-use crate::{ADDRESS, NAME, Stage};
+use crate::{ADDRESS, Fixture, NAME};
 
 /// A program that goes on in the background, until it is dropped.
 pub(crate) struct Running {
@@ -16,7 +16,7 @@ pub(crate) struct Running {
     pub child: Child,
 }
 
-impl Stage {
+impl Fixture {
     /// Any program, with what an operator of these clusters has in their environment.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = self.east.command(program);
@@ -56,7 +56,7 @@ impl Stage {
         self.spawn("roller", roll.env("KUBECONFIG", self.east.kubeconfig()))
     }
 
-    /// Unless they are running.
+    /// Does nothing if they are running.
     pub async fn start_controllers(&self) -> Result<()> {
         let mut controllers = self.controllers.lock().await;
         if controllers.is_none() {
@@ -72,8 +72,8 @@ impl Stage {
         Ok(child.kill().await?)
     }
 
-    /// Does the work, and to a failure adds the last that the controllers have said.
-    pub async fn explained<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+    /// Does the work, and adds the end of the controllers' log to its error.
+    pub async fn with_controllers_log<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let outcome = work.await;
         let log = self.controllers.lock().await.as_ref().map(|running| self.lab.log(&running.log_name));
         outcome.map_err(|error| anyhow!("{error:#}\n\nThe controllers:\n{}", last_lines(&log.unwrap_or_default())))

@@ -33,10 +33,10 @@ use tokio::sync::Notify;
 
 /// From a kill to the next start: about as long as a dead holder's lock lasts.
 pub const RESTART_DELAY: Duration = Duration::from_secs(10);
-/// Of simulated time. A job that needs more is going round in circles.
+/// Of simulated time. A job that needs more is stuck in a loop.
 const TIME_LIMIT: Duration = Duration::from_hours(12);
 /// In a run with random faults, one write in this many goes wrong.
-const STORM_ODDS: u32 = 5;
+const RANDOM_FAULT_ODDS: u32 = 5;
 
 /// What can happen to a write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,14 +49,14 @@ pub enum WriteFault {
     ReplyLost,
 }
 
-const FATES: [WriteFault; 4] =
+const WRITE_FAULTS: [WriteFault; 4] =
     [WriteFault::KilledBefore, WriteFault::KilledAfter, WriteFault::RequestLost, WriteFault::ReplyLost];
 
 /// The write got no answer, and may have taken effect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Lost;
 
-/// Decides the fate of each write of one run. The default lets all of them through.
+/// Decides which writes of one run go wrong. The default lets all of them through.
 #[derive(Clone, Default)]
 pub struct FaultInjector {
     state: Arc<Mutex<State>>,
@@ -73,9 +73,9 @@ struct State {
 #[derive(Default)]
 enum Script {
     #[default]
-    Calm,
+    None,
     Once(usize, WriteFault),
-    Storm(fastrand::Rng),
+    Random(fastrand::Rng),
 }
 
 impl FaultInjector {
@@ -94,9 +94,9 @@ impl FaultInjector {
 
     /// Makes one write by calling `apply`, or not. If the job is killed, this never returns.
     pub async fn write<T>(&self, apply: impl FnOnce() -> T) -> Result<T, Lost> {
-        let fate = self.state().next_fate();
-        let reply = matches!(fate, None | Some(WriteFault::KilledAfter | WriteFault::ReplyLost)).then(apply);
-        match fate {
+        let fault = self.state().next_fault();
+        let reply = matches!(fault, None | Some(WriteFault::KilledAfter | WriteFault::ReplyLost)).then(apply);
+        match fault {
             None => reply.ok_or(Lost),
             Some(WriteFault::RequestLost | WriteFault::ReplyLost) => Err(Lost),
             Some(WriteFault::KilledBefore | WriteFault::KilledAfter) => {
@@ -122,35 +122,35 @@ impl FaultInjector {
 }
 
 impl State {
-    fn next_fate(&mut self) -> Option<WriteFault> {
+    fn next_fault(&mut self) -> Option<WriteFault> {
         // Writes that were about to go out beside the fatal one die with the process.
         if self.dead {
             return Some(WriteFault::KilledBefore);
         }
         self.writes += 1;
         match &mut self.script {
-            Script::Calm => None,
-            Script::Once(write, fate) => (*write + 1 == self.writes).then_some(*fate),
-            Script::Storm(rng) => rng.choice(FATES).filter(|_| rng.u32(..STORM_ODDS) == 0),
+            Script::None => None,
+            Script::Once(write, fault) => (*write + 1 == self.writes).then_some(*fault),
+            Script::Random(rng) => rng.choice(WRITE_FAULTS).filter(|_| rng.u32(..RANDOM_FAULT_ODDS) == 0),
         }
     }
 }
 
 /// Runs `scenario` undisturbed, and then once for each of its writes and each [`WriteFault`]. Returns the number of runs.
 pub fn sweep(scenario: impl AsyncFn(FaultInjector)) -> usize {
-    let calm = FaultInjector::default();
-    run("the undisturbed run", scenario(calm.clone()));
-    let writes = calm.state().writes;
+    let without_faults = FaultInjector::default();
+    run("the undisturbed run", scenario(without_faults.clone()));
+    let writes = without_faults.state().writes;
     assert!(writes > 0, "the scenario makes no write through FaultInjector::write");
     for write in 0..writes {
-        for fate in FATES {
+        for fault in WRITE_FAULTS {
             run(
-                &format!("{fate:?} at write {write} of {writes}"),
-                scenario(FaultInjector::with(Script::Once(write, fate))),
+                &format!("{fault:?} at write {write} of {writes}"),
+                scenario(FaultInjector::with(Script::Once(write, fault))),
             );
         }
     }
-    1 + writes * FATES.len()
+    1 + writes * WRITE_FAULTS.len()
 }
 
 /// Runs `scenario` once for each seed, with many writes going wrong. It gets the seed too, to vary its world by.
@@ -158,15 +158,15 @@ pub fn random_faults(seeds: Range<u64>, scenario: impl AsyncFn(FaultInjector, u6
     for seed in seeds {
         run(
             &format!("seed {seed}"),
-            scenario(FaultInjector::with(Script::Storm(fastrand::Rng::with_seed(seed))), seed),
+            scenario(FaultInjector::with(Script::Random(fastrand::Rng::with_seed(seed))), seed),
         );
     }
 }
 
 /// Follows a panic with these words.
-struct Blame(String);
+struct PanicNote(String);
 
-impl Drop for Blame {
+impl Drop for PanicNote {
     fn drop(&mut self) {
         if std::thread::panicking() {
             eprintln!("{}", self.0);
@@ -176,7 +176,7 @@ impl Drop for Blame {
 
 /// Runs `work` on a paused clock. A panic is followed by `label`.
 pub fn run<T>(label: &str, work: impl Future<Output = T>) -> T {
-    let _blame = Blame(format!("in the simulation of {label}"));
+    let _note = PanicNote(format!("in the simulation of {label}"));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     runtime.block_on(async { tokio::time::timeout(TIME_LIMIT, work).await.expect("the scenario never ended") })
 }
@@ -201,7 +201,7 @@ mod tests {
 
     #[test]
     fn a_forgetful_job_passes_undisturbed() {
-        run("a calm run", forgetful(FaultInjector::default()));
+        run("a run without faults", forgetful(FaultInjector::default()));
     }
 
     #[test]
@@ -212,7 +212,7 @@ mod tests {
 
     #[test]
     #[should_panic(expected = "too many replicas")]
-    fn a_storm_catches_it() {
+    fn random_faults_catch_it() {
         random_faults(0..20, async |injector, _| forgetful(injector).await);
     }
 

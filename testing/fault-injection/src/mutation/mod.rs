@@ -2,12 +2,12 @@
 //!
 //! ```
 //! let pod = serde_json::json!({"spec": {"nodeName": "a"}});
-//! stanchion_fault_injection::mutation::every_field(&pod, |damaged| {
-//!     assert_ne!(damaged.value["spec"]["nodeName"], "a");
+//! stanchion_fault_injection::mutation::every_field(&pod, |mutated| {
+//!     assert_ne!(mutated.value["spec"]["nodeName"], "a");
 //! });
 //! ```
 //!
-//! What is random in it follows `STANCHION_SEED`, which is 0 unless set. A panic is followed by the damage and the seed.
+//! What is random in it follows `STANCHION_SEED`, which is 0 unless set. A panic is followed by the mutations and the seed.
 
 mod xml;
 
@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 
 pub use xml::{Element, MutatedXml, elements, every_element};
 
-use crate::Blame;
+use crate::PanicNote;
 
 /// How many values with several mutations follow those with one.
 const COMBINATIONS: usize = 20;
@@ -31,7 +31,7 @@ pub struct Mutated {
 }
 
 impl Mutated {
-    /// Whether the field at `pointer`, a parent of it or a part of it was damaged.
+    /// Whether the field at `pointer`, a parent of it or a part of it was mutated.
     pub fn touches(&self, pointer: &str) -> bool {
         let is_within = |inner: &str, outer: &str| format!("{inner}/").starts_with(&format!("{outer}/"));
         self.pointers.iter().any(|own| is_within(own, pointer) || is_within(pointer, own))
@@ -67,9 +67,9 @@ pub fn every_field_briefly(intact: &Value, mut check: impl FnMut(&Mutated)) {
 }
 
 fn show(intact: &Value, mutations: &[(&String, &Option<Value>)], check: &mut impl FnMut(&Mutated)) {
-    let _blame = Blame(format!("after the damage {mutations:?}, with STANCHION_SEED={}", seed()));
+    let _note = PanicNote(format!("after the mutations {mutations:?}, with STANCHION_SEED={}", seed()));
     let mut value = intact.clone();
-    mutations.iter().for_each(|&(pointer, mutation)| inflict(&mut value, pointer, mutation.clone()));
+    mutations.iter().for_each(|&(pointer, mutation)| apply(&mut value, pointer, mutation.clone()));
     check(&Mutated { value, pointers: mutations.iter().map(|&(pointer, _)| pointer.clone()).collect() });
 }
 
@@ -90,12 +90,12 @@ pub fn pointers(value: &Value) -> Vec<String> {
 
 pub fn mutated(intact: &Value, pointer: &str, mutation: Option<Value>) -> Value {
     let mut value = intact.clone();
-    inflict(&mut value, pointer, mutation);
+    apply(&mut value, pointer, mutation);
     value
 }
 
 /// Does nothing where an earlier mutation has taken the field away.
-fn inflict(value: &mut Value, pointer: &str, mutation: Option<Value>) {
+fn apply(value: &mut Value, pointer: &str, mutation: Option<Value>) {
     let Some(field) = value.pointer_mut(pointer) else { return };
     if let Some(other) = mutation {
         *field = other;
@@ -113,7 +113,7 @@ pub fn examples(folder: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples").join(folder)
 }
 
-/// The documents of the YAML and JSON files in a folder. Files that do not parse have no fields to damage.
+/// The documents of the YAML and JSON files in a folder. Files that do not parse have no fields to mutate.
 pub fn documents_in(folder: &Path) -> Vec<Value> {
     let mut files: Vec<_> = folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
     files.retain(|file| file.extension().is_some_and(|it| it == "yaml" || it == "json"));
@@ -131,7 +131,7 @@ mod tests {
     #[test]
     fn every_field_is_deleted_nulled_and_retyped() {
         let (intact, mut seen) = (json!({"a/b": [7], "c": "d"}), Vec::new());
-        every_field(&intact, |damaged| seen.push(damaged.value.clone()));
+        every_field(&intact, |mutated| seen.push(mutated.value.clone()));
         assert_eq!(seen.len(), 3 * mutations().len() + COMBINATIONS);
         for expected in [json!({"c": "d"}), json!({"a/b": [], "c": "d"}), json!({"a/b": [null], "c": "d"})] {
             assert!(seen.contains(&expected), "{expected}");

@@ -15,7 +15,7 @@ pub struct Element {
 #[derive(Debug)]
 pub struct MutatedXml {
     pub text: String,
-    /// The element that was damaged.
+    /// The element that was mutated.
     pub name: String,
     /// What is gone of the intact text.
     pub cut: Range<usize>,

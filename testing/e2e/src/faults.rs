@@ -9,17 +9,17 @@ use stanchion_lab::aws::StackSpec;
 use stanchion_lab::operated::EtcdCluster;
 use stanchion_lab::wait;
 
-use crate::Stage;
+use crate::Fixture;
 
 const ETCD: &str = "etcdclusters/default/store";
 const FIP_LEASE: &str = "leases/fip-controller/fip";
 const WITHOUT_SPEC: &str = "federatedconfigmaps/shop/without-spec";
 const NEIGHBOUR: &str = "federatedconfigmaps/shop/neighbour";
 
-impl Stage {
+impl Fixture {
     /// Deploys a stack, and writes `desired.yaml`: the same with another image, and one resource renamed.
     pub(crate) fn change_the_stack(&self) -> Result<()> {
-        let deployed = include_str!("../props/stack.yaml");
+        let deployed = include_str!("../fixtures/stack.yaml");
         self.east.cloud().put_stack(StackSpec::new("east", deployed));
         let desired = deployed.replace("ami-2026a", "ami-2026b").replace("Alerts:", "PagerAlerts:");
         Ok(fs::write(self.folder.join("desired.yaml"), desired)?)
@@ -37,7 +37,7 @@ impl Stage {
 
     /// Leaves the controllers a cluster marked `Failed` and then edited, a Lease without times, and a federated object
     /// without a spec beside a good one.
-    pub(crate) async fn plant_bad_objects(&self) -> Result<()> {
+    pub(crate) async fn store_bad_objects(&self) -> Result<()> {
         let api = &self.east_api;
         let unused_before = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs() % 100_000 + 60;
         api.merge(&format!("{ETCD}/status"), &json!({"status": {"phase": "Failed"}})).await?;

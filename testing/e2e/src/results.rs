@@ -1,4 +1,4 @@
-//! What a maintenance comes to.
+//! The results of a maintenance.
 
 use std::fmt;
 use std::time::Duration;
@@ -17,7 +17,7 @@ pub struct Measurements {
     pub writes: Writes,
     pub kills: u32,
     /// The invariants that did not hold.
-    pub breaches: Vec<String>,
+    pub violations: Vec<String>,
     pub took: Duration,
 }
 
@@ -30,14 +30,14 @@ impl Measurements {
         ensure!(self.nodes.is_exact(), "other nodes were replaced than the old ones");
         ensure!(self.requests.served > 0 && self.failed_requests() == 0 && !self.requests.ran_out, "{}", self.requests);
         ensure!(self.writes.lost.is_empty(), "acknowledged writes are lost: {:?}", self.writes.lost);
-        ensure!(self.breaches.is_empty(), "{}", self.breaches.join("\n"));
+        ensure!(self.violations.is_empty(), "{}", self.violations.join("\n"));
         Ok(())
     }
 }
 
 impl fmt::Display for Measurements {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { nodes, requests, resets, writes, kills, breaches, took } = self;
+        let Self { nodes, requests, resets, writes, kills, violations, took } = self;
         writeln!(
             f,
             "nodes       {} of {} replaced, in {took:.0?} and through {kills} kills",
@@ -49,6 +49,6 @@ impl fmt::Display for Measurements {
         }
         let (acknowledged, lost, pause) = (writes.acknowledged, writes.lost.len(), writes.longest_gap);
         writeln!(f, "\nwrites      {acknowledged} acknowledged, {lost} lost, at most {pause:.0?} apart")?;
-        write!(f, "invariants  {} broken", breaches.len())
+        write!(f, "invariants  {} broken", violations.len())
     }
 }

@@ -1,4 +1,4 @@
-//! The clusters as the story finds them.
+//! The clusters, the cloud and the workloads that a maintenance starts from.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -24,7 +24,7 @@ pub const NAME: &str = "east.example.com";
 pub const ADDRESS: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 10);
 pub(crate) const WORKERS: &str = "deployments/shop/worker";
 
-pub struct Stage {
+pub struct Fixture {
     pub east: KopsCluster,
     pub etcd: EtcdCluster,
     pub(crate) lab: Lab,
@@ -54,7 +54,7 @@ pub fn install() -> Result<()> {
     [Tool::NewEtcd, Tool::Kubectl].into_iter().try_for_each(|tool| tools::path(tool).map(drop))
 }
 
-impl Stage {
+impl Fixture {
     /// Returns when the address answers, etcd has three members, and both clusters run their share of the workers.
     pub async fn start(lab: &Lab, binary: &Path) -> Result<Self> {
         let mut spec = ClusterSpec::new(NAME, [InstanceGroup::workers("nodes", 3).between(3, 4)]);
@@ -64,7 +64,7 @@ impl Stage {
             west.add_node("west-1").await.map(|node| (west, node))
         };
         let (east, (west, west_node)) = tokio::try_join!(KopsCluster::start(lab, spec), start_west)?;
-        let stage = Self {
+        let fixture = Self {
             etcd: EtcdCluster::new(east.kubernetes().client(), "default", "store"),
             lab: lab.clone(),
             binary: binary.to_owned(),
@@ -82,10 +82,14 @@ impl Stage {
             _kept: (LocalVolumes::start(east.kubernetes()).await?, west_node),
             east,
         };
-        stage.write_kubeconfigs()?;
-        stage.start_controllers().await?;
-        stage.explained(async { tokio::try_join!(stage.serve_web(), stage.found_etcd(), stage.federate()) }).await?;
-        Ok(stage)
+        fixture.write_kubeconfigs()?;
+        fixture.start_controllers().await?;
+        fixture
+            .with_controllers_log(async {
+                tokio::try_join!(fixture.serve_web(), fixture.create_etcd(), fixture.federate())
+            })
+            .await?;
+        Ok(fixture)
     }
 
     /// The roller has a file of its own, which the story damages.
@@ -110,7 +114,7 @@ impl Stage {
         .await
     }
 
-    async fn found_etcd(&self) -> Result<()> {
+    async fn create_etcd(&self) -> Result<()> {
         let claim = json!({"resources": {"requests": {"storage": "1Gi"}}});
         let pod = json!({"antiAffinity": true, "persistentVolumeClaimSpec": claim});
         self.etcd.create(json!({"size": 3, "version": Tool::NewEtcd.version(), "pod": pod})).await?;
@@ -121,7 +125,7 @@ impl Stage {
         for member in ["east", "west"] {
             self.run(&format!("fed join {member}")).await?;
         }
-        let manifests = include_str!("../props/federated.yaml");
+        let manifests = include_str!("../fixtures/federated.yaml");
         wait::until("the federation's CRDs", || self.east.kubernetes().apply(manifests)).await?;
         self.until_workers([2, 2]).await
     }
@@ -147,10 +151,10 @@ impl Stage {
         [east, east_for_roller, west, cloud]
     }
 
-    /// From now on, faults meet the product's requests to the API servers and the cloud.
-    pub async fn misbehave(&self, dice: &mut fastrand::Rng) {
+    /// From now on, faults are injected into the product's requests to the API servers and the cloud.
+    pub async fn misbehave(&self, rng: &mut fastrand::Rng) {
         for proxy in self.all_proxies() {
-            proxy.misbehave(dice.u64(..)).await;
+            proxy.misbehave(rng.u64(..)).await;
         }
     }
 

@@ -11,17 +11,17 @@ use stanchion_etcd_client::Status;
 use stanchion_lab::operated::EtcdCluster;
 use tokio::time::sleep;
 
-use crate::{ADDRESS, Stage};
+use crate::{ADDRESS, Fixture};
 
 const PERIOD: Duration = Duration::from_millis(250);
 /// A member that is gone never answers, and one that is starved of processor time answers late.
-const ANSWER_DEADLINE: Duration = Duration::from_secs(2);
+const STATUS_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub struct Watchman<'a> {
-    stage: &'a Stage,
-    least_voters: usize,
+pub struct InvariantChecker<'a> {
+    fixture: &'a Fixture,
+    min_voters: usize,
     last_leader: Option<String>,
-    breaches: BTreeSet<String>,
+    violations: BTreeSet<String>,
 }
 
 /// An etcd member that votes and answers.
@@ -30,46 +30,46 @@ struct Voter {
     status: Status,
 }
 
-impl<'a> Watchman<'a> {
-    pub fn new(stage: &'a Stage, least_voters: usize) -> Self {
-        Self { stage, least_voters, last_leader: None, breaches: BTreeSet::new() }
+impl<'a> InvariantChecker<'a> {
+    pub fn new(fixture: &'a Fixture, min_voters: usize) -> Self {
+        Self { fixture, min_voters, last_leader: None, violations: BTreeSet::new() }
     }
 
-    /// Returns the outcome of the work, and what was amiss while it went on.
+    /// Returns the outcome of the work, and the invariants that were violated meanwhile.
     pub async fn during<T>(mut self, work: impl Future<Output = Result<T>>) -> Result<(T, Vec<String>)> {
         let outcome = tokio::select! {
             outcome = work => outcome?,
-            Err(error) = self.patrol() => return Err(error.context("the watchman cannot see")),
+            Err(error) = self.check_repeatedly() => return Err(error.context("the invariants cannot be checked")),
         };
-        Ok((outcome, self.breaches.into_iter().collect()))
+        Ok((outcome, self.violations.into_iter().collect()))
     }
 
-    async fn patrol(&mut self) -> Result<std::convert::Infallible> {
+    async fn check_repeatedly(&mut self) -> Result<std::convert::Infallible> {
         loop {
             // In this order: what is on a node after its drain was seen was there during the drain too.
-            let (draining, mut voters) = (self.stage.draining_nodes(), self.voters().await?);
-            if healthy(&voters).len() < self.least_voters {
+            let (draining, mut voters) = (self.fixture.draining_nodes(), self.voters().await?);
+            if healthy(&voters).len() < self.min_voters {
                 // Members answer at different instants, so one look can miss both the old member and the new.
                 voters = self.voters().await?;
             }
             self.check_etcd(&voters, &draining);
-            let holder = self.stage.east.cloud().address_holder(ADDRESS);
+            let holder = self.fixture.east.cloud().address_holder(ADDRESS);
             if let Some(holder) = holder.filter(|holder| draining.contains(holder)) {
-                self.breaches.insert(format!("{holder} was drained while it had the address"));
+                self.violations.insert(format!("{holder} was drained while it had the address"));
             }
             sleep(PERIOD).await;
         }
     }
 
     fn check_etcd(&mut self, voters: &BTreeMap<String, Voter>, draining: &BTreeSet<String>) {
-        if healthy(voters).len() < self.least_voters {
-            self.breaches.insert(format!("etcd was down to the healthy members {:?}", healthy(voters)));
+        if healthy(voters).len() < self.min_voters {
+            self.violations.insert(format!("etcd was down to the healthy members {:?}", healthy(voters)));
         }
         for (name, Voter { node, .. }) in voters.iter().filter(|(_, voter)| draining.contains(&voter.node)) {
-            self.breaches.insert(format!("{node} was drained under the etcd member {name}"));
+            self.violations.insert(format!("{node} was drained under the etcd member {name}"));
         }
         if let Some(leader) = self.last_leader.take_if(|leader| !voters.contains_key(leader)) {
-            self.breaches.insert(format!("the etcd member {leader} went without handing over its leadership"));
+            self.violations.insert(format!("the etcd member {leader} went without handing over its leadership"));
         }
         // In the midst of a hand-over, nobody leads.
         if let Some((name, _)) = voters.iter().find(|(_, voter)| voter.status.is_leader()) {
@@ -78,9 +78,9 @@ impl<'a> Watchman<'a> {
     }
 
     async fn voters(&self) -> Result<BTreeMap<String, Voter>> {
-        let pods = self.stage.etcd.pod_api().list(&ListParams::default().labels("app=etcd")).await?;
+        let pods = self.fixture.etcd.pod_api().list(&ListParams::default().labels("app=etcd")).await?;
         let answers = pods.iter().map(async |pod| {
-            let client = EtcdCluster::connect(pod, None).ok()?.with_deadline(ANSWER_DEADLINE);
+            let client = EtcdCluster::connect(pod, None).ok()?.with_deadline(STATUS_TIMEOUT);
             let status = client.status().await.ok().filter(|status| !status.is_learner)?;
             Some((pod.name_any(), Voter { node: pod.spec.as_ref()?.node_name.clone()?, status }))
         });
