@@ -16,10 +16,10 @@ use crate::tools::{self, Tool};
 pub const SKIPPED_FILE_VARIABLE: &str = "STANCHION_SKIPPED";
 /// Set for the tests that run beside the others. Their labs take turns among themselves, and get less processor time.
 pub const SIDE_LANE_VARIABLE: &str = "STANCHION_SIDE_LANE";
-/// Set by `cargo xtask test --fast`, to skip every test that needs the lab.
-pub const NO_LAB_VARIABLE: &str = "STANCHION_NO_LAB";
+/// Set by `cargo xtask test --fast`, to skip the tests that take minutes.
+pub const FAST_VARIABLE: &str = "STANCHION_FAST";
 /// The reason that is recorded for those tests.
-pub const NO_LAB_REASON: &str = "--fast leaves out the lab";
+pub const FAST_REASON: &str = "--fast leaves it out";
 
 /// A file or folder of the sample collection beside the checkout, or `None` after reporting the test as skipped.
 pub fn samples(path: &str) -> Option<PathBuf> {
@@ -40,7 +40,7 @@ pub fn tool(tool: Tool) -> Result<Option<PathBuf>> {
     Ok(None)
 }
 
-/// The turn to run a lab, which lasts until it is dropped, or `None` after reporting the test as skipped.
+/// The lock that lets one lab of a lane run at a time, or `None` after reporting the test as skipped.
 ///
 /// [`crate::test`] calls this itself.
 pub fn lab() -> Result<Option<File>> {
@@ -52,15 +52,23 @@ pub fn lab() -> Result<Option<File>> {
     Ok(Some(turn))
 }
 
-/// Reports the test as skipped if it is not.
-pub(crate) fn lab_is_usable() -> Result<bool> {
-    if env::var_os(NO_LAB_VARIABLE).is_some() {
-        record_skip(NO_LAB_REASON);
+/// Whether a lab can run. If not, this reports the test as skipped.
+pub fn lab_is_usable() -> Result<bool> {
+    if left_out_of_fast_run() {
         return Ok(false);
     }
     let Some(reason) = crate::unavailable() else { return Ok(true) };
     skip_outside_ci(&format!("the lab {reason}"))?;
     Ok(false)
+}
+
+/// For a test that takes minutes: whether this run is `--fast`. If so, this reports the test as skipped.
+pub fn left_out_of_fast_run() -> bool {
+    let is_fast = env::var_os(FAST_VARIABLE).is_some();
+    if is_fast {
+        record_skip(FAST_REASON);
+    }
+    is_fast
 }
 
 pub(crate) fn in_side_lane() -> bool {

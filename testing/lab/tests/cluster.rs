@@ -5,13 +5,14 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod};
 use kube::Api;
 use kube::api::{ListParams, LogParams};
 use stanchion_lab::needs::{self, SKIPPED_FILE_VARIABLE};
 use stanchion_lab::process::output;
 use stanchion_lab::program::contains;
-use stanchion_lab::{Cluster, Lab, wait};
+use stanchion_lab::volumes::LocalVolumes;
+use stanchion_lab::{Cluster, Lab, Node as LabNode, wait};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 
@@ -40,27 +41,77 @@ spec:
     command: [sh, -c, "for try in $(seq 180); do timeout 2 wget -qO- greeter.default.svc.cluster.local; sleep 1; done"]
 "#;
 
-#[test]
-fn pods_meet_through_a_service_and_a_node_without_power_is_silent() -> Result<()> {
-    stanchion_lab::test(async |lab| {
+stanchion_lab::scenarios! {
+    mod on_two_nodes;
+    async |lab| {
         let cluster = Cluster::start(&lab, "main").await?;
-        let (one, _two) = tokio::try_join!(cluster.add_node("one"), cluster.add_node("two"))?;
-        cluster.apply(SERVER_AND_CLIENT).await?;
-        let pods = Api::<Pod>::default_namespaced(cluster.client());
-        wait::until("the caller to be greeted", || async {
-            let log = pods.logs("caller", &LogParams::default()).await?;
-            ensure!(log.contains("hello"), "its log is {log:?}");
-            Ok(())
-        })
-        .await?;
+        let (one, two) = tokio::try_join!(cluster.add_node("one"), cluster.add_node("two"))?;
+        in_turn [
+            a_volume_outlives_its_pod_and_is_erased_with_its_claim(&cluster, [&one, &two]),
+            pods_meet_through_a_service_and_a_node_without_power_is_silent(&cluster, one),
+        ];
+    }
+}
 
-        let greeter = pods.get("greeter").await?.status.and_then(|status| status.pod_ip).context("no pod address")?;
-        let mut connection = TcpStream::connect((greeter, 80)).await?;
-        one.power_off().await?;
-        let goodbye = tokio::time::timeout(Duration::from_secs(1), connection.read_u8()).await;
-        assert!(goodbye.is_err(), "the dead node closed its connection: {goodbye:?}");
+async fn pods_meet_through_a_service_and_a_node_without_power_is_silent(cluster: &Cluster, one: LabNode) -> Result<()> {
+    cluster.apply(SERVER_AND_CLIENT).await?;
+    let pods = Api::<Pod>::default_namespaced(cluster.client());
+    wait::until("the caller to be greeted", || async {
+        let log = pods.logs("caller", &LogParams::default()).await?;
+        ensure!(log.contains("hello"), "its log is {log:?}");
         Ok(())
     })
+    .await?;
+
+    let greeter = pods.get("greeter").await?.status.and_then(|status| status.pod_ip).context("no pod address")?;
+    let mut connection = TcpStream::connect((greeter, 80)).await?;
+    one.power_off().await?;
+    let goodbye = tokio::time::timeout(Duration::from_secs(1), connection.read_u8()).await;
+    assert!(goodbye.is_err(), "the dead node closed its connection: {goodbye:?}");
+    Ok(())
+}
+
+const WRITER: &str = r#"
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {name: data, namespace: default}
+spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: writer, namespace: default}
+spec:
+  restartPolicy: Never
+  volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]
+  containers:
+  - {name: main, image: "lab.local/busybox:1", command: [touch, /data/file], volumeMounts: [{name: data, mountPath: /data}]}
+"#;
+
+async fn a_volume_outlives_its_pod_and_is_erased_with_its_claim(cluster: &Cluster, nodes: [&LabNode; 2]) -> Result<()> {
+    let _class = LocalVolumes::start(cluster).await?;
+    cluster.apply(WRITER).await?;
+    let claims = Api::<PersistentVolumeClaim>::default_namespaced(cluster.client());
+    let file = wait::until("the pod to write", || async {
+        let claim = claims.get("data").await?;
+        let file = nodes.iter().find_map(|node| LocalVolumes::folder(node, &claim)).context("no node")?.join("file");
+        ensure!(file.exists(), "there is no file");
+        Ok(file)
+    })
+    .await?;
+
+    let pods = Api::<Pod>::default_namespaced(cluster.client());
+    pods.delete("writer", &Default::default()).await?;
+    wait::until("the pod to go", || async { pods.get_opt("writer").await?.is_none().then_some(()).context("not yet") })
+        .await?;
+    assert!(file.exists());
+
+    claims.delete("data", &Default::default()).await?;
+    wait::until("the volume to go", || async {
+        let volumes = Api::<PersistentVolume>::all(cluster.client()).list(&ListParams::default()).await?;
+        ensure!(volumes.items.is_empty() && !file.exists(), "{:?}", volumes.items);
+        Ok(())
+    })
+    .await
 }
 
 #[test]
@@ -81,10 +132,10 @@ fn control_planes_are_separate_and_there_is_no_route_out() -> Result<()> {
 
 #[test]
 fn a_failure_inside_the_lab_fails_the_test() -> Result<()> {
-    let outcome = stanchion_lab::test(async |_| anyhow::bail!("on purpose"));
-    if stanchion_lab::unavailable().is_some() {
-        return outcome;
+    if !stanchion_lab::is_inside() && !needs::lab_is_usable()? {
+        return Ok(());
     }
+    let outcome = stanchion_lab::test(async |_| anyhow::bail!("on purpose"));
     assert_eq!(outcome.unwrap_err().to_string(), "the run in the lab failed (exit status: 1)");
     Ok(())
 }
@@ -95,6 +146,7 @@ fn where_no_lab_can_run_a_test_is_listed_as_skipped_or_fails_in_ci() -> Result<(
     let skipped = tempfile::NamedTempFile::new()?;
     let run_without_programs = |ci| {
         let mut command = Command::new(std::env::current_exe()?);
+        command.env_remove(needs::FAST_VARIABLE);
         output(
             command.arg(lab_test).env("PATH", "/nonexistent").env("CI", ci).env(SKIPPED_FILE_VARIABLE, skipped.path()),
         )
@@ -148,9 +200,9 @@ async fn a_wrapped_one_gets_its_own_fixture(folder: &Path) -> Result<()> {
 
 #[test]
 fn scenarios_are_filtered_and_reported_by_name_and_a_failure_hides_no_other() -> Result<()> {
-    // The runs below need the turn.
-    let Some(turn) = needs::lab()? else { return Ok(()) };
-    drop(turn);
+    if !needs::lab_is_usable()? {
+        return Ok(());
+    }
     let run = |arguments: &[&str]| {
         let output = Command::new(std::env::current_exe()?).args(arguments).env(BREAK_SCENARIOS, "true").output()?;
         anyhow::Ok(String::from_utf8([output.stdout, output.stderr].concat())?)

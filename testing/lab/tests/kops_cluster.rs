@@ -22,88 +22,94 @@ use tokio::net::TcpListener;
 
 const NAME: &str = "lab.example.com";
 
-#[test]
-fn a_drained_worker_goes_unnoticed_and_an_undrained_one_does_not() -> Result<()> {
-    stanchion_lab::test(async |lab| {
-        let spec = ClusterSpec::new(NAME, [InstanceGroup::workers("nodes", 2)]);
-        let cluster = KopsCluster::start(&lab, ClusterSpec { installer: Installer::Eks, ..spec }).await?;
-        let web = cluster.deploy_workload(2).await?;
-        let web_pod = cluster.journal().pods.into_values().find(|pod| pod.kind == PodKind::Workload);
-        let drained = web_pod.and_then(|pod| pod.node).context("no node runs the workload")?;
-        let undrained =
-            cluster.instance_ids("nodes")?.into_iter().find(|id| *id != drained).context("only one node")?;
+mod main_lane {
+    use super::*;
 
-        let load = Load::start(web, "/", 20, PATIENCE)?;
-        Api::<Node>::all(cluster.kubernetes().client()).cordon(&drained).await?;
-        deregister(&cluster, WEB_BALANCER, &drained).await?;
-        evict_all(&cluster, &drained).await?;
-        terminate(&cluster, &drained).await?;
-        cluster.wait_until_steady().await?;
-        let report = load.stop().await?;
-        assert!(report.failed == 0 && report.served > 60, "{report}");
+    #[test]
+    fn a_drained_worker_goes_unnoticed_and_an_undrained_one_does_not() -> Result<()> {
+        stanchion_lab::test(async |lab| {
+            let spec = ClusterSpec::new(NAME, [InstanceGroup::workers("nodes", 2)]);
+            let cluster = KopsCluster::start(&lab, ClusterSpec { installer: Installer::Eks, ..spec }).await?;
+            let web = cluster.deploy_workload(2).await?;
+            let web_pod = cluster.journal().pods.into_values().find(|pod| pod.kind == PodKind::Workload);
+            let drained = web_pod.and_then(|pod| pod.node).context("no node runs the workload")?;
+            let undrained =
+                cluster.instance_ids("nodes")?.into_iter().find(|id| *id != drained).context("only one node")?;
 
-        let journal = cluster.journal();
-        let replacement = cluster.instance_ids("nodes")?.pop().context("no replacement")?;
-        let evicted = journal.pods_on(&drained).find(|pod| pod.kind == PodKind::Workload).context("none evicted")?;
-        let pod_story = [evicted.ready, evicted.deletion_started, evicted.gone];
-        let node_story = [
-            evicted.deletion_started,
-            journal.instance_event(&drained, &Event::TerminationRequested),
-            journal.instance_event(&replacement, &Event::Launched),
-            journal.instance_event(&replacement, &Event::PoweredOn),
-            journal.nodes.get(&replacement).and_then(|node| node.ready),
-        ];
-        for story in [pod_story.as_slice(), &node_story] {
-            assert!(story.iter().all(Option::is_some) && story.is_sorted(), "{story:#?}");
-        }
+            let load = Load::start(web, "/", 20, PATIENCE)?;
+            Api::<Node>::all(cluster.kubernetes().client()).cordon(&drained).await?;
+            deregister(&cluster, WEB_BALANCER, &drained).await?;
+            evict_all(&cluster, &drained).await?;
+            terminate(&cluster, &drained).await?;
+            cluster.wait_until_steady().await?;
+            let report = load.stop().await?;
+            assert!(report.failed == 0 && report.served > 60, "{report}");
 
-        let load = Load::start(web, "/", 20, PATIENCE)?;
-        terminate(&cluster, &undrained).await?;
-        wait::until("a request to fail", || async { load.so_far().first_failures.pop().context("none has") }).await?;
-        Ok(())
-    })
-}
-
-#[test]
-fn the_api_answers_while_a_master_is_replaced_and_its_etcd_members_return() -> Result<()> {
-    stanchion_lab::test(async |lab| {
-        let groups = ["us-east-1a", "us-east-1b", "us-east-1c"].map(InstanceGroup::master);
-        let spec = ClusterSpec::new(NAME, groups.clone());
-        let spec = ClusterSpec { api_deregistration_delay: Some(Duration::from_secs(4)), ..spec };
-        let cluster = KopsCluster::start(&lab, spec).await?;
-
-        // Losing the leader stalls reads for an election, which is why a roller moves leadership first.
-        let mut follower = None;
-        for group in &groups {
-            let master = cluster.instance_ids(&group.name)?.pop().context("no master")?;
-            let status = etcd_status(&cluster, &master, "main", 4001).await?;
-            if status.leader != Some(status.member) {
-                follower = Some((&group.name, master, status));
+            let journal = cluster.journal();
+            let replacement = cluster.instance_ids("nodes")?.pop().context("no replacement")?;
+            let evicted =
+                journal.pods_on(&drained).find(|pod| pod.kind == PodKind::Workload).context("none evicted")?;
+            let pod_events = [evicted.ready, evicted.deletion_started, evicted.gone];
+            let node_events = [
+                evicted.deletion_started,
+                journal.instance_event(&drained, &Event::TerminationRequested),
+                journal.instance_event(&replacement, &Event::Launched),
+                journal.instance_event(&replacement, &Event::PoweredOn),
+                journal.nodes.get(&replacement).and_then(|node| node.ready),
+            ];
+            for times in [pod_events.as_slice(), &node_events] {
+                assert!(times.iter().all(Option::is_some) && times.is_sorted(), "{times:#?}");
             }
-        }
-        let (group, old, main) = follower.context("no member follows")?;
-        let events = etcd_status(&cluster, &old, "events", 4002).await?;
-        assert_ne!(main.cluster_id, events.cluster_id);
 
-        let replace = async {
-            deregister(&cluster, API_BALANCER, &old).await?;
-            terminate(&cluster, &old).await?;
-            cluster.wait_until_steady().await
-        };
-        let ((), answers) = cluster.kubernetes().keeps_answering(Duration::from_millis(200), replace).await?;
-        assert!(answers > 10, "only {answers} answers");
+            let load = Load::start(web, "/", 20, PATIENCE)?;
+            terminate(&cluster, &undrained).await?;
+            wait::until("a request to fail", || async { load.so_far().first_failures.pop().context("none has") })
+                .await?;
+            Ok(())
+        })
+    }
 
-        let new = cluster.instance_ids(group)?.pop().context("no replacement")?;
-        assert_ne!(new, old);
-        for (name, port, before) in [("main", 4001, main), ("events", 4002, events)] {
-            let after = etcd_status(&cluster, &new, name, port).await?;
-            assert_eq!((after.cluster_id, after.member), (before.cluster_id, before.member));
-            assert!(after.revision > before.revision, "{name} has not caught up");
-        }
-        let journal = cluster.journal();
-        assert_eq!(journal.pods_on(&new).filter(|pod| pod.kind == PodKind::Static).count(), 5);
-        Ok(())
-    })
+    #[test]
+    fn the_api_answers_while_a_master_is_replaced_and_its_etcd_members_return() -> Result<()> {
+        stanchion_lab::test(async |lab| {
+            let groups = ["us-east-1a", "us-east-1b", "us-east-1c"].map(InstanceGroup::master);
+            let spec = ClusterSpec::new(NAME, groups.clone());
+            let spec = ClusterSpec { api_deregistration_delay: Some(Duration::from_secs(4)), ..spec };
+            let cluster = KopsCluster::start(&lab, spec).await?;
+
+            // Losing the leader stalls reads for an election, which is why a roller moves leadership first.
+            let mut follower = None;
+            for group in &groups {
+                let master = cluster.instance_ids(&group.name)?.pop().context("no master")?;
+                let status = etcd_status(&cluster, &master, "main", 4001).await?;
+                if status.leader != Some(status.member) {
+                    follower = Some((&group.name, master, status));
+                }
+            }
+            let (group, old, main) = follower.context("no member follows")?;
+            let events = etcd_status(&cluster, &old, "events", 4002).await?;
+            assert_ne!(main.cluster_id, events.cluster_id);
+
+            let replace = async {
+                deregister(&cluster, API_BALANCER, &old).await?;
+                terminate(&cluster, &old).await?;
+                cluster.wait_until_steady().await
+            };
+            let ((), answers) = cluster.kubernetes().keeps_answering(Duration::from_millis(200), replace).await?;
+            assert!(answers > 10, "only {answers} answers");
+
+            let new = cluster.instance_ids(group)?.pop().context("no replacement")?;
+            assert_ne!(new, old);
+            for (name, port, before) in [("main", 4001, main), ("events", 4002, events)] {
+                let after = etcd_status(&cluster, &new, name, port).await?;
+                assert_eq!((after.cluster_id, after.member), (before.cluster_id, before.member));
+                assert!(after.revision > before.revision, "{name} has not caught up");
+            }
+            let journal = cluster.journal();
+            assert_eq!(journal.pods_on(&new).filter(|pod| pod.kind == PodKind::Static).count(), 5);
+            Ok(())
+        })
+    }
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The two files of a release. `crates/stanchion/tests/shipped` includes this module, to test what it writes.
+//! The two files of a release. `crates/stanchion/tests/install` includes this module, to test what it writes.
 
 mod licences;
 
@@ -11,7 +11,8 @@ use anyhow::{Context, Result, ensure};
 use stanchion_lab::process::output;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-const MANUAL: [&str; 6] = ["README.md", "CONTRIBUTING.md", "docs", "examples", "deploy", "fuzz/README.md"];
+const MANUAL: [&str; 7] =
+    ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs", "examples", "deploy", "fuzz/README.md"];
 /// Each under the name by which its shell finds it.
 const COMPLETIONS: [(&str, &str); 3] = [("bash", "stanchion.bash"), ("zsh", "_stanchion"), ("fish", "stanchion.fish")];
 
