@@ -8,7 +8,7 @@
 //! ```
 //!
 //! The [`record`] is intent, kept in an annotation and saved before the steps that follow from it. Nothing is kept in
-//! memory between turns, and the status is only ever written.
+//! memory between reconciles, and the status is only ever written.
 
 pub mod act;
 pub mod api;

@@ -7,6 +7,18 @@ use stanchion_control::condition::Condition;
 
 pub use ReasonCode as Why;
 
+/// The types of the conditions besides `Ready`.
+pub mod condition {
+    pub const AVAILABLE: &str = "Available";
+    pub const BACKED_UP: &str = "BackedUp";
+    pub const PRUNED: &str = "Pruned";
+    pub const RECOVERING: &str = "Recovering";
+    pub const ROBUST: &str = "Robust";
+    pub const SCALING: &str = "Scaling";
+    pub const SPEC_SUPPORTED: &str = "SpecSupported";
+    pub const UPGRADING: &str = "Upgrading";
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 pub enum ReasonCode {
     Healthy,
@@ -20,6 +32,8 @@ pub enum ReasonCode {
     RestartingMember,
     MovingLeader,
     WaitingForMember,
+    WaitingForNode,
+    BelowFullSize,
     Maintaining,
     BackingUp,
     Restoring,
@@ -28,12 +42,16 @@ pub enum ReasonCode {
     InvalidSpec,
     Unsupported,
     Fragile,
+    StorageUnstated,
+    NoStorageClass,
     Obstructed,
     StepFailed,
     BootMemberUnreachable,
     MemberStuck,
     NoRoom,
     MemberDown,
+    MemberUnreachable,
+    AccessDenied,
     RolloutStalled,
     UpgradeBlocked,
     QuorumLost,
@@ -58,7 +76,7 @@ impl ReasonCode {
         self >= Self::InvalidSpec
     }
 
-    /// The message must stay the same while the cause does, or each turn would write the status.
+    /// The message must stay the same while the cause does, or each reconcile would write the status.
     pub fn because(self, message: impl fmt::Display) -> Reason {
         Reason { code: self, message: message.to_string() }
     }
@@ -81,8 +99,8 @@ impl Reason {
         matches!(self.code, ReasonCode::Healthy | ReasonCode::Succeeded)
     }
 
-    pub fn condition(&self, kind: &str, holds: bool) -> Condition {
-        Condition::new(kind, holds, self.code, &self.message)
+    pub fn condition(&self, kind: &str, is_true: bool) -> Condition {
+        Condition::new(kind, is_true, self.code, &self.message)
     }
 }
 

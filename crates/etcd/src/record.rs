@@ -1,4 +1,4 @@
-//! What the operator writes down before it acts, and what it has seen that it could not see again.
+//! What the operator writes down before it acts, and the observations that it could not make again.
 //!
 //! It lives in an annotation, which the old operator's role may write too. A record that is lost is rebuilt from the
 //! pods, the claims and etcd's member list.
@@ -12,6 +12,7 @@ use kube::api::DynamicObject;
 use serde::{Deserialize, Serialize};
 
 pub use crate::api::Source;
+use crate::api::Storage;
 use crate::api::names::{DATA_DIR, HOST_FOLDER, RECORD_ANNOTATION};
 use crate::version::Version;
 
@@ -28,6 +29,15 @@ pub struct Record {
     pub founded: Option<Timestamp>,
     #[serde(skip_serializing_if = "is_default")]
     pub adopted: bool,
+    /// It was not running yet when the operator first saw it, so compaction and a NetworkPolicy are on by default.
+    /// They could break the clients of a cluster that was.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_new_defaults: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub compaction: Option<Checkpoint>,
+    /// The operator has made the client Service publish pods that are not Ready, and must undo that.
+    #[serde(skip_serializing_if = "is_default")]
+    pub publishes_unready: bool,
     /// The version that new pods get: the spec's, once it has passed the gates.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<Version>,
@@ -66,7 +76,16 @@ impl Record {
     }
 }
 
-/// A member's place in the cluster, from before its pod exists until after it is gone.
+/// The revision that was current at some time. Once that time is long enough ago, history before it is compacted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Checkpoint {
+    pub time: Timestamp,
+    pub revision: i64,
+    pub is_compacted: bool,
+}
+
+/// One member, from before its pod exists until after its claim is gone.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct MemberRecord {
@@ -95,13 +114,29 @@ pub struct MemberRecord {
     pub down_since: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub defragmented: Option<Timestamp>,
+    /// Set only while its node is leaving.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub release: Option<Release>,
+    /// When its pod was stopped, to see whether its replacement fits on that node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stopped_for_replacement: Option<Timestamp>,
+    /// The fingerprint of the certificates and addresses that are [saved on its node](crate::saved_tls).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saved_tls: Option<String>,
+}
+
+/// Whether a member on a leaving node may be evicted, and since when that is so.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Release {
+    Granted(Timestamp),
+    Withdrawn(Timestamp),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stage {
     /// The first member of a new cluster.
     Founding,
-    /// The first member of a restored cluster, which runs beside the old one until it has proved itself.
+    /// The first member of a restored cluster, which runs beside the old one until it serves the restored data.
     Seeding,
     Joining,
     Member,
@@ -111,10 +146,14 @@ pub enum Stage {
     Gone(Volume),
 }
 
+/// What happens to the claim of a member that is removed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Volume {
     Keep,
+    /// Delete its claim once the cluster is at full size and healthy without it.
     Delete,
+    /// Its member never held the cluster's data, so the claim is deleted at once.
+    Unused,
 }
 
 /// Where a member's data is.
@@ -132,6 +171,15 @@ pub enum DataLocation {
 }
 
 impl DataLocation {
+    pub fn storage(&self) -> Option<Storage> {
+        match self {
+            Self::Pod => Some(Storage::EmptyDir),
+            Self::Claim => Some(Storage::Claim),
+            Self::Host { .. } => Some(Storage::Host),
+            Self::Elsewhere { .. } => None,
+        }
+    }
+
     /// The folder of a self-hosted member on its node.
     pub fn on_host(namespace: &str, member: &str) -> Self {
         Self::Host { folder: format!("{HOST_FOLDER}/{namespace}-{member}"), data_dir: DATA_DIR.to_owned() }
@@ -142,6 +190,10 @@ impl MemberRecord {
     /// Whether it is, or is about to be, in etcd's member list.
     pub fn is_active(&self) -> bool {
         !matches!(self.stage, Stage::Seeding | Stage::Gone(_))
+    }
+
+    pub fn is_released(&self) -> bool {
+        matches!(self.release, Some(Release::Granted(_)))
     }
 
     pub fn is_ours(&self) -> bool {

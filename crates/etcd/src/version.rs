@@ -17,6 +17,9 @@ pub struct Version {
 }
 
 impl Version {
+    /// For a new cluster whose spec states none: the newest 3.5 that the tests run.
+    pub const DEFAULT: Self = Self::new(5, 16);
+
     pub const fn new(minor: u32, patch: u32) -> Self {
         Self { minor, patch, suffix: String::new() }
     }
@@ -41,31 +44,40 @@ impl Version {
         self.minor == 5 && self.patch <= 2
     }
 
+    /// Earlier releases can corrupt the database when they defragment it, or are stopped while they do.
+    pub fn defragments_safely(&self) -> bool {
+        (self.minor == 4 && self.patch >= 4) || (self.minor, self.patch) >= (5, 6)
+    }
+
     /// The program in the image that restores snapshots.
     pub fn restore_tool(&self) -> &'static str {
         if self.minor >= 5 { "/usr/local/bin/etcdutl" } else { "/usr/local/bin/etcdctl" }
     }
 }
 
-impl FromStr for Version {
-    type Err = String;
+#[derive(Debug, thiserror::Error)]
+#[error("{0:?} is not a version of etcd 3: write all three numbers, such as 3.5.16")]
+pub struct InvalidVersion(String);
 
-    fn from_str(text: &str) -> Result<Self, String> {
+impl FromStr for Version {
+    type Err = InvalidVersion;
+
+    fn from_str(text: &str) -> Result<Self, InvalidVersion> {
         let text = text.trim();
         let bare = text.strip_prefix('v').unwrap_or(text);
         let (numbers, suffix) = bare.split_at(bare.find('-').unwrap_or(bare.len()));
         let fits_a_tag = suffix.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
         match numbers.split('.').map(str::parse).collect::<Result<Vec<u32>, _>>().as_deref() {
             Ok(&[3, minor, patch]) if fits_a_tag => Ok(Self { minor, patch, suffix: suffix.to_owned() }),
-            _ => Err(format!("{text:?} is not a version of etcd 3: write all three numbers, such as 3.5.16")),
+            _ => Err(InvalidVersion(text.to_owned())),
         }
     }
 }
 
 impl TryFrom<String> for Version {
-    type Error = String;
+    type Error = InvalidVersion;
 
-    fn try_from(text: String) -> Result<Self, String> {
+    fn try_from(text: String) -> Result<Self, InvalidVersion> {
         text.parse()
     }
 }
@@ -90,13 +102,20 @@ pub struct Change<'a> {
     pub env: &'a [EnvVar],
     /// `None` if etcd could not be asked.
     pub has_authentication: Option<bool>,
+    /// `None` if that is not known.
+    pub has_v2_keys: Option<bool>,
     /// Every member has rewritten its storage for `to`, as `etcdctl downgrade enable` makes them.
     pub downgrade_enabled: bool,
 }
 
 impl Change<'_> {
+    /// Whether the members must be asked if authentication is on.
+    pub fn depends_on_authentication(from: &Version, to: &Version) -> bool {
+        matches!((from.minor, from.patch, to.minor), (2, ..31, 3) | (4, _, 5))
+    }
+
     /// Why members must not be rolled to the new version, and what to do instead.
-    pub fn obstacle(&self) -> Option<String> {
+    pub fn blocker(&self) -> Option<String> {
         let Self { from, to, .. } = *self;
         let variable = |prefix: &str| self.env.iter().find(|variable| variable.name.starts_with(prefix));
         let reads_3_5 = variable("ETCD_NEXT_CLUSTER_VERSION_COMPATIBLE").is_some() && to.patch >= 32;
@@ -106,7 +125,16 @@ impl Change<'_> {
             (old, new) if new > old.saturating_add(1) => {
                 format!("etcd upgrades one minor version at a time: go to 3.{} first", old + 1)
             }
-            (4, 5) if self.has_authentication.is_none() => "cannot tell yet whether authentication is on".into(),
+            _ if Self::depends_on_authentication(from, to) && self.has_authentication.is_none() => {
+                "cannot tell yet whether authentication is on".into()
+            }
+            (2, 3) if from.patch < 31 && self.has_authentication == Some(true) => {
+                "with authentication on, leases can corrupt the data in this upgrade: go to 3.2.31 or later first".into()
+            }
+            (3, 4) if variable("ETCD_ENABLE_V2").is_none() && self.has_v2_keys != Some(false) => {
+                "3.4 turns the v2 API off, and the cluster may have v2 keys: set ETCD_ENABLE_V2 in pod.etcdEnv, to true \
+                 to keep serving them or to false to give them up".into()
+            }
             (4, 5) if self.has_authentication == Some(true) => {
                 "3.4 cannot roll to 3.5 with authentication on: run `etcdctl auth disable` for the upgrade".into()
             }
@@ -139,12 +167,17 @@ mod tests {
     }
 
     #[test]
-    fn the_gates() {
+    fn unsafe_changes_of_version_are_refused() {
         // From, to, what else is so, and words of the refusal.
         let cases = [
             ("3.1.0", "3.1.16", "", None),
             ("3.4.16", "3.4.3", "", None),
             ("3.2.13", "3.3.12", "", None),
+            ("3.2.30", "3.3.12", "auth", Some("3.2.31")),
+            ("3.2.31", "3.3.12", "auth", None),
+            ("3.3.12", "3.4.16", "", None),
+            ("3.3.12", "3.4.16", "V2 keys", Some("turns the v2 API off")),
+            ("3.3.12", "3.4.16", "ETCD_ENABLE_V2", None),
             ("3.2.13", "3.4.16", "", Some("go to 3.3 first")),
             ("3.4.16", "3.5.16", "", None),
             ("3.4.16", "3.5.16", "auth", Some("auth disable")),
@@ -168,9 +201,10 @@ mod tests {
                 to: &to.parse().unwrap(),
                 env: &[EnvVar { name: also.into(), ..EnvVar::default() }],
                 has_authentication: Some(also == "auth"),
+                has_v2_keys: Some(also.contains("V2")),
                 downgrade_enabled: also == "enabled",
             };
-            match (change.obstacle(), expected) {
+            match (change.blocker(), expected) {
                 (None, None) => {}
                 (Some(obstacle), Some(words)) if obstacle.contains(words) => {}
                 (obstacle, _) => panic!("{from} to {to} with {also:?}: {obstacle:?}"),

@@ -43,6 +43,8 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get]}
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch, patch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, create, patch, delete]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, create, patch, delete]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list]}
   # The old operator's locks. A name cannot restrict a plain create.
   - apiGroups: [""]
     resources: [endpoints]

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Node, PersistentVolumeClaim, Pod, Service};
+use k8s_openapi::api::networking::v1::NetworkPolicy;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, Resource};
@@ -21,7 +22,7 @@ use crate::record::Record;
 const MEMBERSHIP_DEADLINE: Duration = Duration::from_secs(10);
 const MAINTENANCE_DEADLINE: Duration = Duration::from_mins(10);
 
-/// etcd's ways of saying "not yet" and "already".
+/// The errors with which etcd says that a change is not possible yet, or has been made already.
 const EXPECTED_REFUSALS: [&str; 6] = [
     "in sync with leader",
     "can only promote a learner",
@@ -80,6 +81,7 @@ impl Executor<'_> {
     pub async fn perform(&self, object: &DynamicObject, seen: &Observation, step: &Step) -> Result<Updated, StepError> {
         let (picture, cluster) = (&seen.picture, &seen.picture.key.name);
         let (budget, clients) = (names::budget(cluster), names::client_service(cluster));
+        let policy = names::network_policy(cluster);
         let connection =
             |via| seen.connections.get(via).ok_or_else(|| StepError::Expected(format!("{via} is out of reach")));
         match step {
@@ -102,14 +104,25 @@ impl Executor<'_> {
                 .await
             }
             Step::DeleteBudget { uid } => self.send::<PodDisruptionBudget>(step, Request::Delete(&budget, uid)).await,
+            Step::PublishUnready(publish) => {
+                let patch = json!({"spec": {"publishNotReadyAddresses": publish}});
+                self.send::<Service>(step, Request::Patch(&clients, patch)).await
+            }
+            Step::NetworkPolicy { exists } => {
+                let object = manifest::network_policy(picture);
+                let request =
+                    if *exists { Request::Patch(&policy, without_nulls(object)) } else { Request::Create(object) };
+                self.send::<NetworkPolicy>(step, request).await
+            }
+            Step::DeleteNetworkPolicy { uid } => self.send::<NetworkPolicy>(step, Request::Delete(&policy, uid)).await,
             Step::CreateClaim { member, metadata } => {
-                self.send::<PersistentVolumeClaim>(step, Request::Create(manifest::claim(picture, member, *metadata)))
+                self.send::<PersistentVolumeClaim>(step, Request::Create(manifest::claim(picture, member, metadata)))
                     .await
             }
             Step::PatchClaim { member, uid, metadata } => {
                 self.send::<PersistentVolumeClaim>(
                     step,
-                    Request::Patch(member, manifest::claim_patch(picture, uid, *metadata)),
+                    Request::Patch(member, manifest::claim_patch(picture, uid, metadata)),
                 )
                 .await
             }

@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 use stanchion_input::{given, is_plain_name};
 
 pub use backup::{BackupSpec, Subject};
-pub use cluster::{Defaults, PodPolicy, SelfHosted, Spec, TlsSecrets};
+pub use cluster::{Defaults, PodPolicy, SelfHosted, Spec, Storage, TlsSecrets};
 pub use crd::definition;
 pub use grants::{EndpointGrant, Grants, StoreGrant};
 pub use restore::RestoreSpec;

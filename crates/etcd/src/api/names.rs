@@ -6,7 +6,9 @@ pub const MEMBER_LABEL: &str = "etcd_node";
 pub const SERVING_LABEL: &str = "etcd.stanchion.dev/serving";
 /// Stands for [`CLUSTER_LABEL`] on the pods of a restore, which Services and anti-affinity must not see.
 pub const HELPER_LABEL: &str = "etcd.stanchion.dev/helper-of";
-/// On claims that no member uses. They are never started, and never deleted.
+/// On the pods of members and seeds alike. The NetworkPolicy selects by it.
+pub const MEMBER_OF_LABEL: &str = "etcd.stanchion.dev/member-of";
+/// On claims that no member uses. No pod is started on them.
 pub const SPARE_LABEL: &str = "etcd.stanchion.dev/spare";
 
 pub const RECORD_ANNOTATION: &str = "etcd.stanchion.dev/record";
@@ -15,6 +17,11 @@ pub const TEMPLATE_ANNOTATION: &str = "etcd.stanchion.dev/template";
 /// A pod's arguments cannot change, but etcd reads these two through variables each time that it starts.
 pub const STATE_ANNOTATION: &str = "etcd.stanchion.dev/initial-state";
 pub const PEERS_ANNOTATION: &str = "etcd.stanchion.dev/initial-peers";
+/// The nodes that a pod's affinity keeps it off, separated by commas.
+pub const AVOIDS_ANNOTATION: &str = "etcd.stanchion.dev/avoids";
+/// Without it, cluster-autoscaler never picks a node whose pod has a budget that allows no eviction. With it, the node is
+/// tainted, the operator moves the member, and the budget holds the eviction back until then.
+pub const SAFE_TO_EVICT_ANNOTATION: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 pub const SCOPE_ANNOTATION: &str = "etcd.database.coreos.com/scope";
 
 /// Keeps a deleted pod until the kubelet's last report on it has been recorded.
@@ -37,6 +44,14 @@ const SUFFIX_LENGTH: usize = 10;
 
 pub fn client_service(cluster: &str) -> String {
     format!("{cluster}-client")
+}
+
+pub fn network_policy(cluster: &str) -> String {
+    format!("{cluster}-members")
+}
+
+pub fn tls_copy(member: &str) -> String {
+    format!("{member}-save-tls")
 }
 
 pub fn budget(cluster: &str) -> String {

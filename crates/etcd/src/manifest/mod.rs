@@ -2,16 +2,19 @@
 
 mod etcd;
 mod helper;
+mod network_policy;
 mod pod;
+mod tls_copy;
 mod volumes;
 
 use serde_json::{Value, json};
 
 pub use crate::api::names::budget as budget_name;
 pub use etcd::{DATA_VOLUME, Launch, Mount, PEER_TLS, POD_IP, SERVER_TLS};
+pub use network_policy::{network_policy, network_policy_fingerprint};
 pub use pod::{pod, pod_patch};
 
-use crate::api::names::{self, CLIENT_PORT, CLUSTER_LABEL, PEER_PORT, SERVING_LABEL, SPARE_LABEL};
+use crate::api::names::{self, CLIENT_PORT, CLUSTER_LABEL, PEER_PORT, SERVING_LABEL, SPARE_LABEL, VERSION_ANNOTATION};
 use crate::picture::{ClaimMetadata, Picture};
 use crate::tls::Credentials;
 
@@ -79,22 +82,30 @@ pub fn budget(picture: &Picture, min_available: usize) -> Value {
     })
 }
 
-pub fn claim(picture: &Picture, member: &str, metadata: ClaimMetadata) -> Value {
-    let spare = json!({"labels": {SPARE_LABEL: metadata.spare.then_some("true")}});
-    let spec = json!(picture.spec.pod.persistent_volume_claim_spec);
+pub fn claim(picture: &Picture, member: &str, metadata: &ClaimMetadata) -> Value {
+    // A defragmentation needs room for a second database, and the log and snapshots need more.
+    let size = format!("{}Gi", picture.spec.quota_bytes().unsigned_abs().div_ceil(1 << 28).max(8));
+    let stated = picture.spec.pod.persistent_volume_claim_spec.as_ref();
+    let spec = stated.map_or_else(|| json!({"resources": {"requests": {"storage": size}}}), |spec| json!(spec));
     without_nulls(json!({
         "apiVersion": "v1",
         "kind": "PersistentVolumeClaim",
-        "metadata": merged(object_metadata(picture, member, metadata.owned), spare),
+        "metadata": merged(object_metadata(picture, member, metadata.owned), claim_metadata(metadata)),
         "spec": merged(json!({"accessModes": ["ReadWriteOnce"]}), spec),
     }))
 }
 
 /// A strategic merge patch.
-pub fn claim_patch(picture: &Picture, uid: &str, metadata: ClaimMetadata) -> Value {
-    let labels = json!({SPARE_LABEL: metadata.spare.then_some("true")});
+pub fn claim_patch(picture: &Picture, uid: &str, metadata: &ClaimMetadata) -> Value {
     let was_owned = picture.claims.values().any(|claim| claim.uid == uid && claim.metadata.owned);
-    merged(json!({"metadata": {"uid": uid, "labels": labels}}), owner_patch(picture, was_owned, metadata.owned))
+    merged(
+        json!({"metadata": merged(claim_metadata(metadata), json!({"uid": uid}))}),
+        owner_patch(picture, was_owned, metadata.owned),
+    )
+}
+
+fn claim_metadata(ClaimMetadata { spare, version, .. }: &ClaimMetadata) -> Value {
+    json!({"labels": {SPARE_LABEL: spare.then_some("true")}, "annotations": {VERSION_ANNOTATION: version}})
 }
 
 /// Older API servers refuse to delete an owner that is not there.

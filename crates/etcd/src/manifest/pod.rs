@@ -1,8 +1,11 @@
 //! The pods of members and seeds.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use super::helper::{seed_containers, source_volumes, survey};
+use super::tls_copy::tls_copy;
 use super::volumes::{claim_volume, tls_volume};
 use super::{
     DATA_VOLUME, Launch, PEER_TLS, PodContext, SERVER_TLS, labels, merged, on_node, owner, owner_patch, without_nulls,
@@ -40,6 +43,9 @@ pub fn pod(picture: &Picture, request: &PodRequest, context: &PodContext) -> Val
     });
     let particular = match &request.purpose {
         Purpose::Survey => survey(picture, request, context),
+        Purpose::SaveTls { hosts, fingerprint } => {
+            tls_copy(picture, request, context, data_volume(picture, request), hosts, fingerprint)
+        }
         _ => member(picture, request, context),
     };
     let mut pod = merged(common, particular);
@@ -64,19 +70,22 @@ fn member(picture: &Picture, request: &PodRequest, context: &PodContext) -> Valu
     let on_host = matches!(recorded.data_location, DataLocation::Host { .. });
     let (dns_name, is_seed) = (picture.dns_name(member), recorded.stage == Stage::Seeding);
     let by_address = on_host && spec.tls.server.is_none();
+    let is_ipv6 =
+        picture.nodes.iter().flat_map(|nodes| nodes.values()).any(|node| node.address.is_some_and(|it| it.is_ipv6()));
+    let pod_ip = if is_ipv6 { "[$(POD_IP)]" } else { super::POD_IP };
     let launch = Launch {
         name: member,
         image: format!("{}:v{}", spec.repository, recorded.version),
         version: &recorded.version,
         data_dir: if let DataLocation::Host { data_dir, .. } = &recorded.data_location { data_dir } else { DATA_DIR },
-        peer_url: recorded.peer_url.clone().unwrap_or_else(|| picture.peer_url("$(POD_IP)")),
-        client_url: picture.client_url(if by_address { "$(POD_IP)" } else { &dns_name }),
+        peer_url: recorded.peer_url.clone().unwrap_or_else(|| picture.peer_url(pod_ip)),
+        client_url: picture.client_url(if by_address { pod_ip } else { &dns_name }),
         peers: "$(INITIAL_PEERS)",
         state: "$(INITIAL_STATE)",
         // Our peer authority signs nothing but peers, and self-hosted members must meet while DNS is down.
         trusts_peer_names: spec.tls.validity.is_some() || on_host,
         env: &spec.pod.etcd_env,
-        host_address: on_host.then(|| super::POD_IP.to_owned()),
+        host_address: on_host.then(|| pod_ip.to_owned()),
     };
     let field = |name, path: &str| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
     let annotation = |name, key| field(name, &format!("metadata.annotations['{key}']"));
@@ -96,7 +105,7 @@ fn member(picture: &Picture, request: &PodRequest, context: &PodContext) -> Valu
             volumes.extend(source_volumes(context, source));
             seed_containers(picture, context, launch, source, *seen)
         }
-        Purpose::Member | Purpose::Survey => Vec::new(),
+        Purpose::Member | Purpose::Survey | Purpose::SaveTls { .. } => Vec::new(),
     };
     let first: Vec<_> = first.into_iter().map(|container| merged(container, resources.clone())).collect();
 
@@ -115,12 +124,13 @@ fn member(picture: &Picture, request: &PodRequest, context: &PodContext) -> Valu
     json!({
         "metadata": {
             "name": member,
-            "labels": merged(cluster, json!({MEMBER_LABEL: member})),
+            "labels": merged(cluster, json!({MEMBER_LABEL: member, MEMBER_OF_LABEL: picture.key.name})),
             "annotations": {
                 VERSION_ANNOTATION: recorded.version,
                 TEMPLATE_ANNOTATION: if is_seed { seed_template(&picture.template) } else { picture.template.clone() },
                 STATE_ANNOTATION: state(recorded.stage == Stage::Founding),
                 PEERS_ANNOTATION: peers,
+                AVOIDS_ANNOTATION: (!request.avoids.is_empty()).then(|| Vec::from_iter(request.avoids.clone()).join(",")),
                 "checkpointer.alpha.coreos.com/checkpoint": on_host.then_some("true"),
             },
             "finalizers": spec.recover_after.map(|_| [EVIDENCE_FINALIZER]),
@@ -152,7 +162,7 @@ fn data_volume(picture: &Picture, PodRequest { member, recorded, .. }: &PodReque
     }
 }
 
-fn affinity(picture: &Picture, PodRequest { recorded, purpose, replaces, .. }: &PodRequest) -> Value {
+fn affinity(picture: &Picture, PodRequest { recorded, purpose, replaces, avoids, .. }: &PodRequest) -> Value {
     let policy = &picture.spec.pod;
     let mut own = policy.affinity.clone().unwrap_or_default();
     let pinned = match purpose {
@@ -168,9 +178,7 @@ fn affinity(picture: &Picture, PodRequest { recorded, purpose, replaces, .. }: &
         own.node_affinity = None;
     }
     let members = json!({"matchLabels": {CLUSTER_LABEL: picture.key.name}});
-    // On the host's network, two members cannot have one node.
-    let is_strict = (policy.anti_affinity && policy.affinity.is_none())
-        || matches!(recorded.data_location, DataLocation::Host { .. });
+    let is_strict = picture.spec.needs_separate_nodes() || matches!(recorded.data_location, DataLocation::Host { .. });
     let required = is_strict.then(|| [json!({"labelSelector": members, "topologyKey": HOSTNAME})]);
     let staying = json!({"matchExpressions": replaces.as_ref().map(|name| [json!({"key": MEMBER_LABEL, "operator": "NotIn", "values": [name]})])});
     let prefer = |key| json!({"weight": 100, "podAffinityTerm": {"labelSelector": merged(members.clone(), staying.clone()), "topologyKey": key}});
@@ -181,7 +189,28 @@ fn affinity(picture: &Picture, PodRequest { recorded, purpose, replaces, .. }: &
     // A seed has to run beside the members that it will replace.
     let apart = Some(apart).filter(|_| recorded.stage != Stage::Seeding);
     own.pod_anti_affinity = own.pod_anti_affinity.filter(|_| apart.is_some());
-    merged(merged(json!(own), json!(apart)), json!(pinned.map(on_node)))
+    avoiding(merged(merged(json!(own), json!(apart)), json!(pinned.map(on_node))), avoids)
+}
+
+/// A cordon does not keep off a pod that tolerates it, so the affinity names these nodes.
+fn avoiding(mut affinity: Value, nodes: &BTreeSet<String>) -> Value {
+    const TERMS: &str = "/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms";
+    if nodes.is_empty() {
+        return affinity;
+    }
+    // A field requirement takes one value only.
+    let not_on = |node| json!({"key": "metadata.name", "operator": "NotIn", "values": [node]});
+    let term = json!({"matchFields": nodes.iter().map(not_on).collect::<Value>()});
+    match affinity.pointer_mut(TERMS).and_then(Value::as_array_mut).filter(|terms| !terms.is_empty()) {
+        Some(terms) => {
+            terms.iter_mut().for_each(|it| *it = merged(it.take(), term.clone()));
+            affinity
+        }
+        None => merged(
+            affinity,
+            json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}),
+        ),
+    }
 }
 
 fn state(is_founding: bool) -> &'static str {
@@ -195,7 +224,7 @@ pub fn pod_patch(picture: &Picture, uid: &str, metadata: &PodMetadata) -> Value 
         if metadata.in_cluster { (Some(&picture.key.name), None) } else { (None, Some(&picture.key.name)) };
     let patch = json!({"metadata": {
         "uid": uid,
-        "labels": {CLUSTER_LABEL: cluster, HELPER_LABEL: helper, SERVING_LABEL: metadata.serving.then_some("true")},
+        "labels": {CLUSTER_LABEL: cluster, HELPER_LABEL: helper, MEMBER_OF_LABEL: metadata.member_of.then_some(&picture.key.name), SERVING_LABEL: metadata.serving.then_some("true")},
         "annotations": {
             TEMPLATE_ANNOTATION: metadata.template,
             PEERS_ANNOTATION: metadata.peers,
@@ -203,6 +232,13 @@ pub fn pod_patch(picture: &Picture, uid: &str, metadata: &PodMetadata) -> Value 
         },
         finalizers: [EVIDENCE_FINALIZER],
     }});
-    let was_owned = picture.pods.values().any(|pod| pod.uid == uid && pod.metadata.owned);
-    merged(patch, owner_patch(picture, was_owned, metadata.owned))
+    let was = picture.pods.values().find(|pod| pod.uid == uid).map(|pod| pod.metadata.clone()).unwrap_or_default();
+    let mut patch = merged(patch, owner_patch(picture, was.owned, metadata.owned));
+    // Only on a change, so that a value from `spec.pod.annotations` stays.
+    if was.safe_to_evict != metadata.safe_to_evict
+        && let Some(annotations) = patch.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut)
+    {
+        annotations.insert(SAFE_TO_EVICT_ANNOTATION.to_owned(), json!(metadata.safe_to_evict.then_some("true")));
+    }
+    patch
 }

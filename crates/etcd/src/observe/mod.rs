@@ -5,6 +5,7 @@ mod backups;
 mod connection;
 mod endpoints;
 mod follow_up;
+mod network_policy;
 mod objects;
 mod probe;
 mod stores;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{self as core, PersistentVolume, PersistentVolumeClaim, Service};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use k8s_openapi::api::storage::v1::StorageClass;
 use kube::api::{DynamicObject, ListParams};
 use kube::{Api, Client, ResourceExt};
 use serde::de::DeserializeOwned;
@@ -31,9 +33,10 @@ pub use probe::*;
 pub use stores::*;
 
 use crate::api::names::{self, CLUSTER_LABEL, HELPER_LABEL};
-use crate::api::{Grants, Key, Schedule, Spec};
-use crate::picture::{Node, Picture, Request};
+use crate::api::{Grants, Key, Schedule, Spec, Storage};
+use crate::picture::{NetworkPolicy, Node, OperatorPeer, Picture, Request};
 use crate::record::Record;
+use crate::saved_tls::certificates_fingerprint;
 use crate::tls::Credentials;
 use crate::{Context, Result, fingerprint};
 
@@ -42,6 +45,10 @@ use crate::{Context, Result, fingerprint};
 pub struct ObserveContext {
     pub nodes: Option<Arc<BTreeMap<String, Node>>>,
     pub reads_budgets: bool,
+    pub reads_network_policies: bool,
+    /// Set if the operator runs in a pod with a network of its own.
+    pub operator_pod: Option<OperatorPeer>,
+    pub allows_self_hosted: bool,
     /// Those of EtcdBackups.
     pub backups: Vec<Schedule>,
     pub requests: Vec<Request>,
@@ -88,32 +95,44 @@ pub async fn observe(
             Ok(None)
         }
     };
+    let policies = async {
+        let may_have_one =
+            spec.self_hosted.is_none() && (spec.has_plain_text() || spec.network_policy.enabled.is_some());
+        if context.reads_network_policies && may_have_one {
+            list(&Api::namespaced(client.clone(), namespace), "").await.context("cannot list NetworkPolicies").map(Some)
+        } else {
+            Ok(None)
+        }
+    };
     // A seed changes its labels, and in this order cannot slip between the two lists.
     let all_pods = async { Ok::<_, RequestError>([list(&pods, &helping).await?, list(&pods, &own).await?].concat()) };
     let (claims, clients) =
         (Api::<PersistentVolumeClaim>::namespaced(client.clone(), namespace), names::client_service(name));
-    let (all_pods, claims, peer_service, client_service, budgets, credentials) = tokio::join!(
+    let (all_pods, claims, peer_service, client_service, budgets, policies, credentials) = tokio::join!(
         all_pods,
         list(&claims, &own),
         service(name),
         service(&clients),
         budgets,
+        policies,
         Credentials::fetch(&secrets, &spec)
     );
     let (all_pods, claims, credentials) =
         (all_pods.context("cannot list pods")?, claims.context("cannot list claims")?, credentials?);
 
-    // Before 3.2, etcd reads its certificates only when it starts.
-    let fixed = credentials.peer.iter().chain(&credentials.server).filter(|_| !spec.version.reloads_certificates());
-    let certificates: String = fixed.map(|keys| fingerprint(&keys.tls.certificate)).collect();
+    let client_service = client_service?;
+    let keys = [&credentials.peer, &credentials.server, &credentials.operator];
+    let certificates: Vec<_> = keys.into_iter().flatten().map(|keys| keys.tls.certificate.as_str()).collect();
     let listed = |list| object.data.pointer(&format!("/status/members/{list}")).and_then(|names| names.as_array());
     let listed = ["ready", "unready"].into_iter().filter_map(listed).flatten().filter_map(|name| name.as_str());
     let mut picture = Picture {
         now,
         nonce: fastrand::u64(..),
         key: key.clone(),
-        template: spec.pod_fingerprint() + &certificates,
+        template: spec.pod_fingerprint(),
         storage: spec.storage_fingerprint(),
+        new_member_storage: Storage::Claim,
+        has_default_storage_class: true,
         domain: Some(spec.pod.cluster_domain.clone())
             .filter(|it| !it.is_empty())
             .or_else(|| credentials.domain(key))
@@ -123,7 +142,14 @@ pub async fn observe(
         claims: BTreeMap::new(),
         probes: BTreeMap::new(),
         peer_service: objects::service(peer_service?.as_ref(), name, false),
-        client_service: objects::service(client_service?.as_ref(), name, true),
+        client_service: objects::service(client_service.as_ref(), name, true),
+        client_service_publishes_unready: client_service.and_then(|it| it.spec?.publish_not_ready_addresses)
+            == Some(true),
+        network_policy: NetworkPolicy::Unread,
+        operator: context.operator_pod,
+        allows_self_hosted: context.allows_self_hosted,
+        certificates: (!certificates.is_empty()).then(|| certificates_fingerprint(certificates)),
+        tls_copies: all_pods.iter().filter_map(|pod| objects::tls_copy(pod, now)).collect(),
         budget: budgets?.map(|budgets| objects::budget(&budgets, name, &spec)),
         backups: spec.backup.iter().cloned().chain(context.backups).collect(),
         newest_backup: None,
@@ -143,6 +169,20 @@ pub async fn observe(
         let can_move = node.is_some_and(|node| node.is_leaving) && can_move(client, claim).await;
         picture.claims.insert(claim.name_any(), objects::claim(claim, &picture.record.uid, can_move));
     }
+    let in_status = object.data.pointer("/status/currentVersion").and_then(|it| it.as_str()?.parse().ok());
+    picture.resolve_defaults(in_status);
+    // Before 3.2, etcd reads its certificates only when it starts.
+    if !picture.spec.version.reloads_certificates() {
+        let mounted = credentials.peer.iter().chain(&credentials.server);
+        picture.template.extend(mounted.map(|keys| fingerprint(&keys.tls.certificate)));
+    }
+    if picture.spec.stated_storage().is_none() && picture.record.members.is_empty() {
+        picture.has_default_storage_class = may_have_default_storage_class(client).await;
+    }
+    if let Some(policies) = policies? {
+        picture.operator = picture.operator.take().or_else(|| network_policy::own_address(&picture));
+        picture.network_policy = network_policy::state(&policies, &picture);
+    }
     if picture.record.restore.as_ref().is_some_and(|restore| restore.source.is_none()) {
         picture.newest_backup = Some(newest_backup(client, &context.grants, &picture).await);
     }
@@ -159,7 +199,18 @@ pub(crate) async fn list<K: Clone + DeserializeOwned + Debug>(
     Ok(with_timeout(DEADLINE, api.list(&ListParams::default().labels(labels))).await?.items)
 }
 
-/// If that cannot be told, the member is replaced, which is always safe.
+/// True if the classes cannot be listed. The first claim then shows whether there is one.
+async fn may_have_default_storage_class(client: &Client) -> bool {
+    let is_default = |class: &StorageClass| {
+        class
+            .annotations()
+            .iter()
+            .any(|(key, value)| key.ends_with("kubernetes.io/is-default-class") && value == "true")
+    };
+    list(&Api::all(client.clone()), "").await.map_or(true, |classes| classes.iter().any(is_default))
+}
+
+/// False if that cannot be told. The member is then replaced or released, which is always safe.
 async fn can_move(client: &Client, claim: &PersistentVolumeClaim) -> bool {
     let Some(name) = claim.spec.as_ref().and_then(|spec| spec.volume_name.as_ref()) else { return false };
     with_timeout(DEADLINE, Api::<PersistentVolume>::all(client.clone()).get(name))

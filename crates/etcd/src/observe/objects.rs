@@ -3,6 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{self as core, ContainerStatus, PersistentVolume, PersistentVolumeClaim, Service};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
 use serde_json::Value;
@@ -10,13 +11,15 @@ use stanchion_control::hold;
 
 use crate::api::Spec;
 use crate::api::names::{self, *};
-use crate::picture::{Budget, Claim, ClaimMetadata, Deletion, Node, Pod, PodMetadata, ResourceState, Role, State};
+use crate::picture::{
+    Budget, Claim, ClaimMetadata, Deletion, Node, Pod, PodMetadata, ResourceState, Role, State, TlsCopy,
+};
 use crate::record::DataLocation;
 
 const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
 /// A predecessor's pod that is this long past its grace period is on a dead node, and no reason to wait.
 const ABANDONED_AFTER: SignedDuration = SignedDuration::from_secs(30);
-const LONGEST_COMPLAINT: usize = 400;
+const LONGEST_MESSAGE: usize = 400;
 
 /// With the member's name. `owner` is the cluster's UID.
 pub fn pod(pod: &core::Pod, owner: &str, now: Timestamp) -> Option<(String, Pod)> {
@@ -61,6 +64,8 @@ pub fn pod(pod: &core::Pod, owner: &str, now: Timestamp) -> Option<(String, Pod)
         .find_map(|end| serde_json::from_str(&end.message.filter(|_| end.exit_code == 0)?).ok());
     let metadata = PodMetadata {
         in_cluster: pod.labels().contains_key(CLUSTER_LABEL),
+        member_of: pod.labels().contains_key(MEMBER_OF_LABEL),
+        safe_to_evict: annotation(SAFE_TO_EVICT_ANNOTATION).is_some_and(|value| value == "true"),
         serving: pod.labels().contains_key(SERVING_LABEL),
         owned: pod.owner_references().iter().any(|it| it.uid == owner),
         finalizer: pod.finalizers().iter().any(|it| it == EVIDENCE_FINALIZER),
@@ -79,7 +84,7 @@ pub fn pod(pod: &core::Pod, owner: &str, now: Timestamp) -> Option<(String, Pod)
         restarts: main.map_or(0, |main| main.restart_count),
         is_prepared: main.is_some_and(has_run)
             || first.iter().any(|it| it.name == "trial" && has_run(it)) && !matches!(state, State::Stuck(_)),
-        // The phase alone may be the garbage collector's word, and it cannot know.
+        // The phase alone may have been set by the garbage collector, which cannot know.
         has_ended_for_good: state == State::Ended && main.and_then(ending).is_some(),
         state,
         deletion,
@@ -89,10 +94,30 @@ pub fn pod(pod: &core::Pod, owner: &str, now: Timestamp) -> Option<(String, Pod)
         data_location,
         peer_url: flag("--initial-advertise-peer-urls").filter(|url| !url.contains("$(")).map(str::to_owned),
         serves_tls: flag("--listen-client-urls").map(|url| url.starts_with("https:")),
+        listens_on_all_interfaces: flag("--listen-client-urls").is_some_and(|urls| urls.contains("//0.0.0.0:")),
+        avoids: annotation(AVOIDS_ANNOTATION)
+            .iter()
+            .flat_map(|names| names.split_terminator(','))
+            .map(str::to_owned)
+            .collect(),
         never_restarts: spec.restart_policy.as_deref() == Some("Never"),
         report,
     };
     Some((member, seen))
+}
+
+/// With the member's name.
+pub(super) fn tls_copy(pod: &core::Pod, now: Timestamp) -> Option<(String, TlsCopy)> {
+    let member = pod.labels().get(MEMBER_LABEL).filter(|member| names::tls_copy(member) == pod.name_any())?;
+    let status = pod.status.clone().unwrap_or_default();
+    let copy = TlsCopy {
+        uid: pod.uid()?,
+        created: pod.creation_timestamp().map_or(now, |time| time.0),
+        fingerprint: pod.annotations().get(TEMPLATE_ANNOTATION).cloned().unwrap_or_default(),
+        state: state(&status, &[], status.container_statuses.iter().flatten().next()),
+        has_succeeded: status.phase.as_deref() == Some("Succeeded"),
+    };
+    Some((member.clone(), copy))
 }
 
 fn state(status: &core::PodStatus, first: &[ContainerStatus], main: Option<&ContainerStatus>) -> State {
@@ -110,7 +135,7 @@ fn state(status: &core::PodStatus, first: &[ContainerStatus], main: Option<&Cont
     }
 }
 
-/// In the same words whether the kubelet is trying or backing off.
+/// Why a container does not run, in the same words whether the kubelet is trying or backing off.
 fn failure(container: &ContainerStatus) -> Option<String> {
     let (name, state) = (&container.name, container.state.as_ref()?);
     let waiting = state.waiting.as_ref();
@@ -128,7 +153,7 @@ fn failure(container: &ContainerStatus) -> Option<String> {
             .filter(|end| container.restart_count > 0 && (end.exit_code != 0 || name == "etcd"))?,
     };
     let words = end.message.as_deref().and_then(fatal_line).or_else(|| end.reason.clone()).unwrap_or_default();
-    Some(format!("container {name} exits with {}: {words:.LONGEST_COMPLAINT$}", end.exit_code))
+    Some(format!("container {name} exits with {}: {words:.LONGEST_MESSAGE$}", end.exit_code))
 }
 
 /// The line of a log that says why it ends, without its time.
@@ -151,6 +176,7 @@ pub(super) fn claim(claim: &PersistentVolumeClaim, owner: &str, can_move: bool) 
         is_deleting: claim.metadata.deletion_timestamp.is_some() || is_being_deleted,
         can_move,
         metadata: ClaimMetadata {
+            version: claim.annotations().get(VERSION_ANNOTATION).and_then(|version| version.parse().ok()),
             spare: claim.labels().contains_key(SPARE_LABEL),
             owned: owners.iter().any(|it| it.uid == owner),
         },
@@ -180,15 +206,25 @@ pub(super) fn service(service: Option<&Service>, cluster: &str, for_clients: boo
     }
 }
 
-pub(super) fn budget(budgets: &[PodDisruptionBudget], cluster: &str, spec: &Spec) -> Budget {
+/// Whether a selector matches the pods of the cluster's members.
+pub(super) fn selects_members(selector: &LabelSelector, cluster: &str, spec: &Spec) -> bool {
     let mut labels = spec.pod.labels.clone();
-    let own = [("app", "etcd"), (CLUSTER_LABEL, cluster), (MEMBER_LABEL, ""), (SERVING_LABEL, "true")];
+    let own = [
+        ("app", "etcd"),
+        (CLUSTER_LABEL, cluster),
+        (MEMBER_OF_LABEL, cluster),
+        (MEMBER_LABEL, ""),
+        (SERVING_LABEL, "true"),
+    ];
     labels.extend(own.map(|(key, value)| (key.to_owned(), value.to_owned())));
+    Selector::try_from(selector.clone()).is_ok_and(|selector| selector.matches(&labels))
+}
+
+pub(super) fn budget(budgets: &[PodDisruptionBudget], cluster: &str, spec: &Spec) -> Budget {
     let is_ours =
         |it: &&PodDisruptionBudget| it.name_any() == names::budget(cluster) && it.labels().contains_key(CLUSTER_LABEL);
     let covers = |it: &&PodDisruptionBudget| {
-        let selector = it.spec.as_ref().and_then(|spec| Selector::try_from(spec.selector.clone()?).ok());
-        selector.is_some_and(|selector| selector.matches(&labels))
+        it.spec.as_ref().and_then(|it| it.selector.as_ref()).is_some_and(|it| selects_members(it, cluster, spec))
     };
     let least = |it: &PodDisruptionBudget| serde_json::json!(it.spec.as_ref()?.min_available).as_u64()?.try_into().ok();
     Budget {
@@ -200,11 +236,16 @@ pub(super) fn budget(budgets: &[PodDisruptionBudget], cluster: &str, spec: &Spec
 pub fn node(node: &core::Node) -> Node {
     let taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
     let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let address = |kind| {
+        let mut addresses = node.status.iter().flat_map(|status| status.addresses.iter().flatten());
+        addresses.find(|it| it.type_ == kind)?.address.parse().ok()
+    };
     Node {
         labels: node.labels().clone(),
         taints: taints.filter(|taint| taint.effect != "PreferNoSchedule").map(|taint| taint.key.clone()).collect(),
         is_ready: conditions.any(|it| it.type_ == "Ready" && it.status == "True"),
         is_leaving: hold::is_leaving(node),
+        address: ["InternalIP", "ExternalIP"].into_iter().find_map(address),
         holds: hold::holds(node),
         resource_version: node.resource_version().unwrap_or_default(),
     }
@@ -222,7 +263,7 @@ mod tests {
     }
 
     #[test]
-    fn only_the_kubelets_last_word_fences_a_member() {
+    fn only_the_kubelets_final_report_fences_a_member() {
         let with =
             |phase, state| seen(json!({"phase": phase, "containerStatuses": [{"name": "etcd", "state": state}]}));
         assert!(with("Failed", json!({"terminated": {"exitCode": 137}})).has_ended_for_good);

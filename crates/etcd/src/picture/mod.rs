@@ -1,8 +1,10 @@
 //! All that the planner knows about one cluster, as plain data.
 
+mod defaults;
 mod probe;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -13,25 +15,29 @@ pub use probe::{Probe, V2Keys};
 
 use crate::Result;
 use crate::api::Source;
-use crate::api::{Key, Location, Schedule, Spec, names};
+use crate::api::{Key, Location, Schedule, Spec, Storage, names};
 use crate::record::{DataLocation, Record};
 use crate::version::Version;
 
-/// The key of the boot endpoint's probe, until its member has a seat. No member can have this name.
+/// The key of the boot endpoint's probe, until its member is in the record. No member can have this name.
 pub const BOOT: &str = "the boot member";
 
 #[derive(Clone, Debug)]
 pub struct Picture {
     pub now: Timestamp,
-    /// Names the member that this turn may add.
+    /// Names the member that this reconcile may add.
     pub nonce: u64,
     pub key: Key,
     pub spec: Spec,
     pub record: Record,
     /// The fingerprint that an up-to-date pod carries.
     pub template: String,
-    /// The fingerprint that an up-to-date seat carries.
+    /// The fingerprint that an up-to-date member's record carries.
     pub storage: String,
+    /// Where a new member keeps its data.
+    pub new_member_storage: Storage,
+    /// False only if a list has shown that there is none.
+    pub has_default_storage_class: bool,
     /// What follows `.svc` in members' DNS names.
     pub domain: String,
     /// The members that the status names. They tell only that there once was a cluster.
@@ -44,6 +50,16 @@ pub struct Picture {
     pub nodes: Option<Arc<BTreeMap<String, Node>>>,
     pub peer_service: ResourceState,
     pub client_service: ResourceState,
+    pub client_service_publishes_unready: bool,
+    pub network_policy: NetworkPolicy,
+    /// How the NetworkPolicy admits the operator, if that is known.
+    pub operator: Option<OperatorPeer>,
+    /// Whether the operator's flags let this namespace's clusters use the nodes' network and disks.
+    pub allows_self_hosted: bool,
+    /// The fingerprint of the certificates, if there are any.
+    pub certificates: Option<String>,
+    /// By member name.
+    pub tls_copies: BTreeMap<String, TlsCopy>,
     /// `None` if the role may not read budgets.
     pub budget: Option<Budget>,
     pub backups: Vec<Schedule>,
@@ -107,6 +123,9 @@ pub struct Pod {
     /// Whether it serves clients over TLS, if its arguments tell.
     pub serves_tls: Option<bool>,
     pub never_restarts: bool,
+    pub listens_on_all_interfaces: bool,
+    /// The nodes that its affinity keeps it off.
+    pub avoids: BTreeSet<String>,
     /// What a seed or a survey found.
     pub report: Option<Report>,
 }
@@ -147,6 +166,9 @@ pub struct Deletion {
 pub struct PodMetadata {
     /// It has the cluster's label, which a seed gets only when it takes over.
     pub in_cluster: bool,
+    /// It has the label that the NetworkPolicy selects by.
+    pub member_of: bool,
+    pub safe_to_evict: bool,
     pub serving: bool,
     pub owned: bool,
     pub finalizer: bool,
@@ -163,7 +185,7 @@ impl Pod {
         self.deletion.is_none() && self.state != State::Ended
     }
 
-    /// Why it does not run, if somebody has said.
+    /// Why it does not run, as the scheduler or the kubelet reports it.
     pub fn failure(&self) -> Option<&str> {
         match &self.state {
             State::Unschedulable(why) | State::Stuck(why) => Some(why),
@@ -190,8 +212,10 @@ pub struct Claim {
     pub metadata: ClaimMetadata,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ClaimMetadata {
+    /// The version of etcd that uses it, for an object that is created again without `spec.version`.
+    pub version: Option<Version>,
     pub spare: bool,
     /// It is deleted with the cluster.
     pub owned: bool,
@@ -204,14 +228,20 @@ pub struct Node {
     pub taints: BTreeSet<String>,
     pub is_ready: bool,
     pub is_leaving: bool,
+    /// The address that a pod on its network gets.
+    pub address: Option<IpAddr>,
     pub holds: Vec<Hold>,
     pub resource_version: String,
 }
 
 impl Node {
-    /// Somebody has vouched that the machine is off.
+    /// An administrator has declared that the machine is off.
     pub fn is_out_of_service(&self) -> bool {
         self.taints.contains("node.kubernetes.io/out-of-service")
+    }
+
+    pub fn has_public_address(&self) -> bool {
+        self.address.is_some_and(is_public)
     }
 
     pub fn zone(&self) -> Option<&String> {
@@ -226,6 +256,51 @@ pub enum ResourceState {
     Current,
     /// An object of that name serves something else.
     Taken,
+}
+
+/// Whether the internet may route to this address.
+pub fn is_public(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(address) => {
+            let is_shared = matches!(address.octets(), [100, 64..128, ..]);
+            !(address.is_private() || address.is_loopback() || address.is_link_local() || is_shared)
+        }
+        IpAddr::V6(address) => !(address.is_unique_local() || address.is_loopback() || address.is_unicast_link_local()),
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum NetworkPolicy {
+    /// The role may not manage policies, or the spec has no use for one.
+    Unread,
+    Missing,
+    Ours {
+        uid: String,
+        is_current: bool,
+    },
+    /// We have none, and this one already selects the members or has our policy's name.
+    Other(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum OperatorPeer {
+    Pod {
+        namespace: String,
+        labels: BTreeMap<String, String>,
+    },
+    /// It runs outside a pod, or on its node's network.
+    Address(IpAddr),
+}
+
+/// A pod that [saves a member's certificates on its node](crate::saved_tls).
+#[derive(Clone, Debug)]
+pub struct TlsCopy {
+    pub uid: String,
+    pub created: Timestamp,
+    /// Of what it was told to save.
+    pub fingerprint: String,
+    pub state: State,
+    pub has_succeeded: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -243,7 +318,7 @@ pub struct Backup {
     pub taken: Timestamp,
 }
 
-/// Somebody's wish to replace the cluster's data.
+/// A request to replace the cluster's data.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Request {
     pub id: String,

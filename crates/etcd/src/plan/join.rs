@@ -2,14 +2,15 @@
 //!
 //! A learner costs the voters nothing, so it is added first and its pod follows. Before 3.4 there are no learners, and
 //! a second voter stops all writes until it runs: there the pod comes first, and the member is added when the kubelet
-//! needs nothing more to start it. Members that are known by their node's address take that order too.
+//! needs nothing more to start it. Members that are known by their node's address take that order too, and so does the
+//! replacement of a failed member, which must be shown to fit before that member is removed.
 
 use std::time::Duration;
 
 use stanchion_etcd_client::Member;
 
 use super::{Call, Planner, Purpose, Quorum, delete};
-use crate::picture::{Pod, State};
+use crate::picture::{Pod, State, is_public};
 use crate::reason::{Reason, ReasonCode};
 use crate::record::{DataLocation, MemberRecord, Stage, Volume};
 use crate::version::Version;
@@ -39,12 +40,26 @@ impl<'a> Planner<'a> {
             self.events.push(("Join Failed", format!("giving up on {name}, and trying another: {failure}")));
             return self.remove_member(quorum, &name, Volume::Delete);
         }
+        let failed = self.failed_member();
+        if let Some(failed) = failed.as_ref().filter(|_| pod.is_some_and(|pod| pod.is_live() && pod.is_prepared)) {
+            return self.remove_failed_member(quorum, failed);
+        }
         match (member, pod) {
             (_, Some(pod @ Pod { state: State::Unschedulable(why), .. })) => {
-                let is_patient = !self.has_passed(recorded.since.max(pod.created), ROOM_TIMEOUT);
-                let way_out = if is_patient { Some(adding(&name)) } else { self.make_room(quorum, &name, &recorded) };
-                way_out.or_else(|| Some(ReasonCode::NoRoom.because(format!("{name} fits on no node: {why}"))))
+                let is_early = !self.has_passed(recorded.since.max(pod.created), ROOM_TIMEOUT);
+                let progress = if is_early { Some(adding(&name)) } else { self.make_room(quorum, &name, &recorded) };
+                progress.or_else(|| {
+                    let down =
+                        failed.map(|failed| format!("{failed} is down, and stays a member, because its replacement "));
+                    let (down, hint) = (down.unwrap_or_default(), self.scheduling_hint());
+                    Some(ReasonCode::NoRoom.because(format!("{down}{name} fits on no node: {why}{hint}")))
+                })
             }
+            (None, None) if failed.is_some() => {
+                self.steps.extend(self.create_claim_and_pod(&name, &recorded, Purpose::EarlyJoiner));
+                Some(adding(&name))
+            }
+            (None, _) if failed.is_some() => Some(self.progress_of(&name)),
             (None, _) => self.add_to_member_list(quorum, name, &recorded),
             (Some(member), _) => Some(self.start_and_promote(quorum, name, &recorded, member)),
         }
@@ -52,15 +67,17 @@ impl<'a> Planner<'a> {
 
     fn is_wanted(&self, name: &str, recorded: &MemberRecord) -> bool {
         let (members, size) = (self.own_members().len(), self.picture.spec.size);
-        let is_needed = members < size || (members == size && (recorded.spreads || self.next_to_replace().is_some()));
-        is_needed && !self.is_outdated(name)
+        let replaces = recorded.spreads || self.next_to_replace().is_some() || self.failed_member().is_some();
+        let is_needed = members < size || (members == size && replaces);
+        is_needed && !self.is_outdated(name) && !self.is_on_leaving_node(name)
     }
 
     fn failure_of(&self, name: &str, recorded: &MemberRecord) -> Option<String> {
         let (member, pod) = (self.listed(name), self.pod(name));
         let has_started = member.is_some_and(|member| !member.name.is_empty());
-        let attempt = self.picture.spec.replace_after.saturating_mul(1 << self.record.failed_joins.min(8));
-        let is_overdue = self.has_passed(recorded.since, attempt.min(LONGEST_ATTEMPT));
+        let attempt = self.picture.spec.start_timeout.saturating_mul(1 << self.record.failed_joins.min(8));
+        let is_overdue =
+            self.has_passed(recorded.since, attempt.min(LONGEST_ATTEMPT.max(self.picture.spec.start_timeout)));
         let has_failed = match pod {
             _ if self.probe(name).is_some() => false,
             None => has_started && (recorded.data_location == DataLocation::Pod || self.is_lost(name, recorded)),
@@ -72,11 +89,18 @@ impl<'a> Planner<'a> {
         has_failed.then(|| self.unhealthy_reason(name))
     }
 
-    /// Gets it into the member list.
+    /// Returns `None` while a voter is unhealthy, since etcd would refuse.
     fn add_to_member_list(&mut self, quorum: Quorum<'a>, name: String, recorded: &MemberRecord) -> Option<Reason> {
         let voters = self.voters();
-        if !voters.iter().all(|voter| self.is_healthy(voter)) {
+        if !self.all_voters_are_healthy() {
             return None;
+        }
+        let address = self.pod(&name).and_then(|pod| pod.ip.as_ref()?.parse().ok());
+        if self.refuses_public_addresses() && address.is_some_and(is_public) {
+            return Some(ReasonCode::MemberStuck.because(format!(
+                "{name} would serve plain text on a public address: set spec.selfHosted.allowPublicPlainText, or keep \
+                 the members off such nodes"
+            )));
         }
         let is_learner = recorded.version.has_learners() && self.all_voters(Version::has_learners);
         let add = |peer_url: &String| Call::Add { member: name.clone(), peer_url: peer_url.clone(), is_learner };
@@ -97,7 +121,7 @@ impl<'a> Planner<'a> {
             }
             (Some(pod), Some(peer_url)) if pod.is_live() && pod.is_prepared => {
                 // A second voter that cannot start stops the cluster for good. So on a spec that has never run, etcd
-                // must first get as far as being turned away, although the kubelet's pause then lengthens the outage.
+                // must first get as far as failing because it is not in the member list, although the kubelet's pause then lengthens the outage.
                 let is_untried = self.is_rolling_out()
                     || (self.own_members().is_empty() && !self.picture.spec.pod.etcd_env.is_empty());
                 if voters.len() == 1 && !is_learner && is_untried && !pod.failure().is_some_and(is_not_in_member_list) {
@@ -142,19 +166,27 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// A replacement has nowhere to go, perhaps because of the member that it replaces. That member then goes first.
+    /// A new member has nowhere to go, perhaps because of the member that it replaces.
     fn make_room(&mut self, quorum: Quorum<'a>, joiner: &str, recorded: &MemberRecord) -> Option<Reason> {
         if recorded.spreads {
             self.record.full_nodes.extend(recorded.node.clone());
             return self.remove_member(quorum, joiner, Volume::Delete);
         }
-        let members = self.own_members().len();
-        let is_settled = self.voters().iter().all(|voter| self.is_healthy(voter));
-        // A node's drain may take the cluster down to one member, but a bad spec only by one.
-        let may_go = |name: &String| self.is_on_leaving_node(name) || members >= self.picture.spec.size;
-        let boot = self.boot_member().filter(|_| members > 0);
-        let name = boot.clone().or_else(|| self.next_to_replace().filter(may_go)).filter(|_| is_settled)?;
-        if members > 1 || boot.is_some() {
+        if let Some(failed) = self.failed_member() {
+            self.stop_failed_member(&failed);
+        }
+        let members = self.own_members();
+        if !self.all_voters_are_healthy() {
+            return None;
+        }
+        if members.iter().any(|name| self.is_on_leaving_node(name)) {
+            return self.release_next_member();
+        }
+        // A change to the spec may take the cluster below its size by one member, whose claim is kept meanwhile.
+        let boot = self.boot_member().filter(|_| !members.is_empty());
+        let name =
+            boot.clone().or_else(|| self.next_to_replace().filter(|_| members.len() >= self.picture.spec.size))?;
+        if members.len() > 1 || boot.is_some() {
             self.set_stage(joiner, Stage::Joining);
             self.note_upgrade(&name);
             return self.remove_member(quorum, &name, Volume::Delete);
@@ -167,13 +199,13 @@ impl<'a> Planner<'a> {
         let reason = self.restart(&name);
         let restart = std::mem::take(&mut self.steps);
         self.remove_member(quorum, joiner, Volume::Delete);
-        self.record_afterwards(joiner, |recorded| recorded.stage = Stage::Gone(Volume::Delete));
+        self.record_afterwards(joiner, |recorded| recorded.stage = Stage::Gone(Volume::Unused));
         self.steps.extend([delete(pod)].into_iter().chain(restart));
         reason
     }
 }
 
-/// What etcd says when it is not in the member list yet.
+/// Whether etcd exited because it is not in the member list yet.
 fn is_not_in_member_list(failure: &str) -> bool {
     failure.contains("error validating peerURLs")
 }

@@ -1,24 +1,43 @@
-//! Alarms, defragmentation, compaction, and keeping members apart.
+//! Alarms, defragmentation and compaction.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use stanchion_etcd_client::{Alarm, AlarmKind, Status};
 
-use super::{Call, Planner, Quorum, majority};
-use crate::picture::Node;
+use super::{Call, Planner, Quorum, Step, majority};
 use crate::reason::{Reason, ReasonCode};
-use crate::record::Volume;
+use crate::record::{Checkpoint, Volume};
+use crate::version::Version;
 
 /// Less than this is not worth blocking a member for.
 const LEAST_GAIN: i64 = 64 << 20;
 const BETWEEN_DEFRAGMENTATIONS: Duration = Duration::from_hours(1);
 /// Under NOSPACE, where etcd's figure for the space in use may be stale or absent.
-const BETWEEN_BLIND_ATTEMPTS: Duration = Duration::from_mins(5);
+const BETWEEN_ATTEMPTS_WHEN_FULL: Duration = Duration::from_mins(5);
 
 impl<'a> Planner<'a> {
     fn alarms(quorum: Quorum<'a>, kind: AlarmKind) -> Vec<Alarm> {
         quorum.probe.alarms.iter().copied().filter(|alarm| alarm.kind == kind).collect()
+    }
+
+    pub(super) fn is_corrupt(&self) -> bool {
+        self.quorum.is_some_and(|quorum| !Self::alarms(quorum, AlarmKind::Corrupt).is_empty())
+    }
+
+    /// Before 3.4.16, the readiness probe fails under NOSPACE. Clients must still reach the members to delete keys.
+    pub(super) fn keep_clients_connected_when_full(&mut self) {
+        // Only the leader is asked for the alarms.
+        let Some(quorum) = self.quorum.filter(|quorum| quorum.probe.status.is_leader()) else { return };
+        let is_full = !Self::alarms(quorum, AlarmKind::NoSpace).is_empty();
+        let is_published = self.picture.client_service_publishes_unready;
+        let is_unready = |name: &String| self.is_healthy(name) && self.pod(name).is_some_and(|pod| !pod.is_ready);
+        if is_full && !is_published && self.own_members().iter().any(is_unready) {
+            self.record.publishes_unready = true;
+            self.independent_steps.push(Step::PublishUnready(true));
+        } else if !is_full && self.record.publishes_unready && !self.own_members().iter().any(is_unready) {
+            self.record.publishes_unready = is_published;
+            self.independent_steps.extend(is_published.then_some(Step::PublishUnready(false)));
+        }
     }
 
     fn disarm(&mut self, quorum: Quorum<'a>, alarms: Vec<Alarm>) -> Reason {
@@ -37,12 +56,13 @@ impl<'a> Planner<'a> {
         let hash = |name: &String| self.probe(name)?.hash;
         let sharing =
             |name: &String| voters.iter().filter(|other| hash(name).is_some() && hash(other) == hash(name)).count();
-        let (sound, odd): (Vec<_>, Vec<_>) = voters.iter().partition(|name| sharing(name) >= majority(voters.len()));
+        let (agreeing, differing): (Vec<_>, Vec<_>) =
+            voters.iter().partition(|name| sharing(name) >= majority(voters.len()));
         let is_blamed =
             |name: &&String| alarms.iter().any(|alarm| self.listed(name).is_some_and(|it| it.id == alarm.member));
         let blamed: Vec<_> = voters.iter().filter(is_blamed).collect();
-        let suspect = match (odd.iter().find(|name| hash(name).is_some()), blamed.as_slice()) {
-            _ if sound.is_empty() || (voters.len() == 1 && !blamed.is_empty()) => {
+        let suspect = match (differing.iter().find(|name| hash(name).is_some()), blamed.as_slice()) {
+            _ if agreeing.is_empty() || (voters.len() == 1 && !blamed.is_empty()) => {
                 let why = "etcd refuses writes, and no majority of members shows which data is right: restore a backup";
                 return Some(ReasonCode::Corrupt.because(why));
             }
@@ -55,13 +75,13 @@ impl<'a> Planner<'a> {
                 self.events.push(("Replacing Corrupt Member", format!("member {name} is corrupt; its volume is kept")));
                 self.remove_member(quorum, &name, Volume::Keep)
             }
-            None if odd.is_empty() => Some(self.disarm(quorum, alarms)),
+            None if differing.is_empty() => Some(self.disarm(quorum, alarms)),
             None => Some(ReasonCode::Corrupt.because("etcd refuses writes; waiting for every member's hash")),
         }
     }
 
     fn may_defragment(&self) -> bool {
-        self.picture.spec.defragment.unwrap_or(!self.record.adopted)
+        self.picture.spec.defragment.unwrap_or(!self.record.adopted) && self.all_voters(Version::defragments_safely)
     }
 
     /// Under NOSPACE: compacts if that is on, defragments, and disarms.
@@ -79,15 +99,24 @@ impl<'a> Planner<'a> {
             return Some(self.disarm(quorum, alarms));
         }
         let would_fit = |status: &Status| status.database_bytes_in_use.is_some_and(|in_use| in_use < limit / 10 * 9);
-        let pause = |status: &Status| if would_fit(status) { Duration::ZERO } else { BETWEEN_BLIND_ATTEMPTS };
+        let pause = |status: &Status| if would_fit(status) { Duration::ZERO } else { BETWEEN_ATTEMPTS_WHEN_FULL };
         let remedy = self.compact(quorum).or_else(|| self.defragment(|status| is_full(status).then(|| pause(status))));
         remedy.or_else(|| {
-            Some(ReasonCode::NoSpace.because(if self.may_defragment() {
-                "etcd refuses writes, and defragmenting does not free enough: delete keys, set \
-                 spec.maintenance.keepRevisions, or raise ETCD_QUOTA_BACKEND_BYTES"
+            let what_to_do = if !self.all_voters(Version::defragments_safely) {
+                "this version can corrupt its data when it defragments: upgrade to 3.4.4 or 3.5.6 at least"
+            } else if !self.may_defragment() {
+                "defragmenting is off: set spec.maintenance.defragment"
+            } else if !self.picture.compacts(&self.record) {
+                "defragmenting does not free enough: set spec.maintenance.compact"
+            } else if self.picture.spec.keep_revisions.is_some() {
+                "compacting does not free enough: delete keys, lower spec.maintenance.keepRevisions"
             } else {
-                "etcd refuses writes: set spec.maintenance.defragment, or raise ETCD_QUOTA_BACKEND_BYTES"
-            }))
+                "the live data does not fit: delete keys"
+            };
+            Some(
+                ReasonCode::NoSpace
+                    .because(format!("etcd refuses writes, and {what_to_do}, or raise ETCD_QUOTA_BACKEND_BYTES")),
+            )
         })
     }
 
@@ -97,7 +126,39 @@ impl<'a> Planner<'a> {
             let gain = status.database_bytes - status.database_bytes_in_use?;
             (gain >= LEAST_GAIN && gain >= status.database_bytes / 2).then_some(BETWEEN_DEFRAGMENTATIONS)
         };
-        self.compact(quorum).or_else(|| self.defragment(pays));
+        if self.compact(quorum).is_none() && !self.compact_by_age(quorum) && self.released_member().is_none() {
+            // A member serves nobody while it is defragmented, and a released one may go at any moment.
+            self.defragment(pays);
+        }
+    }
+
+    /// Compacts up to the checkpoint once that is old enough, and sets the next. Returns whether it compacts.
+    ///
+    /// So the history that is kept is between one and two times `keep_history` long, and an idle cluster gets no writes.
+    fn compact_by_age(&mut self, quorum: Quorum<'a>) -> bool {
+        let (spec, revision) = (&self.picture.spec, quorum.probe.status.revision);
+        if !self.picture.compacts(&self.record) || spec.keep_revisions.is_some() {
+            self.record.compaction = None;
+            return false;
+        }
+        let next = Checkpoint { time: self.picture.now, revision, is_compacted: false };
+        let due = match self.record.compaction {
+            Some(last) if !last.is_compacted && last.revision <= revision => last,
+            last => {
+                // Revision 1 is that of an empty cluster.
+                if revision > 1 && last.is_none_or(|last| last.revision != revision) {
+                    self.record.compaction = Some(next);
+                }
+                return false;
+            }
+        };
+        if !self.has_passed(due.time, spec.keep_history) {
+            return false;
+        }
+        // If the call is lost, the next checkpoint makes up for it.
+        self.record.compaction = Some(Checkpoint { is_compacted: due.revision == revision, ..next });
+        self.call(quorum.via, Call::Compact { revision: due.revision });
+        true
     }
 
     fn compact(&mut self, quorum: Quorum<'a>) -> Option<Reason> {
@@ -125,31 +186,5 @@ impl<'a> Planner<'a> {
             self.record_afterwards(&name, |recorded| recorded.defragmented = Some(now));
             Some(ReasonCode::Maintaining.because(format!("defragmenting {name}")))
         })
-    }
-
-    /// Adds a member on a free node, or in a free zone, when two share one. The more crowded then goes as surplus.
-    pub(super) fn spread(&mut self, quorum: Quorum<'a>) -> Option<Reason> {
-        let (policy, nodes, members) = (&self.picture.spec.pod, self.picture.nodes.as_ref()?, self.own_members());
-        self.record.full_nodes.retain(|name| nodes.contains_key(name));
-        // Whoever wrote an affinity has chosen the places, and adoption restarts nobody.
-        let is_adopted = |name: &String| self.pod(name).is_some_and(|pod| pod.metadata.peers.is_none());
-        if policy.affinity.is_some() || members.iter().any(is_adopted) {
-            return None;
-        }
-        let taken: BTreeSet<_> = self.record.members.values().filter_map(|recorded| recorded.node.as_ref()).collect();
-        let zones: BTreeSet<_> = members.iter().filter_map(|name| self.node_of(name)?.zone()).collect();
-        let is_tolerated =
-            |taint: &String| policy.tolerations.iter().any(|it| it.key.as_ref().is_none_or(|key| key == taint));
-        let fits = |name: &String, node: &Node| {
-            let is_selected = policy.node_selector.iter().all(|(key, value)| node.labels.get(key) == Some(value));
-            let is_free = !taken.contains(name) && !self.record.full_nodes.contains(name);
-            node.is_ready && !node.is_leaving && is_free && is_selected && node.taints.iter().all(is_tolerated)
-        };
-        let (on_node, in_zone) = members.iter().map(|name| self.colocation(name)).max()?;
-        let is_new_zone = |node: &Node| node.zone().is_some_and(|zone| !zones.contains(zone));
-        let helps = |node: &Node| on_node > 1 || (in_zone > 1 && is_new_zone(node));
-        let free = nodes.iter().filter(|(name, node)| fits(name, node) && helps(node));
-        let (node, _) = free.max_by_key(|(_, node)| is_new_zone(node))?;
-        Some(self.begin_joining(quorum, Some(node.clone())))
     }
 }

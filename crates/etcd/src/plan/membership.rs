@@ -1,10 +1,10 @@
-//! The one change to make next while there is a quorum: repairs first, then size, then nodes, versions and upkeep.
+//! The one change to make next while there is a quorum: repairs first, then size, then nodes, versions and maintenance.
 
 use std::cmp::Reverse;
 use std::time::Duration;
 
 use super::{Call, Planner, Quorum, delete};
-use crate::picture::{Node, Role, State};
+use crate::picture::{Role, State};
 use crate::reason::{Reason, ReasonCode};
 use crate::record::{DataLocation, MemberRecord, Stage, Volume};
 use crate::version::Version;
@@ -12,19 +12,23 @@ use crate::version::Version;
 /// From leaving the client Service to leaving the cluster, so that no new connection is sent to a closed port.
 const SERVICE_LAG: Duration = Duration::from_secs(1);
 /// How long a healthy member's pod gets to turn Ready. The old operator's probes may never pass.
-const READINESS_TIMEOUT: Duration = Duration::from_secs(30);
+pub(super) const READINESS_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl<'a> Planner<'a> {
     pub(super) fn with_quorum(&mut self, quorum: Quorum<'a>) -> Reason {
+        if let Some(denied) = self.access_denied() {
+            return denied;
+        }
         let repair = self
             .continue_leaving(quorum)
-            .or_else(|| self.replace_failed_member(quorum))
+            .or_else(|| self.remove_lost_member(quorum))
             .or_else(|| self.repair_corruption(quorum))
             .or_else(|| self.move_leader_off_leaving_node())
             .or_else(|| self.continue_joining(quorum))
+            .or_else(|| self.begin_replacing_failed_member(quorum))
             .or_else(|| self.wait_for_unhealthy_member(quorum));
         // A joiner may wait for a node for days, and the database must not fill up meanwhile.
-        let is_idle = self.steps.is_empty() && self.voters().iter().all(|voter| self.is_healthy(voter));
+        let is_idle = self.steps.is_empty() && self.all_voters_are_healthy();
         let full = if is_idle { self.make_space(quorum) } else { None };
         if is_idle && full.is_none() && repair.as_ref().is_some_and(|reason| reason.code == ReasonCode::NoRoom) {
             self.maintain(quorum);
@@ -40,21 +44,22 @@ impl<'a> Planner<'a> {
         let change = self
             .wait_for_readiness()
             .or_else(|| self.remove_surplus_member(quorum))
+            .or_else(|| self.vacate_leaving_node(quorum))
             .or_else(|| self.back_up_before_upgrade(quorum))
             .or_else(|| self.roll_next_member(quorum))
-            .or(full)
+            .or(full.clone())
             .or_else(|| self.spread(quorum));
-        change.unwrap_or_else(|| {
-            self.maintain(quorum);
-            match &self.upgrade_blocker {
-                Some(obstacle) => ReasonCode::UpgradeBlocked.because(obstacle),
-                None => ReasonCode::Healthy.because(format!("{members} of {size} members are healthy")),
+        let is_waiting = |reason: &Reason| matches!(reason.code, ReasonCode::NoRoom | ReasonCode::WaitingForNode);
+        if change.as_ref().is_none_or(is_waiting) && self.steps.is_empty() {
+            if let Some(full) = full {
+                return full;
             }
+            self.maintain(quorum);
+        }
+        change.unwrap_or_else(|| match &self.upgrade_blocker {
+            Some(blocker) => ReasonCode::UpgradeBlocked.because(blocker),
+            None => ReasonCode::Healthy.because(format!("{members} of {size} members are healthy")),
         })
-    }
-
-    pub(super) fn own_members(&self) -> Vec<String> {
-        self.members_where(|_, recorded| recorded.is_ours() && recorded.stage == Stage::Member)
     }
 
     /// Records that a member leaves, and takes the first step.
@@ -108,40 +113,11 @@ impl<'a> Planner<'a> {
     fn move_leader_off_leaving_node(&mut self) -> Option<Reason> {
         let leader = self.leader().filter(|leader| self.is_on_leaving_node(leader))?;
         let stays = |name: &String| self.is_healthy(name) && !self.is_on_leaving_node(name);
-        self.own_members().iter().any(stays).then(|| self.transfer_leadership(&leader)).flatten()
+        let has_better_place = self.is_released(&leader) || self.own_members().iter().any(stays);
+        has_better_place.then(|| self.transfer_leadership(&leader)).flatten()
     }
 
-    /// Whether the member's data is known to be gone, or out of reach for good.
-    pub(super) fn is_lost(&self, name: &str, recorded: &MemberRecord) -> bool {
-        match &recorded.data_location {
-            DataLocation::Pod => self.pod(name).is_none_or(|pod| !pod.is_live()) || self.is_on_fenced_node(name),
-            DataLocation::Claim => self.picture.claims.get(name).is_none_or(|claim| claim.is_deleting),
-            DataLocation::Host { .. } => self.is_on_fenced_node(name),
-            DataLocation::Elsewhere { .. } => false,
-        }
-    }
-
-    pub(super) fn is_on_fenced_node(&self, name: &str) -> bool {
-        self.node_of(name).is_some_and(Node::is_out_of_service)
-    }
-
-    fn replace_failed_member(&mut self, quorum: Quorum<'a>) -> Option<Reason> {
-        let is_dead = |name: &str, recorded: &MemberRecord| {
-            let is_overdue =
-                |since| self.has_passed(since, self.picture.spec.replace_after) && !self.stalls_rollout(name);
-            recorded.down_since.is_some_and(|since| self.is_lost(name, recorded) || is_overdue(since))
-        };
-        let (name, _) = self.member_where(|name, recorded| {
-            recorded.stage == Stage::Member
-                && is_dead(name, recorded)
-                && !self.is_kept_boot_member(recorded)
-                && self.can_remove(name)
-        })?;
-        self.events.push(("Replacing Dead Member", format!("member {name} is down: {}", self.unhealthy_reason(&name))));
-        self.remove_member(quorum, &name, Volume::Delete)
-    }
-
-    fn is_kept_boot_member(&self, recorded: &MemberRecord) -> bool {
+    pub(super) fn is_kept_boot_member(&self, recorded: &MemberRecord) -> bool {
         let keeps = self.picture.spec.self_hosted.as_ref().is_some_and(|hosted| hosted.skip_boot_member_removal);
         keeps
             && matches!(&recorded.data_location, DataLocation::Elsewhere { client_url } if client_url.as_deref() == self.picture.spec.boot_endpoint())
@@ -153,33 +129,6 @@ impl<'a> Planner<'a> {
             !recorded.is_ours() && self.is_voter(name) && !self.is_kept_boot_member(recorded)
         };
         self.picture.spec.self_hosted.as_ref().and(self.member_where(is_boot)).map(|(name, _)| name)
-    }
-
-    fn wait_for_unhealthy_member(&mut self, quorum: Quorum<'a>) -> Option<Reason> {
-        let (name, recorded) = self.member_where(|name, _| self.is_voter(name) && !self.is_healthy(name))?;
-        if recorded.is_ours() && self.own_members().len() > self.picture.spec.size {
-            return self
-                .remove_member(quorum, &name, Volume::Delete)
-                .or(Some(ReasonCode::MemberDown.because(format!("{name} is down"))));
-        }
-        let failure = self.unhealthy_reason(&name);
-        Some(if self.stalls_rollout(&name) {
-            ReasonCode::RolloutStalled.because(format!("{name} does not start after the change to the spec: {failure}"))
-        } else if self.is_restarting(&name) {
-            ReasonCode::RestartingMember.because(format!("waiting for {name} to return"))
-        } else {
-            let patience = self.picture.spec.replace_after.as_secs();
-            ReasonCode::MemberDown
-                .because(format!("{name} is down, and is replaced after {patience}s of that: {failure}"))
-        })
-    }
-
-    fn is_restarting(&self, name: &str) -> bool {
-        self.pod(name).is_none_or(|pod| {
-            let is_young = !self.has_passed(pod.created, READINESS_TIMEOUT);
-            pod.failure().is_none()
-                && (is_young || pod.deletion.is_some_and(|deletion| self.picture.now < deletion.due))
-        })
     }
 
     /// Clients reach a member through the Service only once its pod is Ready.
@@ -203,10 +152,11 @@ impl<'a> Planner<'a> {
         self.remove_member(quorum, &name, Volume::Delete)
     }
 
-    /// Members on leaving nodes rank highest, then those that are not ours, then outdated ones.
-    fn removal_rank(&self, name: &str) -> (bool, bool, bool) {
+    /// Members that hold a leaving node rank highest, then released ones, then those that are not ours, then outdated ones.
+    fn removal_rank(&self, name: &str) -> (bool, bool, bool, bool) {
         let is_ours = self.record.members.get(name).is_some_and(MemberRecord::is_ours);
-        (self.is_on_leaving_node(name), !is_ours, self.is_outdated(name))
+        let is_leaving = self.is_on_leaving_node(name);
+        (is_leaving && !self.is_released(name), is_leaving, !is_ours, self.is_outdated(name))
     }
 
     fn first_to_remove(&self) -> Option<String> {
@@ -217,18 +167,9 @@ impl<'a> Planner<'a> {
         })
     }
 
-    /// The member that has a reason to go, and goes first.
+    /// The member that has a reason to go, and goes first. While a member is released, no other is updated.
     pub(super) fn next_to_replace(&self) -> Option<String> {
-        self.first_to_remove().filter(|name| self.is_on_leaving_node(name) || self.is_outdated(name))
-    }
-
-    /// How many members share this one's node, and how many its zone.
-    pub(super) fn colocation(&self, name: &str) -> (usize, usize) {
-        let node = |name: &str| self.record.members.get(name).and_then(|recorded| recorded.node.clone());
-        let zone = |name: &str| self.node_of(name).and_then(Node::zone).cloned();
-        let sharing = |place: &dyn Fn(&str) -> Option<String>| {
-            self.own_members().iter().filter(|other| place(name).is_some() && place(other) == place(name)).count()
-        };
-        (sharing(&node), sharing(&zone))
+        let must_go = |name: &String| self.is_on_leaving_node(name) || self.is_outdated(name);
+        self.first_to_remove().filter(|name| must_go(name) && !self.is_released(name))
     }
 }

@@ -1,38 +1,46 @@
-//! Decides what to do about one cluster. No client, clock or randomness: all of that comes in the [`Picture`].
+//! Decides what to do about one cluster. It has no client, clock or randomness: all of that comes in the [`Picture`].
 //!
 //! What it promises:
 //!
 //! - The member list changes by one member at a time, and only on a list that a quorum has just confirmed.
-//! - No healthy voter is stopped or removed unless the healthy voters that remain are a quorum.
-//! - A cluster that has existed is never founded again, and a claim is deleted only once its member is out of the list.
+//! - No healthy voter is stopped, released or removed unless the healthy voters that remain are a quorum.
+//! - A member that may still have its data is removed only once its replacement has a node, or on request.
+//! - A cluster that has existed is never founded again.
+//! - A claim with data is deleted only when the cluster is at full size and healthy without it.
 //! - Data is replaced only by a restored member that already answers, and only on request or on proof that the old
 //!   quorum cannot be alive.
 
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
+mod create;
 mod fence;
 mod join;
 mod maintenance;
+mod members;
 mod membership;
+mod outage;
+mod placement;
+mod release;
+mod replace;
 mod resources;
 mod restore;
 mod rollout;
+mod saved_tls;
 mod step;
 mod sync_record;
+mod warnings;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use stanchion_etcd_client::Member;
 
 pub use step::{Call, PodRequest, Purpose, Step};
 
-use crate::api::names;
-use crate::picture::{Node, Picture, Pod, Probe, State};
+use crate::api::Storage;
+use crate::picture::{Picture, Pod, Probe, State};
 use crate::reason::{Reason, ReasonCode};
 use crate::record::{DataLocation, MemberRecord, Record, Stage};
-use crate::version::Version;
 
 /// How soon to ask etcd again, since it has no watch for membership or health. Pods and nodes are watched.
 const POLL_EAGERLY: Duration = Duration::from_millis(200);
@@ -46,13 +54,15 @@ pub struct Plan {
     pub record: Record,
     /// What the change to the record means, as the reasons and messages of Events.
     pub events: Vec<(&'static str, String)>,
-    /// Independent of each other: one that fails holds nothing up.
+    /// One that fails holds up no other step.
     pub independent_steps: Vec<Step>,
     /// In order, until one fails.
     pub steps: Vec<Step>,
     pub state: Reason,
-    /// Risks that need no action from the operator.
+    /// Risks that the operator cannot remove by itself.
     pub warnings: Vec<String>,
+    /// The members are on emptyDir, and the spec does not say that this is wanted.
+    pub is_storage_unstated: bool,
     /// Why the spec's version is not being rolled out.
     pub upgrade_blocker: Option<String>,
     /// By the request's ID.
@@ -75,9 +85,9 @@ pub fn plan(picture: &Picture) -> Plan {
         upgrade_blocker: None,
         restores: BTreeMap::new(),
     };
-    let obstacle = planner.sync_record().err().or_else(|| planner.reason_not_to_act());
-    let acts = obstacle.is_none();
-    let state = obstacle.unwrap_or_else(|| planner.decide());
+    let blocker = planner.sync_record().err().or_else(|| planner.reason_not_to_act());
+    let acts = blocker.is_none();
+    let state = blocker.unwrap_or_else(|| planner.decide());
     let members = planner.members().filter(|(_, recorded)| recorded.is_ours() && recorded.is_active());
     Plan {
         members: members.map(|(name, _)| (name.to_owned(), planner.is_healthy(name))).collect(),
@@ -85,6 +95,7 @@ pub fn plan(picture: &Picture) -> Plan {
         has_quorum: planner.quorum.is_some(),
         recheck: planner.recheck(&state),
         warnings: planner.warnings(),
+        is_storage_unstated: planner.is_storage_unstated(),
         restores: planner.restore_reasons(&state),
         record: if acts { planner.record } else { picture.record.clone() },
         events: if acts { planner.events } else { Vec::new() },
@@ -107,7 +118,7 @@ struct Planner<'a> {
     restores: BTreeMap<String, Reason>,
 }
 
-/// The word of a member that has just served a linearizable read: the leader, if it has.
+/// The probe of a member that has just served a linearizable read: the leader's, if the leader has.
 #[derive(Clone, Copy)]
 struct Quorum<'a> {
     via: &'a str,
@@ -118,11 +129,20 @@ fn majority(voters: usize) -> usize {
     voters / 2 + 1
 }
 
-impl<'a> Planner<'a> {
+impl Planner<'_> {
     fn reason_not_to_act(&self) -> Option<Reason> {
-        let (spec, pods) = (&self.picture.spec, &self.picture.pods);
+        let Picture { spec, pods, key, .. } = self.picture;
         if spec.paused {
             return Some(ReasonCode::Paused.because("spec.paused is set, so nothing is changed"));
+        }
+        // Whoever may edit the object may edit its record too, so the members' folders are checked as well.
+        let is_on_host = |(_, it): (_, &MemberRecord)| it.data_location.storage() == Some(Storage::Host);
+        if !self.picture.allows_self_hosted && (spec.self_hosted.is_some() || self.members().any(is_on_host)) {
+            return Some(ReasonCode::InvalidSpec.because(format!(
+                "spec.selfHosted: such members use the nodes' network and disks, so outside kube-system the operator \
+                 must be started with --allow-self-hosted {}",
+                key.namespace
+            )));
         }
         if let Some(pod) = pods.values().find(|pod| pod.has_other_owner) {
             let why = format!("pod {} belongs to another object of this name; waiting for it to go", pod.name);
@@ -144,8 +164,8 @@ impl<'a> Planner<'a> {
     fn decide(&mut self) -> Reason {
         self.choose_version();
         self.fence();
-        let restoring = self.restore();
-        let state = restoring.unwrap_or_else(|| match self.quorum {
+        let exclusive = self.wait_before_creating().or_else(|| self.restore());
+        let state = exclusive.unwrap_or_else(|| match self.quorum {
             Some(quorum) => self.with_quorum(quorum),
             None => self.without_quorum(),
         });
@@ -162,6 +182,8 @@ impl<'a> Planner<'a> {
         let is_moving = self.picture.pods.values().any(just_started) || self.record.members.values().any(is_leaving);
         let lost_lately = self.record.quorum_lost.is_some_and(is_new);
         match state.code {
+            // A release must be withdrawn soon after another member fails.
+            ReasonCode::Healthy if self.released_member().is_some() => POLL_IN_PROGRESS,
             ReasonCode::Healthy | ReasonCode::Paused | ReasonCode::InvalidSpec | ReasonCode::UpgradeBlocked => {
                 POLL_AT_REST
             }
@@ -175,172 +197,6 @@ impl<'a> Planner<'a> {
         Duration::try_from(self.picture.now.duration_since(since)).is_ok_and(|age| age >= span)
     }
 
-    fn members(&self) -> impl Iterator<Item = (&str, &MemberRecord)> {
-        self.record.members.iter().map(|(name, recorded)| (name.as_str(), recorded))
-    }
-
-    fn members_where(&self, wanted: impl Fn(&str, &MemberRecord) -> bool) -> Vec<String> {
-        self.members().filter(|(name, recorded)| wanted(name, recorded)).map(|(name, _)| name.to_owned()).collect()
-    }
-
-    fn member_where(&self, wanted: impl Fn(&str, &MemberRecord) -> bool) -> Option<(String, MemberRecord)> {
-        self.members()
-            .find(|(name, recorded)| wanted(name, recorded))
-            .map(|(name, recorded)| (name.to_owned(), recorded.clone()))
-    }
-
-    fn edit(&mut self, name: &str, change: impl FnOnce(&mut MemberRecord)) {
-        self.record.members.get_mut(name).map(change);
-    }
-
-    /// A change that is recorded only if the steps so far succeed.
-    fn record_afterwards(&mut self, name: &str, change: impl FnOnce(&mut MemberRecord)) {
-        let mut after = self.record.clone();
-        after.members.get_mut(name).map(change);
-        self.steps.push(Step::Record(Box::new(after)));
-    }
-
-    fn set_stage(&mut self, name: &str, stage: Stage) {
-        let now = self.picture.now;
-        self.edit(name, |recorded| (recorded.stage, recorded.since) = (stage, now));
-    }
-
-    fn version(&self) -> Version {
-        self.record.version.clone().unwrap_or_else(|| self.picture.spec.version.clone())
-    }
-
-    fn new_member_record(&self, stage: Stage, data_location: DataLocation, peer_url: Option<String>) -> MemberRecord {
-        MemberRecord {
-            stage,
-            since: self.picture.now,
-            data_location,
-            peer_url,
-            version: self.version(),
-            storage: self.picture.storage.clone(),
-            node: None,
-            may_run_on: [].into(),
-            spreads: false,
-            down_since: None,
-            defragmented: None,
-        }
-    }
-
-    /// Records a member that does not exist yet, where the spec wants its data.
-    fn add_member_record(&mut self, stage: Stage) -> (String, MemberRecord) {
-        let picture = self.picture;
-        let name = names::member(&picture.key.name, picture.nonce.wrapping_add(self.record.members.len() as u64));
-        let data_location = match (&picture.spec.self_hosted, &picture.spec.pod.persistent_volume_claim_spec) {
-            (Some(_), _) => DataLocation::on_host(&picture.key.namespace, &name),
-            (None, Some(_)) => DataLocation::Claim,
-            (None, None) => DataLocation::Pod,
-        };
-        let recorded = self.new_member_record(
-            stage,
-            data_location,
-            (!picture.peers_by_address()).then(|| picture.peer_url(&picture.dns_name(&name))),
-        );
-        self.record.members.insert(name.clone(), recorded.clone());
-        (name, recorded)
-    }
-
-    fn pod(&self, name: &str) -> Option<&'a Pod> {
-        self.picture.pods.get(name)
-    }
-
-    fn node_of(&self, name: &str) -> Option<&'a Node> {
-        self.picture.nodes.as_ref()?.get(self.record.members.get(name)?.node.as_ref()?)
-    }
-
-    fn is_on_leaving_node(&self, name: &str) -> bool {
-        self.node_of(name).is_some_and(|node| node.is_leaving)
-    }
-
-    /// Its entry in etcd's member list. A member that has never started has no name there.
-    fn listed(&self, name: &str) -> Option<&'a Member> {
-        let recorded = self.record.members.get(name).filter(|recorded| recorded.is_active())?;
-        self.quorum?.probe.members.iter().find(|member| match &recorded.peer_url {
-            _ if recorded.is_ours() && !member.name.is_empty() => member.name == name,
-            Some(url) => member.peer_urls.contains(url),
-            None => false,
-        })
-    }
-
-    /// What the member said of itself, and the key of the probe that heard it.
-    fn probe_entry(&self, name: &str) -> Option<(&'a str, &'a Probe)> {
-        let id = self.listed(name).map(|member| member.id);
-        self.probes().find(|(_, probe)| {
-            self.record.cluster_id.is_none_or(|cluster| cluster == probe.cluster_id())
-                && id.map_or_else(|| self.quorum.is_none() && probe.is_named(name), |id| id == probe.status.member)
-        })
-    }
-
-    fn probes(&self) -> impl Iterator<Item = (&'a str, &'a Probe)> + use<'a> {
-        self.picture.probes.iter().filter_map(|(via, probe)| Some((via.as_str(), probe.as_ref().ok()?)))
-    }
-
-    fn probe(&self, name: &str) -> Option<&'a Probe> {
-        self.probe_entry(name).map(|(_, probe)| probe)
-    }
-
-    /// A member whose pod is being deleted cannot be counted on.
-    fn is_healthy(&self, name: &str) -> bool {
-        self.probe(name).is_some_and(|probe| probe.is_healthy)
-            && self.pod(name).is_none_or(|pod| pod.deletion.is_none())
-    }
-
-    fn is_voter(&self, name: &str) -> bool {
-        self.listed(name).is_some_and(|member| !member.is_learner)
-    }
-
-    fn voters(&self) -> Vec<String> {
-        self.members_where(|name, _| self.is_voter(name))
-    }
-
-    fn leader(&self) -> Option<String> {
-        let leader = self.quorum?.probe.status.leader?;
-        self.voters().into_iter().find(|name| self.listed(name).is_some_and(|member| member.id == leader))
-    }
-
-    fn healthy_besides(&self, name: &str) -> usize {
-        self.voters().iter().filter(|voter| *voter != name && self.is_healthy(voter)).count()
-    }
-
-    /// Whether the others keep the quorum while this member is stopped.
-    fn can_stop(&self, name: &str) -> bool {
-        self.healthy_besides(name) >= majority(self.voters().len())
-    }
-
-    /// Whether the others are a quorum of the cluster without this member.
-    fn can_remove(&self, name: &str) -> bool {
-        !self.is_voter(name) || self.healthy_besides(name) >= majority(self.voters().len().saturating_sub(1))
-    }
-
-    /// Whether every voter runs an etcd that can do something.
-    fn all_voters(&self, can: fn(&Version) -> bool) -> bool {
-        self.voters().iter().all(|name| {
-            let reported = self.probe(name).and_then(Probe::version);
-            reported.as_ref().or(self.record.members.get(name).map(|recorded| &recorded.version)).is_some_and(can)
-        })
-    }
-
-    /// Why a member does not answer, as far as anybody has said.
-    fn unhealthy_reason(&self, name: &str) -> String {
-        let silence = match self.picture.probes.get(name) {
-            Some(Ok(_)) if self.probe(name).is_none() => "another member answers at its address".to_owned(),
-            Some(Ok(_)) => "it answers, but is not in a quorum".to_owned(),
-            Some(Err(error)) => error.to_string(),
-            None => "it has no pod".to_owned(),
-        };
-        let Some(pod) = self.pod(name) else { return silence };
-        match &pod.state {
-            _ if pod.deletion.is_some() => "its pod is being deleted".to_owned(),
-            State::Unschedulable(why) | State::Stuck(why) => why.clone(),
-            State::Starting => "its pod is starting".to_owned(),
-            State::Ended => "its pod has ended".to_owned(),
-            State::Running { .. } => silence,
-        }
-    }
-
     fn call(&mut self, via: &str, call: Call) {
         self.steps.push(Step::Etcd { via: via.to_owned(), call });
     }
@@ -352,18 +208,18 @@ impl<'a> Planner<'a> {
     }
 
     fn create_pod(&self, name: &str, recorded: &MemberRecord, purpose: Purpose) -> Step {
-        let replaces = (recorded.stage == Stage::Joining).then(|| self.next_to_replace()).flatten();
-        let peers = if recorded.stage == Stage::Joining { self.peers_of(name) } else { String::new() };
+        let is_joining = recorded.stage == Stage::Joining;
         Step::CreatePod(Box::new(PodRequest {
             member: name.to_owned(),
             recorded: recorded.clone(),
+            peers: if is_joining { self.peers_of(name) } else { String::new() },
+            replaces: is_joining.then(|| self.failed_member().or_else(|| self.next_to_replace())).flatten(),
+            avoids: self.nodes_to_avoid(name),
             purpose,
-            peers,
-            replaces,
         }))
     }
 
-    /// The claim and pod of a member that has no data yet.
+    /// For a member that has no data yet.
     fn create_claim_and_pod(&self, name: &str, recorded: &MemberRecord, purpose: Purpose) -> Vec<Step> {
         let lacks_claim = recorded.data_location == DataLocation::Claim && !self.picture.claims.contains_key(name);
         let claim =

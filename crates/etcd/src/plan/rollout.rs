@@ -1,4 +1,4 @@
-//! Rolls a new version or pod spec through the members, and moves members off nodes that are leaving.
+//! Rolls a new version or pod spec through the members.
 
 use super::{Planner, Quorum, Step, delete};
 use crate::picture::{Probe, State};
@@ -24,12 +24,13 @@ impl<'a> Planner<'a> {
             to: &spec.version,
             env: &spec.pod.etcd_env,
             has_authentication: self.probes().find_map(|(_, probe)| probe.has_authentication),
+            has_v2_keys: None,
             downgrade_enabled: self.quorum.is_some() && self.voters().iter().all(is_rewritten),
         };
         let is_reverted = *oldest == spec.version;
-        let obstacle = change.obstacle().filter(|_| !is_reverted);
+        let blocker = change.blocker().filter(|_| !is_reverted);
         self.upgrade_blocker =
-            obstacle.map(|why| format!("staying on {chosen}, and not going to {}: {why}", spec.version));
+            blocker.map(|why| format!("staying on {chosen}, and not going to {}: {why}", spec.version));
         let runs = |name: &String| self.pod(name).is_some_and(|pod| pod.failure().is_none());
         let is_down = self.quorum.is_none() && !self.own_members().iter().any(runs);
         let has_nothing_to_save = is_reverted || chosen != oldest || is_down || self.own_members().is_empty();
@@ -41,9 +42,7 @@ impl<'a> Planner<'a> {
     /// Begins an upgrade of a healthy cluster.
     pub(super) fn back_up_before_upgrade(&mut self, quorum: Quorum<'a>) -> Option<Reason> {
         let target = &self.picture.spec.version;
-        // A store that is down must not hold up a drain.
-        let is_moving = self.own_members().iter().any(|name| self.is_on_leaving_node(name));
-        if self.version() == *target || self.upgrade_blocker.is_some() || is_moving {
+        if self.version() == *target || self.upgrade_blocker.is_some() {
             return None;
         }
         let snapshot = |schedule: &_| Step::Snapshot { via: quorum.via.to_owned(), schedule: Clone::clone(schedule) };
@@ -56,7 +55,16 @@ impl<'a> Planner<'a> {
 
     pub(super) fn is_outdated(&self, name: &str) -> bool {
         let Some(recorded) = self.record.members.get(name).filter(|recorded| recorded.is_ours()) else { return false };
-        recorded.version != self.version() || recorded.storage != self.picture.storage || self.has_outdated_pod(name)
+        recorded.version != self.version() || !self.has_wanted_storage(recorded) || self.has_outdated_pod(name)
+    }
+
+    /// The fingerprint is the same for default claims and for emptyDir, so a change between those is checked apart. Members
+    /// that were adopted on emptyDir under a spec that asks for claims count as up to date, like any adopted member.
+    fn has_wanted_storage(&self, recorded: &MemberRecord) -> bool {
+        let spec = &self.picture.spec;
+        let is_decided_by_fingerprint = spec.pod.persistent_volume_claim_spec.is_some() || spec.self_hosted.is_some();
+        recorded.storage == self.picture.storage
+            && (is_decided_by_fingerprint || recorded.data_location.storage() == Some(self.picture.new_member_storage))
     }
 
     /// An adopted pod counts as up to date with the spec that it was adopted under.
@@ -93,7 +101,7 @@ impl<'a> Planner<'a> {
     pub(super) fn can_restart_in_place(&self, name: &str) -> bool {
         let can_follow = self.picture.claims.get(name).is_some_and(|claim| claim.can_move);
         self.record.members.get(name).is_some_and(|recorded| {
-            let keeps_storage = recorded.outlives_its_pod() && recorded.storage == self.picture.storage;
+            let keeps_storage = recorded.outlives_its_pod() && self.has_wanted_storage(recorded);
             keeps_storage
                 && (!self.is_on_leaving_node(name) || (recorded.data_location == DataLocation::Claim && can_follow))
         })
@@ -120,7 +128,7 @@ impl<'a> Planner<'a> {
                 recorded.stage == Stage::Member || (recorded.stage == Stage::Joining && self.quorum.is_none());
             let can_return =
                 self.is_awaited(recorded) || (recorded.outlives_its_pod() && !self.is_lost(name, recorded));
-            is_voting && can_return && is_down(name)
+            is_voting && can_return && is_down(name) && self.denial_by(name).is_none() && !self.is_unreachable(name)
         });
         let is_fixable = |name: &String| self.has_outdated_pod(name) && self.pod(name).is_some_and(|pod| pod.is_live());
         if let Some(name) = down.first().filter(|_| down.iter().all(is_fixable) && self.steps.is_empty()) {

@@ -1,5 +1,6 @@
 //! The writes that a plan is made of. Each can be repeated.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use stanchion_control::hold::Hold;
@@ -9,6 +10,7 @@ use crate::api::Schedule;
 use crate::api::Source;
 use crate::picture::{ClaimMetadata, PodMetadata};
 use crate::record::{MemberRecord, Record};
+use crate::saved_tls::Hosts;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
@@ -22,6 +24,14 @@ pub enum Step {
         exists: bool,
     },
     DeleteBudget {
+        uid: String,
+    },
+    /// Whether the client Service sends to pods that are not Ready.
+    PublishUnready(bool),
+    NetworkPolicy {
+        exists: bool,
+    },
+    DeleteNetworkPolicy {
         uid: String,
     },
     Hold {
@@ -83,6 +93,8 @@ pub struct PodRequest {
     pub peers: String,
     /// The member that it takes over from, and so need not keep away from.
     pub replaces: Option<String>,
+    /// The nodes that it must not be scheduled to.
+    pub avoids: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -95,6 +107,10 @@ pub enum Purpose {
         seen: i64,
     },
     Survey,
+    SaveTls {
+        hosts: Hosts,
+        fingerprint: String,
+    },
 }
 
 impl Step {
@@ -113,12 +129,18 @@ impl Step {
                 (put(exists), format!("the PodDisruptionBudget, with minAvailable {min_available}"))
             }
             Self::DeleteBudget { .. } => ("delete", "the PodDisruptionBudget".into()),
+            Self::PublishUnready(_) => ("update", "whether the client Service has pods that are not Ready".into()),
+            Self::NetworkPolicy { exists } => (put(exists), "the NetworkPolicy".into()),
+            Self::DeleteNetworkPolicy { .. } => ("delete", "the NetworkPolicy".into()),
             Self::Hold { node, hold, .. } => (if hold.is_some() { "hold" } else { "release" }, format!("node {node}")),
             Self::CreateClaim { member, .. } => ("create", format!("claim {member}")),
             Self::PatchClaim { member, .. } => ("update", format!("the metadata of claim {member}")),
             Self::DeleteClaim { member, .. } => ("delete", format!("claim {member}")),
             Self::CreatePod(request) if request.purpose == Purpose::Survey => {
                 ("create", format!("a pod to read the volume of {}", request.member))
+            }
+            Self::CreatePod(request) if matches!(request.purpose, Purpose::SaveTls { .. }) => {
+                ("create", format!("a pod to save the certificates of {}", request.member))
             }
             Self::CreatePod(request) => ("create", format!("pod {}", request.member)),
             Self::PatchPod { pod, .. } => ("update", format!("the metadata of pod {pod}")),

@@ -1,4 +1,4 @@
-//! Brings the record in line with the world: finds the quorum, and gives every pod, claim and member a seat.
+//! Brings the record in line with what is observed: finds the quorum, and records every pod, claim and member.
 
 use std::collections::BTreeSet;
 
@@ -29,6 +29,9 @@ impl<'a> Planner<'a> {
     fn record_what_exists(&mut self) {
         let picture = self.picture;
         let is_new = self.record.members.is_empty() && self.record.cluster_id.is_none();
+        let runs =
+            !picture.pods.is_empty() || !picture.members_in_status.is_empty() || picture.spec.boot_endpoint().is_some();
+        self.record.has_new_defaults |= is_new && !runs;
         for (name, pod) in picture.pods.iter().filter(|(_, pod)| pod.role == Role::Member && pod.metadata.in_cluster) {
             if !self.record.members.contains_key(name) && (is_new || pod.deletion.is_none()) {
                 let mut recorded =
@@ -117,10 +120,17 @@ impl<'a> Planner<'a> {
             }
             // Somebody else's learner never counts as healthy, and is left alone once it has started.
             let should_answer = listed.is_some_and(|member| !member.is_learner || member.name.is_empty());
-            let is_down = recorded.stage == Stage::Member && should_answer && !self.is_healthy(&name);
+            let is_down = recorded.stage == Stage::Member
+                && should_answer
+                && !self.is_healthy(&name)
+                && !self.is_unreachable(&name)
+                && self.denial_by(&name).is_none();
             let down_since = is_down.then(|| recorded.down_since.unwrap_or(self.picture.now));
             let peer_url = listed.and_then(|member| member.peer_urls.first().cloned()).or(recorded.peer_url);
-            self.edit(&name, |recorded| (recorded.down_since, recorded.peer_url) = (down_since, peer_url));
+            self.edit(&name, |recorded| {
+                (recorded.down_since, recorded.peer_url) = (down_since, peer_url);
+                recorded.stopped_for_replacement = recorded.stopped_for_replacement.filter(|_| is_down);
+            });
         }
 
         // A member that is down may be so because of its version, which says nothing about the cluster's.
@@ -156,8 +166,14 @@ impl<'a> Planner<'a> {
 
     /// Time without a quorum is not held against any one member.
     fn note_outage(&mut self) {
-        self.record.members.values_mut().for_each(|recorded| recorded.down_since = None);
-        if self.record.cluster_id.is_some() || self.members().any(|(_, recorded)| recorded.stage == Stage::Member) {
+        for recorded in self.record.members.values_mut() {
+            (recorded.down_since, recorded.stopped_for_replacement) = (None, None);
+        }
+        if self.may_have_quorum_that_denies_us() {
+            self.record.quorum_lost = None;
+        } else if self.record.cluster_id.is_some()
+            || self.members().any(|(_, recorded)| recorded.stage == Stage::Member)
+        {
             self.record.quorum_lost.get_or_insert(self.picture.now);
         }
     }

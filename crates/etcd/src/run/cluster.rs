@@ -43,6 +43,10 @@ impl LiveEnvironment<'_> {
         let context = ObserveContext {
             nodes: operator.cache.nodes(),
             reads_budgets: operator.permissions.budgets,
+            reads_network_policies: operator.permissions.network_policies,
+            operator_pod: operator.own_pod.clone(),
+            allows_self_hosted: key.namespace == "kube-system"
+                || operator.settings.self_hosted_namespaces.contains(&key.namespace),
             backups: if has_backups { backup::schedules_of(&operator.client, key).await? } else { Vec::new() },
             requests: self.restores.iter().map(|restore| restore.request.clone()).collect(),
             lease: Some(operator.settings.lease()),

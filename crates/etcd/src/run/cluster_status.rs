@@ -11,6 +11,7 @@ use crate::api::names;
 use crate::picture::Picture;
 use crate::plan::Plan;
 use crate::reason::ReasonCode;
+use crate::reason::condition::*;
 use crate::record::Stage;
 
 impl Reconcile<'_> {
@@ -37,49 +38,50 @@ impl Reconcile<'_> {
         let target = Some(&picture.spec.version).filter(|wanted| versions.iter().any(|version| version != wanted));
         self.operator.set_gauge(HEALTHY, &self.key, None, ready.len());
 
+        let backups = status::conditions(self.status().get(backup::SECTION).unwrap_or(&json!({})));
+        let last_backup = condition::find(&backups, READY).filter(|_| picture.spec.backup.is_some());
+        let failing_backup = last_backup.filter(|last| !last.is_true()).map(|last| last.message.clone());
+        let failing_backup = (picture.spec.backup_blocker.clone().or(failing_backup)).map(|why| {
+            ReasonCode::BackupFailed.because(format!("the members are healthy, but have no backups: {why}"))
+        });
         let quorum = ReasonCode::Healthy.because("a quorum of members serves");
         let mut updates: Vec<ConditionUpdate> = vec![
-            status::ready(state),
-            ("Available", plan.has_quorum, if plan.has_quorum { quorum } else { state.clone() }),
+            status::ready(failing_backup.as_ref().filter(|_| state.is_good()).unwrap_or(state)),
+            (AVAILABLE, plan.has_quorum, if plan.has_quorum { quorum } else { state.clone() }),
         ];
         if size != picture.spec.size && plan.has_quorum {
             let why = if size < picture.spec.size { ReasonCode::AddingMember } else { ReasonCode::RemovingMember };
-            updates.push(("Scaling", true, why.because(format!("from {size} to {} members", picture.spec.size))));
+            updates.push((SCALING, true, why.because(format!("from {size} to {} members", picture.spec.size))));
         }
         updates.extend(target.map(|target| match &plan.upgrade_blocker {
-            Some(obstacle) => ("Upgrading", false, ReasonCode::Paused.because(obstacle)),
-            None => ("Upgrading", true, ReasonCode::RestartingMember.because(format!("to {target}"))),
+            Some(obstacle) => (UPGRADING, false, ReasonCode::Paused.because(obstacle)),
+            None => (UPGRADING, true, ReasonCode::RestartingMember.because(format!("to {target}"))),
         }));
         updates.extend(match (&record.restore, &record.restored) {
             (Some(_), _) => {
-                Some(("Recovering", true, ReasonCode::Restoring.because("a restored member is being prepared")))
+                Some((RECOVERING, true, ReasonCode::Restoring.because("a restored member is being prepared")))
             }
             (None, Some(restored)) if restored.is_complete => {
-                Some(("Recovering", false, ReasonCode::Succeeded.because(restored)))
+                Some((RECOVERING, false, ReasonCode::Succeeded.because(restored)))
             }
             (None, restored) => {
-                restored.as_ref().map(|restored| ("Recovering", true, ReasonCode::Restoring.because(restored)))
+                restored.as_ref().map(|restored| (RECOVERING, true, ReasonCode::Restoring.because(restored)))
             }
         });
-        let backups = status::conditions(self.status().get(backup::SECTION).unwrap_or(&json!({})));
-        updates.extend(condition::find(&backups, READY).filter(|_| picture.spec.backup.is_some()).map(|last| {
-            // The backup's own turn has raised the alarm.
-            (
-                "BackedUp",
-                last.is_true(),
-                if last.is_true() {
-                    ReasonCode::Succeeded.because("")
-                } else {
-                    ReasonCode::BackingUp.because(&last.message)
-                },
-            )
+        updates.extend(last_backup.map(|last| match last.is_true() {
+            true => (BACKED_UP, true, ReasonCode::Succeeded.because("")),
+            // The backup's own reconcile has sent the Event.
+            false => (BACKED_UP, false, ReasonCode::BackingUp.because(&last.message)),
         }));
-        let robust = if plan.warnings.is_empty() {
-            ReasonCode::Healthy.because("")
+        let robust = if !plan.warnings.is_empty() {
+            let code = if plan.is_storage_unstated { ReasonCode::StorageUnstated } else { ReasonCode::Fragile };
+            code.because(plan.warnings.join("; "))
+        } else if ready.len() < picture.spec.size {
+            ReasonCode::BelowFullSize.because(format!("fewer than {} members are healthy", picture.spec.size))
         } else {
-            ReasonCode::Fragile.because(plan.warnings.join("; "))
+            ReasonCode::Healthy.because("")
         };
-        updates.extend([status::supported(&picture.spec.unsupported), ("Robust", plan.warnings.is_empty(), robust)]);
+        updates.extend([status::supported(&picture.spec.unsupported), (ROBUST, robust.is_good(), robust)]);
 
         let fields = json!({
             // Never `Failed`, which would make the old operator forget the cluster if it came back.

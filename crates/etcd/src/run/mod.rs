@@ -1,7 +1,7 @@
-//! The running operator: watches, queues, and a turn for each object.
+//! The running operator: watches, work queues, and a reconcile for each object.
 //!
-//! Watches only say when to look. A cluster also gets a turn every few seconds, since etcd's health cannot be watched.
-//! Turns mostly wait for the network, so there are enough workers for every cluster to hang at once.
+//! Watches only say when to look. A cluster is also reconciled every few seconds, since etcd's health cannot be watched.
+//! Reconciles mostly wait for the network, so there are enough workers for every cluster to hang at once.
 
 mod backup;
 mod cluster;
@@ -36,6 +36,7 @@ pub use status::conditions;
 use crate::act::Executor;
 use crate::api::names::SCOPE_ANNOTATION;
 use crate::api::{Defaults, Grants, Key, Kind};
+use crate::picture::OperatorPeer;
 use endpoints_lock::{EndpointsLocks, Permit};
 
 pub const LEASE: &str = "stanchion-etcd";
@@ -89,16 +90,17 @@ struct Operator {
     client: Client,
     settings: Settings,
     permissions: Permissions,
+    own_pod: Option<OperatorPeer>,
     writer: Writer,
     events: Events,
     telemetry: Telemetry,
     /// Clusters and restores.
     queue: Queue<Key>,
-    /// EtcdBackups, and clusters for the sake of their `spec.backup`.
+    /// EtcdBackups, and clusters for their `spec.backup`.
     backups: Queue<Key>,
     cache: watch::Cache,
     endpoints_locks: EndpointsLocks,
-    /// By UID, the statuses that could not be written. Without them each turn would repeat its Events and backups.
+    /// By UID, the statuses that could not be written. Without them each reconcile would repeat its Events and backups.
     unwritten: Mutex<HashMap<String, Value>>,
     gauges: Mutex<BTreeMap<(&'static str, Key), status::Sample>>,
 }
@@ -113,6 +115,7 @@ pub async fn run(
     writer: Writer,
 ) {
     let operator = Operator {
+        own_pod: setup::own_pod_selector(&client).await,
         events: Events::new(client.clone(), "stanchion-etcd", writer.clone()),
         endpoints_locks: EndpointsLocks::new(client.clone(), &settings, &permissions),
         queue: Queue::default(),
@@ -127,14 +130,16 @@ pub async fn run(
         telemetry,
     };
     let this = &operator;
-    tokio::join!(
-        this.watch(&nodes),
-        this.queue.serve("etcd", CLUSTER_WORKERS, &this.telemetry, |item| this.process(item.key, false)),
-        this.backups.serve("etcd-backup", BACKUP_WORKERS, &this.telemetry, |item| this.process(item.key, true)),
-    );
+    let clusters = async {
+        this.wait_for_nodes().await;
+        this.queue.serve("etcd", CLUSTER_WORKERS, &this.telemetry, |item| this.process(item.key, false)).await;
+    };
+    let backups =
+        this.backups.serve("etcd-backup", BACKUP_WORKERS, &this.telemetry, |item| this.process(item.key, true));
+    tokio::join!(this.watch(&nodes), clusters, backups);
 }
 
-/// One object, freshly read, and the right to act on it.
+/// The context of one reconcile: the object, freshly read, and the old operator's locks for it.
 struct Reconcile<'a> {
     operator: &'a Operator,
     key: Key,

@@ -9,11 +9,13 @@ use kube::core::GroupVersionKind;
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use stanchion_control::access::can_i;
+use stanchion_control::retry_transient;
 use stanchion_control::write::{DEADLINE, RequestError, Writer, with_timeout};
 
 use super::Settings;
 use crate::api::{Kind, definition};
 use crate::manifest::{merged, without_nulls};
+use crate::picture::OperatorPeer;
 use crate::{Context, Result, fingerprint};
 
 const DEFINITION_ANNOTATION: &str = "etcd.stanchion.dev/definition";
@@ -25,6 +27,7 @@ pub struct Permissions {
     pub leases: bool,
     pub(super) nodes: bool,
     pub(super) budgets: bool,
+    pub(super) network_policies: bool,
     pub(super) status: bool,
     pub(super) kinds: Vec<Kind>,
     pub(super) backups_only: bool,
@@ -32,23 +35,24 @@ pub struct Permissions {
 
 impl Permissions {
     pub async fn ask(client: &Client, settings: &Settings) -> Result<Self> {
-        let permissions = async |verb: &str, group: &str, resource: &str, namespace: Option<&str>| {
+        let may = async |verb: &str, group: &str, resource: &str, namespace: Option<&str>| {
             can_i(client, verb, group, resource, namespace).await.context("cannot reach the API server")
         };
         let watched = settings.watched_namespace();
         let mut kinds = Vec::new();
         for kind in Kind::ALL {
             let ApiResource { group, plural, .. } = kind.resource();
-            kinds.extend(permissions("watch", &group, &plural, watched).await?.then_some(kind));
+            kinds.extend(may("watch", &group, &plural, watched).await?.then_some(kind));
         }
         let remedy = "grant it, or give --namespace if the role is for one namespace";
         let ApiResource { group, plural, .. } =
             kinds.first().context(format_args!("the role may not watch etcdclusters: {remedy}"))?.resource();
         Ok(Self {
-            leases: permissions("update", "coordination.k8s.io", "leases", Some(&settings.namespace)).await?,
-            nodes: permissions("watch", "", "nodes", None).await? && permissions("patch", "", "nodes", None).await?,
-            budgets: permissions("create", "policy", "poddisruptionbudgets", watched).await?,
-            status: permissions("patch", &group, &format!("{plural}/status"), watched).await?,
+            leases: may("update", "coordination.k8s.io", "leases", Some(&settings.namespace)).await?,
+            nodes: may("watch", "", "nodes", None).await? && may("patch", "", "nodes", None).await?,
+            budgets: may("create", "policy", "poddisruptionbudgets", watched).await?,
+            network_policies: may("create", "networking.k8s.io", "networkpolicies", watched).await?,
+            status: may("patch", &group, &format!("{plural}/status"), watched).await?,
             kinds,
             backups_only: false,
         })
@@ -68,6 +72,7 @@ impl Permissions {
                 "Nodes: members are not moved ahead of a drain, nodes are not held, and the out-of-service taint goes unseen",
             ),
             (self.budgets, "PodDisruptionBudgets: nothing stops a drain from evicting several members at once"),
+            (self.network_policies, "NetworkPolicies: a new cluster without TLS waits, unless it opts out of one"),
             (
                 self.status,
                 "the status subresource: status is written with the object, or only logged if the CRD has that subresource",
@@ -160,10 +165,23 @@ async fn install_crd(
     with_timeout(DEADLINE, established).await
 }
 
-/// The image of the pod that this process runs in, if it runs in one.
-pub async fn own_image(client: &Client) -> Option<String> {
+/// The pod that this process runs in, if it runs in one.
+async fn own_pod(client: &Client) -> Option<Pod> {
     std::env::var_os("KUBERNETES_SERVICE_HOST")?;
     let name = ["MY_POD_NAME", "HOSTNAME"].into_iter().find_map(|variable| std::env::var(variable).ok())?;
-    let pod = with_timeout(DEADLINE, Api::<Pod>::default_namespaced(client.clone()).get(&name)).await.ok()?;
-    pod.spec?.containers.into_iter().next()?.image
+    let pods = Api::<Pod>::default_namespaced(client.clone());
+    let is_transient = |error: &RequestError| error.code().is_none_or(|code| code == 429 || code >= 500);
+    retry_transient(|| with_timeout(DEADLINE, pods.get(&name)), is_transient).await.ok()
+}
+
+pub async fn own_image(client: &Client) -> Option<String> {
+    own_pod(client).await?.spec?.containers.into_iter().next()?.image
+}
+
+/// Selects this pod and its successors. `None` outside a pod, or on the node's network, where no selector matches.
+pub(super) async fn own_pod_selector(client: &Client) -> Option<OperatorPeer> {
+    let pod = own_pod(client).await.filter(|pod| pod.spec.as_ref().is_some_and(|it| it.host_network != Some(true)))?;
+    let is_stable = |key: &str| ["app.kubernetes.io/name", "app.kubernetes.io/component", "app", "name"].contains(&key);
+    let labels = pod.labels().clone().into_iter().filter(|(key, _)| is_stable(key)).collect();
+    Some(OperatorPeer::Pod { namespace: pod.namespace()?, labels })
 }

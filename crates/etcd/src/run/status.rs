@@ -11,6 +11,7 @@ use stanchion_control::write::RequestError;
 use super::{Operator, Reconcile};
 use crate::api::{Key, Kind};
 use crate::manifest::{merged, without_nulls};
+use crate::reason::condition::{AVAILABLE, SPEC_SUPPORTED};
 use crate::reason::{Reason, ReasonCode};
 
 pub(super) type Sample = (Labels, usize);
@@ -21,7 +22,7 @@ pub(super) const HEALTHY: (&str, &str) = ("etcd_healthy_members", "Members that 
 pub(super) const LAST_BACKUP: (&str, &str) =
     ("etcd_last_backup_timestamp_seconds", "When the last verified backup was taken");
 
-/// A condition's type, whether it holds, and why.
+/// A condition's type, whether it is true, and why.
 pub(super) type ConditionUpdate = (&'static str, bool, Reason);
 
 pub(super) fn ready(reason: &Reason) -> ConditionUpdate {
@@ -34,7 +35,7 @@ pub(super) fn supported(unsupported: &[String]) -> ConditionUpdate {
     } else {
         ReasonCode::Unsupported.because(unsupported.join("; "))
     };
-    ("SpecSupported", unsupported.is_empty(), reason)
+    (SPEC_SUPPORTED, unsupported.is_empty(), reason)
 }
 
 pub fn conditions(status: &Value) -> Vec<Condition> {
@@ -59,8 +60,8 @@ impl Reconcile<'_> {
         let whole = self.status();
         let before = section.map_or(Some(&whole), |section| whole.get(section)).cloned().unwrap_or_default();
         let (previous, now) = (conditions(&before), Timestamp::now());
-        let written = |(kind, holds, reason): &ConditionUpdate| {
-            let condition = reason.condition(kind, *holds).with_times_from(&previous, now);
+        let written = |(kind, is_true, reason): &ConditionUpdate| {
+            let condition = reason.condition(kind, *is_true).with_times_from(&previous, now);
             let in_v1beta1 = condition.last_transition_time.filter(|_| self.key.kind == Kind::Cluster);
             without_nulls(merged(json!(condition), json!({"transitionTime": in_v1beta1})))
         };
@@ -80,10 +81,13 @@ impl Reconcile<'_> {
 
         let reference = self.key.reference(self.object.uid());
         for (kind, _, Reason { code: why, message }) in
-            updates.iter().filter(|(kind, _, reason)| reason.code.is_trouble() && *kind != "Available")
+            updates.iter().filter(|(kind, _, reason)| reason.code.is_trouble() && *kind != AVAILABLE)
         {
-            // The details of an outage change as it goes on. Those of a spec are news each time.
-            let is_about_spec = matches!(why, ReasonCode::InvalidSpec | ReasonCode::Unsupported | ReasonCode::Fragile);
+            // The details of an outage change as it goes on. Each new message about the spec gets an Event.
+            let is_about_spec = matches!(
+                why,
+                ReasonCode::InvalidSpec | ReasonCode::Unsupported | ReasonCode::Fragile | ReasonCode::StorageUnstated
+            );
             let is_old = |old: &Condition| old.reason == why.to_string() && (old.message == *message || !is_about_spec);
             if !condition::find(&previous, kind).is_some_and(is_old) {
                 self.operator.events.warn(&reference, &why.to_string(), message).await;

@@ -1,4 +1,4 @@
-//! Turns changes into turns, and clears up after objects that are gone.
+//! Queues a cluster when one of its objects changes, and cleans up after objects that are gone.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
@@ -29,7 +29,8 @@ use crate::api::{Key, Kind};
 use crate::observe::{self, list};
 use crate::picture::Node;
 
-const BETWEEN_SWEEPS: Duration = Duration::from_secs(5);
+const FIRST_NODE_LIST_TIMEOUT: Duration = Duration::from_secs(10);
+const STALE_HOLD_INTERVAL: Duration = Duration::from_secs(5);
 
 /// What changes when somebody edits an object, and not when we write its record.
 type Generation = (Option<String>, Option<i64>, bool);
@@ -51,14 +52,14 @@ impl Cache {
         self.nodes.lock().clone()
     }
 
-    /// Returns whether that matters to members. Holds do not: every cluster would wake every other.
+    /// Returns whether that matters to members. Holds do not: every cluster would queue every other.
     pub fn update_node(&self, name: String, node: Option<Node>) -> bool {
         let mut nodes = self.nodes.lock();
         let Some(nodes) = nodes.as_mut().map(Arc::make_mut) else { return false };
-        let essence = |node: Node| Node { holds: Vec::new(), resource_version: String::new(), ..node };
+        let without_holds = |node: Node| Node { holds: Vec::new(), resource_version: String::new(), ..node };
         let before = nodes.remove(&name);
         nodes.extend(node.clone().map(|node| (name, node)));
-        before.map(essence) != node.map(essence)
+        before.map(without_holds) != node.map(without_holds)
     }
 
     /// Takes over only what differs from `before`, since the reply to a write of ours may be newer than the rest.
@@ -92,12 +93,23 @@ impl Operator {
             return self.watch_kind(Kind::EtcdBackup).await;
         }
         let kinds = join_all(self.permissions.kinds.iter().map(|&kind| self.watch_kind(kind)));
-        tokio::join!(kinds, self.watch_pods(), self.watch_nodes(nodes), self.sweep());
+        tokio::join!(kinds, self.watch_pods(), self.watch_nodes(nodes), self.remove_stale_holds());
+    }
+
+    /// A plan that is made before the nodes have been listed cannot keep members off those that are leaving.
+    pub(super) async fn wait_for_nodes(&self) {
+        let listed = async {
+            while self.permissions.nodes && !self.permissions.backups_only && self.cache.nodes().is_none() {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        };
+        // If they cannot be listed, the clusters are looked after without them.
+        let _ = tokio::time::timeout(FIRST_NODE_LIST_TIMEOUT, listed).await;
     }
 
     async fn watch_kind(&self, kind: Kind) {
         let mut listed = BTreeMap::new();
-        let wake = |key: &Key, priority| {
+        let enqueue = |key: &Key, priority| {
             if kind != Kind::EtcdBackup {
                 self.queue.push(key.clone(), priority);
             }
@@ -108,7 +120,7 @@ impl Operator {
         let generation =
             |object: &kube::api::DynamicObject| (object.uid(), object.metadata.generation, is_cluster_wide(object));
         let api = kind.api(&self.client, self.settings.watched_namespace());
-        follow(&format!("{kind} objects"), api, watcher::Config::default(), |event| {
+        watch_for_ever(&format!("{kind} objects"), api, watcher::Config::default(), |event| {
             let mut cache = self.cache.objects.lock();
             match event {
                 // No CRD, and so no objects.
@@ -117,19 +129,19 @@ impl Operator {
                 Some(Event::InitApply(object)) => drop(listed.insert(Key::of(kind, &object), generation(&object))),
                 Some(Event::InitDone) => {
                     let before = cache.insert(kind, listed.clone()).unwrap_or_default();
-                    before.keys().chain(listed.keys()).for_each(|key| wake(key, Priority::Resync));
+                    before.keys().chain(listed.keys()).for_each(|key| enqueue(key, Priority::Resync));
                 }
                 Some(Event::Apply(object)) => {
                     let key = Key::of(kind, &object);
                     if cache.entry(kind).or_default().insert(key.clone(), generation(&object))
                         != Some(generation(&object))
                     {
-                        wake(&key, Priority::Edited);
+                        enqueue(&key, Priority::Edited);
                     }
                 }
                 Some(Event::Delete(object)) => {
                     cache.entry(kind).or_default().remove(&Key::of(kind, &object));
-                    wake(&Key::of(kind, &object), Priority::Edited);
+                    enqueue(&Key::of(kind, &object), Priority::Edited);
                 }
             }
         })
@@ -141,7 +153,7 @@ impl Operator {
             Some(namespace) => Api::namespaced(self.client.clone(), namespace),
             None => Api::all(self.client.clone()),
         };
-        follow("pods", api, watcher::Config::default().labels(MEMBER_LABEL), |event| {
+        watch_for_ever("pods", api, watcher::Config::default().labels(MEMBER_LABEL), |event| {
             let Some(Event::Apply(pod) | Event::InitApply(pod) | Event::Delete(pod)) = event else { return };
             let Some(cluster) = pod.labels().get(CLUSTER_LABEL).or(pod.labels().get(HELPER_LABEL)) else { return };
             let is_held = pod.finalizers().iter().any(|it| it == EVIDENCE_FINALIZER);
@@ -160,32 +172,32 @@ impl Operator {
         if !self.permissions.nodes {
             return;
         }
-        let (mut subscription, mut before, mut failure) = (nodes.subscribe(|| true), None, None);
+        let (mut subscription, mut before, mut last_error) = (nodes.subscribe(|| true), None, None);
         loop {
             match subscription.next().await {
                 Ok(now) => {
                     if self.cache.update_nodes(before.as_ref(), &now) {
-                        self.wake_clusters(|_| true);
+                        self.queue_clusters(|_| true);
                     }
-                    (before, failure) = (Some(now), None);
+                    (before, last_error) = (Some(now), None);
                 }
-                Err(error) if failure.as_ref() == Some(&error) => {}
+                Err(error) if last_error.as_ref() == Some(&error) => {}
                 Err(error) => {
                     tracing::warn!("cannot watch nodes, and will keep trying: {error}");
-                    failure = Some(error);
+                    last_error = Some(error);
                 }
             }
         }
     }
 
-    pub(super) fn wake_clusters(&self, wanted: impl Fn(&Key) -> bool) {
+    pub(super) fn queue_clusters(&self, wanted: impl Fn(&Key) -> bool) {
         self.cache.keys(&Kind::CLUSTERS).into_iter().filter(wanted).for_each(|key| self.queue.push(key, Priority::New));
     }
 
     /// Takes off the holds of clusters that are gone.
-    async fn sweep(&self) {
+    async fn remove_stale_holds(&self) {
         loop {
-            tokio::time::sleep(BETWEEN_SWEEPS).await;
+            tokio::time::sleep(STALE_HOLD_INTERVAL).await;
             if self.cache.objects.lock().len() < self.permissions.kinds.len() {
                 continue;
             }
@@ -218,15 +230,15 @@ impl Operator {
     /// Takes in the reply to a write of ours, which may be newer than the watch.
     pub(super) fn note_patched_node(&self, patched: &core::Node) {
         if self.cache.update_node(patched.name_any(), Some(observe::node(patched))) {
-            self.wake_clusters(|_| true);
+            self.queue_clusters(|_| true);
         }
     }
 
-    /// After an object has gone. A cluster's pods go with it, once they are let go.
+    /// After an object has gone. A cluster's pods go with it, once our finalizer is off them.
     pub(super) async fn forget(&self, key: &Key) -> Action {
         self.drop_gauges(key);
         if !Kind::CLUSTERS.contains(&key.kind) {
-            self.wake_clusters(|cluster| cluster.namespace == key.namespace && key.kind == Kind::EtcdRestore);
+            self.queue_clusters(|cluster| cluster.namespace == key.namespace && key.kind == Kind::EtcdRestore);
             return Action::AwaitChange;
         }
         let release = async {
@@ -261,11 +273,11 @@ impl Operator {
 }
 
 /// Passes on each event for ever, and `None` while the API server does not know the kind.
-async fn follow<K>(what: &str, api: Api<K>, config: watcher::Config, mut handle: impl FnMut(Option<Event<K>>))
+async fn watch_for_ever<K>(what: &str, api: Api<K>, config: watcher::Config, mut handle: impl FnMut(Option<Event<K>>))
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    let (mut events, mut failure) = (pin!(watcher(api, config).default_backoff()), None);
+    let (mut events, mut last_error) = (pin!(watcher(api, config).default_backoff()), None);
     while let Some(event) = events.next().await {
         match event {
             Ok(event) => handle(Some(event)),
@@ -274,7 +286,7 @@ where
                     handle(None);
                 }
                 let why = Some(error_chain(&error));
-                if std::mem::replace(&mut failure, why.clone()) != why {
+                if std::mem::replace(&mut last_error, why.clone()) != why {
                     tracing::warn!("cannot watch {what}, and will keep trying: {}", error_chain(&error));
                 }
             }

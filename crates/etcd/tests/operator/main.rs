@@ -5,10 +5,15 @@
 mod access;
 mod backups;
 mod local_etcd;
+mod defaults;
+mod drains;
+mod failures;
+mod manifests;
 mod mutation;
 mod restores;
 mod scenarios;
 mod snapshots;
 mod specs;
 mod stand_ins;
+mod support;
 mod world;

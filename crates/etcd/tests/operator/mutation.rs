@@ -15,8 +15,8 @@ use stanchion_lab::needs;
 
 use crate::world::World;
 
-/// Two turns, since the first may only record an intent.
-fn turns(mut picture: Picture) -> [Plan; 2] {
+/// Two plans, since the first may only record an intent.
+fn plans(mut picture: Picture) -> [Plan; 2] {
     [(); 2].map(|()| {
         let plan = plan(&picture);
         picture.record = plan.record.clone();
@@ -48,15 +48,15 @@ fn applied(kind: Kind, object: &Value, mut picture: Picture) -> stanchion_etcd::
     Ok(picture)
 }
 
-fn damage_specs(objects: &[Value]) {
+fn mutate_specs(objects: &[Value]) {
     let worlds = [World::new(3, json!({})).observe(), World::healthy(3, json!({"size": 3})).observe()];
     let mut planned = 0;
     for object in objects {
         let kind = Kind::ALL.into_iter().find(|kind| object["kind"] == kind.to_string()).unwrap();
-        every_field(&json!({"spec": object["spec"]}), |damaged| {
+        every_field(&json!({"spec": object["spec"]}), |mutated| {
             for world in &worlds {
-                match applied(kind, &damaged.value, world.clone()) {
-                    Ok(picture) => planned += turns(picture).len(),
+                match applied(kind, &mutated.value, world.clone()) {
+                    Ok(picture) => planned += plans(picture).len(),
                     Err(error) => return assert!(error.to_string().starts_with("spec"), "{error}"),
                 }
             }
@@ -67,7 +67,7 @@ fn damage_specs(objects: &[Value]) {
 
 #[test]
 fn damage_to_any_field_of_an_example_is_planned_or_located() {
-    damage_specs(&documents_in(&examples("etcd")));
+    mutate_specs(&documents_in(&examples("etcd")));
 }
 
 #[test]
@@ -79,7 +79,7 @@ fn damage_to_any_field_of_a_sample_is_planned_or_located() {
         let filled = |object: &Value| object.to_string().replace(blank, filling.trim_matches('"')).parse().unwrap();
         objects = objects.iter().map(filled).collect();
     }
-    damage_specs(&objects);
+    mutate_specs(&objects);
 }
 
 #[test]
@@ -126,8 +126,8 @@ fn damage_to_a_pod_a_node_or_the_record_never_costs_a_healthy_cluster_a_claim_or
         Some(picture)
     };
     assert!(plan(&picture(&intact).unwrap()).members.values().eq(&[true; 3]));
-    every_field(&intact, |damaged| {
-        for plan in picture(&damaged.value).into_iter().flat_map(turns) {
+    every_field(&intact, |mutated| {
+        for plan in picture(&mutated.value).into_iter().flat_map(plans) {
             let mut steps = plan.steps.iter().chain(&plan.independent_steps);
             assert!(!steps.any(|step| matches!(step, Step::DeleteClaim { .. })), "{plan:#?}");
         }

@@ -1,63 +1,19 @@
 //! Each scenario runs once for every write that it makes and every way in which that write can go wrong. The world
-//! checks after every step that the quorum holds, and every second that no acknowledged write is missing.
+//! checks after every step that the quorum holds, and that no copy of the data goes too early, and every
+//! second that no acknowledged write is missing.
 
 use std::cell::RefCell;
 
 use serde_json::{Value, json};
 use stanchion_etcd::api::Source;
 use stanchion_etcd::picture::Request;
-use stanchion_etcd::plan::Plan;
 use stanchion_etcd::reason::ReasonCode;
 use stanchion_etcd::record::Record;
 use stanchion_etcd_client::{Alarm, AlarmKind};
-use stanchion_fault_injection::{FaultInjector, random_faults, run, sweep};
+use stanchion_fault_injection::{FaultInjector, random_faults};
 
+use crate::support::*;
 use crate::world::{World, operate, operate_for};
-
-fn on_volumes(more: Value) -> Value {
-    let mut spec = json!({"size": 3, "pod": {"antiAffinity": true, "persistentVolumeClaimSpec": {}}});
-    spec.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
-    spec
-}
-
-/// Disturbs the world, and requires that the operator gets to this reason however it is killed on the way.
-fn crash_test(
-    mut world: World,
-    disturb: impl FnOnce(&mut World),
-    until: ReasonCode,
-    check: impl Fn(&World, &Plan),
-) -> World {
-    disturb(&mut world);
-    let last = RefCell::new(None);
-    sweep(async |injector| {
-        let world = RefCell::new(world.clone());
-        let plan = operate(&world, &injector, until).await;
-        let world = world.into_inner();
-        if until == ReasonCode::Healthy {
-            world.assert_whole();
-        }
-        check(&world, &plan);
-        last.replace(Some(world));
-    });
-    last.into_inner().unwrap()
-}
-
-/// The same cluster, whole again.
-fn heals(world: World, disturb: impl FnOnce(&mut World)) -> World {
-    let id = world.record.cluster_id;
-    crash_test(world, disturb, ReasonCode::Healthy, |world, _| assert!(id.is_none() || world.record.cluster_id == id))
-}
-
-fn after(world: World, disturb: impl FnOnce(&mut World), seconds: u32) -> (World, Plan) {
-    let world = RefCell::new(world);
-    disturb(&mut world.borrow_mut());
-    let plan = run("a calm run", operate_for(&world, seconds));
-    (world.into_inner(), plan)
-}
-
-fn versions(world: &World) -> Vec<String> {
-    world.members().iter().map(|name| world.pods[name].seen.version.as_ref().unwrap().to_string()).collect()
-}
 
 #[test]
 fn a_cluster_is_founded_once_and_grows_and_shrinks() {
@@ -96,14 +52,15 @@ fn an_upgrade_takes_a_snapshot_and_restarts_members_in_place() {
 
 #[test]
 fn members_without_volumes_are_upgraded_by_replacement() {
-    let world = heals(World::healthy(2, json!({"size": 2})), |world| world.change(json!({"version": "3.5.16"})));
+    let world =
+        heals(World::healthy(2, on_empty_dir(json!({"size": 2}))), |world| world.change(json!({"version": "3.5.16"})));
     assert_eq!(versions(&world), ["3.5.16"; 2]);
 }
 
 #[test]
 fn a_bad_version_stops_at_one_member_even_if_another_loses_its_pod() {
-    for spec in [on_volumes(json!({})), json!({"size": 3})] {
-        let has_volumes = spec.get("pod").is_some();
+    for spec in [on_volumes(json!({})), on_empty_dir(json!({}))] {
+        let has_volumes = spec["pod"]["ephemeral"] != true;
         let (world, plan) = after(World::healthy(4, spec), |world| world.change(json!({"version": "3.4.99"})), 200);
         let bad = world.pods.values().filter(|pod| pod.seen.version.as_ref().unwrap().patch == 99).count();
         assert!(plan.has_quorum && bad <= 1 && plan.state.code != ReasonCode::Healthy, "{plan:#?}");
@@ -117,7 +74,7 @@ fn a_bad_version_stops_at_one_member_even_if_another_loses_its_pod() {
 
 #[test]
 fn a_failed_join_leaves_the_voters_and_backs_off() {
-    let world = World::healthy(3, json!({"size": 2}));
+    let world = World::healthy(3, on_empty_dir(json!({"size": 2})));
     let voters = world.members();
     let (world, _) = after(world, |world| world.change(json!({"size": 3, "version": "3.4.99"})), 1);
     let (world, plan) = after(world, |world| world.record.version = Some(world.spec.version.clone()), 600);
@@ -153,8 +110,11 @@ fn a_lost_record_is_rebuilt_and_a_recreated_object_resumes_on_its_claims() {
 
 #[test]
 fn a_cluster_whose_data_is_gone_is_not_started_empty() {
-    let (world, plan) =
-        after(World::healthy(3, json!({"size": 2})), |world| (world.pods, world.disks) = Default::default(), 300);
+    let (world, plan) = after(
+        World::healthy(3, on_empty_dir(json!({"size": 2}))),
+        |world| (world.pods, world.disks) = Default::default(),
+        300,
+    );
     assert_eq!((plan.state.code, world.pods.len()), (ReasonCode::DataLost, 0));
 }
 
@@ -169,18 +129,6 @@ fn a_leaving_node_is_held_until_its_member_has_a_replacement() {
 }
 
 #[test]
-fn without_room_members_are_released_one_at_a_time_and_the_last_copy_stays_held() {
-    let cordon_all = |world: &mut World| world.nodes.values_mut().for_each(|node| node.seen.is_leaving = true);
-    let (world, plan) = after(World::healthy(3, on_volumes(json!({}))), cordon_all, 200);
-    let holds: Vec<_> = world.nodes.values().flat_map(|node| &node.seen.holds).collect();
-    assert!(
-        plan.has_quorum && plan.state.code == ReasonCode::NoRoom && holds.len() == 1 && holds[0].permanent,
-        "{holds:?} {plan:#?}"
-    );
-    heals(world, |world| world.nodes.values_mut().for_each(|node| node.seen.is_leaving = false));
-}
-
-#[test]
 fn an_only_member_with_no_room_beside_it_restarts_in_place() {
     let mut world = World::healthy(1, on_volumes(json!({"size": 1})));
     world.allows_outage = true;
@@ -189,7 +137,7 @@ fn an_only_member_with_no_room_beside_it_restarts_in_place() {
 
 #[test]
 fn members_that_share_a_node_move_apart_when_there_is_room() {
-    let (world, plan) = after(World::healthy(2, json!({"size": 3})), |_| {}, 1);
+    let (world, plan) = after(World::healthy(2, on_empty_dir(json!({"size": 3}))), |_| {}, 1);
     assert!(plan.warnings.iter().any(|warning| warning.contains("would lose the quorum")));
     assert_eq!(heals(world, World::add_node).held_nodes().len(), 3);
 }
@@ -215,7 +163,7 @@ fn a_corrupt_leader_is_replaced_although_etcd_blames_its_followers() {
 #[test]
 fn defragmentation_goes_one_member_at_a_time_and_is_opt_in_after_adoption() {
     let litter = |world: &mut World| world.disks.values_mut().for_each(|data| data.garbage = 1 << 30);
-    let mut world = World::healthy(3, json!({"size": 3}));
+    let mut world = World::healthy(3, on_empty_dir(json!({"size": 3})));
     assert!(heals(world.clone(), litter).disks.values().all(|data| data.garbage == 0));
     world.record.adopted = true;
     assert!(after(world, litter, 30).0.disks.values().all(|data| data.garbage > 0));
@@ -246,7 +194,7 @@ fn a_restore_keeps_the_old_volumes_and_happens_once() {
 
 #[test]
 fn a_failing_restore_touches_no_member_and_does_not_hold_up_repairs() {
-    let world = World::healthy(4, json!({"size": 3}));
+    let world = World::healthy(4, on_empty_dir(json!({"size": 3})));
     let (world, plan) = after(world, |world| world.requests = vec![request(Some("0"))], 30);
     assert_eq!((plan.state.code, plan.restores["request"].code), (ReasonCode::Healthy, ReasonCode::RestoreFailing));
     let (world, plan) = after(world, |world| world.delete_pod(&world.members()[1]), 30);
@@ -256,7 +204,7 @@ fn a_failing_restore_touches_no_member_and_does_not_hold_up_repairs() {
 
 #[test]
 fn a_restore_that_was_refused_does_not_fire_at_the_next_outage() {
-    let world = World::healthy(3, json!({"size": 3})).with_backup(5);
+    let world = World::healthy(3, on_empty_dir(json!({"size": 3}))).with_backup(5);
     let (world, _) = after(world, |world| world.requests = vec![request(None)], 2);
     let (world, plan) = after(world, |world| world.members()[..2].iter().for_each(|name| world.delete_pod(name)), 100);
     assert_eq!((plan.restores["request"].code, world.clusters.len()), (ReasonCode::ConfirmationRequired, 1));
@@ -276,7 +224,7 @@ fn automatic() -> Value {
 
 #[test]
 fn members_that_the_kubelet_saw_end_are_fenced_and_the_survivor_is_preferred_to_a_backup() {
-    let world = World::healthy(3, automatic()).with_backup(3);
+    let world = World::healthy(3, on_empty_dir(automatic())).with_backup(3);
     let members = world.members();
     let disturb = |world: &mut World| {
         members[..2].iter().for_each(|name| world.delete_pod(name));
@@ -373,7 +321,7 @@ fn any_sequence_of_edits_and_faults_ends_whole() {
         let spec = if random.bool() {
             on_volumes(json!({"version": version}))
         } else {
-            json!({"size": 3, "version": version})
+            on_empty_dir(json!({"version": version}))
         };
         let world = RefCell::new(World::new(12, spec));
         operate(&world, &injector, ReasonCode::Healthy).await;

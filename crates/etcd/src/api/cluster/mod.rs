@@ -11,6 +11,7 @@ use k8s_openapi::api::core::v1::{
     Affinity, EnvVar, LocalObjectReference, PersistentVolumeClaimSpec, PodSecurityContext, ResourceRequirements,
     Toleration,
 };
+use k8s_openapi::api::networking::v1::NetworkPolicyPeer;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -25,7 +26,9 @@ pub(super) const SIZES: std::ops::RangeInclusive<usize> = 1..=7;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Spec {
     pub size: usize,
+    /// If the spec states none, [`crate::picture::Picture::resolve_defaults`] puts in what the cluster runs.
     pub version: Version,
+    pub is_version_stated: bool,
     pub repository: String,
     pub paused: bool,
     pub pod: PodPolicy,
@@ -34,16 +37,25 @@ pub struct Spec {
     pub login_secret: Option<String>,
     pub self_hosted: Option<SelfHosted>,
     pub backup: Option<Schedule>,
+    /// Why `spec.backup` takes no backups, if it is set and does not.
+    pub backup_blocker: Option<String>,
     /// The series whose newest backup a new cluster starts from.
     pub restore: Option<Location>,
     /// How long a member may be down before it is replaced.
     pub replace_after: Duration,
+    /// How long a new member may take to start before another is tried.
+    pub start_timeout: Duration,
     /// How long the quorum may be lost before the operator recovers by itself, if it may.
     pub recover_after: Option<Duration>,
     pub deletes_volumes: bool,
     /// Unset, it is on for the clusters that we created.
     pub defragment: Option<bool>,
+    /// Unset, it is on for new clusters.
+    pub compact: Option<bool>,
+    /// What compaction keeps, in place of `keep_history`.
     pub keep_revisions: Option<u32>,
+    pub keep_history: Duration,
+    pub network_policy: NetworkPolicySpec,
     /// A line for each thing that was asked for and will not happen.
     pub unsupported: Vec<String>,
 }
@@ -68,6 +80,9 @@ pub struct PodPolicy {
     #[serde(skip_serializing)]
     pub persistent_volume_claim_spec: Option<PersistentVolumeClaimSpec>,
     pub tmpfs: bool,
+    /// Not in the pod fingerprint, so that stating it restarts no member that is on emptyDir already.
+    #[serde(skip_serializing)]
+    pub ephemeral: bool,
     #[serde(skip_serializing)]
     busybox_image: String,
     #[serde(rename = "DNSTimeoutInSecond", skip_serializing)]
@@ -85,6 +100,24 @@ impl PodPolicy {
 pub struct SelfHosted {
     pub boot_member_client_endpoint: Option<String>,
     pub skip_boot_member_removal: bool,
+    pub allow_public_plain_text: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct NetworkPolicySpec {
+    /// Unset, it is on for new clusters without TLS.
+    pub enabled: Option<bool>,
+    /// Who may reach the client port, besides the cluster's namespace and the operator.
+    pub clients: Vec<NetworkPolicyPeer>,
+}
+
+/// Where members keep their data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Storage {
+    Claim,
+    EmptyDir,
+    Host,
 }
 
 /// What the flags of early releases supplied for a `backup` that names no bucket.
@@ -97,6 +130,24 @@ pub struct Defaults {
 impl Spec {
     pub fn boot_endpoint(&self) -> Option<&str> {
         self.self_hosted.as_ref()?.boot_member_client_endpoint.as_deref()
+    }
+
+    pub fn stated_storage(&self) -> Option<Storage> {
+        match &self.pod {
+            _ if self.self_hosted.is_some() => Some(Storage::Host),
+            PodPolicy { persistent_volume_claim_spec: Some(_), .. } => Some(Storage::Claim),
+            PodPolicy { ephemeral, tmpfs, .. } => (*ephemeral || *tmpfs).then_some(Storage::EmptyDir),
+        }
+    }
+
+    /// Whether clients or peers talk without TLS.
+    pub fn has_plain_text(&self) -> bool {
+        self.tls.server.is_none() || self.tls.peer.is_none()
+    }
+
+    /// Whether two members may never share a node. On the host's network they would need the same ports.
+    pub fn needs_separate_nodes(&self) -> bool {
+        (self.pod.anti_affinity && self.pod.affinity.is_none()) || self.self_hosted.is_some()
     }
 
     /// Changes when members must be restarted.
@@ -116,7 +167,7 @@ impl Spec {
     }
 }
 
-/// So that a release which adds a field does not restart every member.
+/// Drops unset fields, so that a release which adds a field does not restart every member.
 fn without_defaults(value: Value) -> Value {
     let is_set = |value: &Value| ![Value::Null, json!(false), json!(""), json!([]), json!({})].contains(value);
     let fields = |part: &Value| match part {

@@ -8,15 +8,18 @@ use stanchion_input::given;
 
 use super::access::{RawAuthentication, RawTls};
 use super::backup::{RawBackup, RawRestore};
-use super::{Defaults, PodPolicy, SIZES, SelfHosted, Spec};
+use super::{Defaults, NetworkPolicySpec, PodPolicy, SIZES, SelfHosted, Spec};
 use crate::api::storage::seconds;
-use crate::api::{Key, Kind, decode, is_label, names};
+use crate::api::{Key, decode, is_label, names};
 use crate::error::fail;
 use crate::version::Version;
-use crate::{Context, Error, Result};
+use crate::{Context, Result};
 
 const DEFAULT_REPOSITORY: &str = "quay.io/coreos/etcd";
-const DEFAULT_REPLACE_AFTER: Duration = Duration::from_mins(1);
+/// Long enough for a node to reboot.
+const DEFAULT_REPLACE_AFTER: Duration = Duration::from_mins(10);
+const DEFAULT_START_TIMEOUT: Duration = Duration::from_mins(1);
+const DEFAULT_HISTORY: Duration = Duration::from_hours(1);
 const DEFAULT_RECOVER_AFTER: Duration = Duration::from_mins(5);
 
 /// Variables that would change who a member is, or where its data is.
@@ -51,6 +54,7 @@ struct RawSpec {
     restore: Option<RawRestore>,
     recovery: Recovery,
     maintenance: Maintenance,
+    network_policy: NetworkPolicySpec,
     volume_reclaim_policy: Option<Reclaim>,
 }
 
@@ -66,7 +70,9 @@ struct Recovery {
 #[serde(default, rename_all = "camelCase")]
 struct Maintenance {
     defragment: Option<bool>,
+    compact: Option<bool>,
     keep_revisions: Option<u32>,
+    keep_in_second: Option<u32>,
 }
 
 #[derive(PartialEq, Deserialize)]
@@ -87,11 +93,7 @@ impl Spec {
         }
         let (raw, mut unsupported): (RawSpec, _) = decode(data)?;
         let size = raw.size.filter(|size| SIZES.contains(size)).context("spec.size: set it between 1 and 7")?;
-        let version = match given(raw.version) {
-            Some(text) => text.parse().map_err(|why| Error::new(format_args!("spec.version: {why}")))?,
-            None if key.kind == Kind::Cluster => Version::new(1, 0),
-            None => Version::new(2, 13),
-        };
+        let version = given(raw.version).map(|text| text.parse::<Version>()).transpose().context("spec.version")?;
         let self_hosted = raw.self_hosted.map(SelfHosted::checked).transpose()?;
         let Recovery { replace_after_in_second, mut automatic, automatic_after_in_second } = raw.recovery;
         if automatic && self_hosted.is_some() {
@@ -101,22 +103,40 @@ impl Spec {
         let pod = raw.pod.checked(self_hosted.is_some(), &mut unsupported)?;
         let restore = raw.restore.map(|restore| restore.locate(key, raw.backup.clone(), defaults));
         let backup = raw.backup.map(|backup| backup.schedule(key, defaults, &mut unsupported));
+        let backup = backup.transpose()?;
+        let backup_blocker = unsupported.last().filter(|_| backup == Some(None)).cloned();
+        let Maintenance { defragment, compact, keep_revisions, keep_in_second } = raw.maintenance;
+        let (keep_revisions, keep_history) =
+            (keep_revisions.filter(|&revisions| revisions > 0), seconds(keep_in_second));
+        if keep_revisions.is_some() && keep_history.is_some() {
+            fail!("spec.maintenance: give either keepRevisions or keepInSecond");
+        }
+        let mut network_policy = raw.network_policy;
+        if self_hosted.is_some() && std::mem::take(&mut network_policy) != NetworkPolicySpec::default() {
+            unsupported.push("spec.networkPolicy has no effect: self-hosted members use the node's network".into());
+        }
         Ok(Self {
             size,
-            version,
+            is_version_stated: version.is_some(),
+            version: version.unwrap_or(Version::DEFAULT),
             repository: given(raw.repository).unwrap_or_else(|| DEFAULT_REPOSITORY.to_owned()),
             paused: raw.paused,
             pod,
             tls: raw.tls.secrets(&key.name)?,
             login_secret: raw.authentication.secret()?,
             self_hosted,
-            backup: backup.transpose()?.flatten(),
+            backup: backup.flatten(),
+            backup_blocker,
             restore: restore.transpose()?,
             replace_after: seconds(replace_after_in_second).unwrap_or(DEFAULT_REPLACE_AFTER),
+            start_timeout: seconds(replace_after_in_second).unwrap_or(DEFAULT_START_TIMEOUT),
             recover_after: automatic.then(|| seconds(automatic_after_in_second).unwrap_or(DEFAULT_RECOVER_AFTER)),
             deletes_volumes: raw.volume_reclaim_policy == Some(Reclaim::Delete),
-            defragment: raw.maintenance.defragment,
-            keep_revisions: raw.maintenance.keep_revisions.filter(|&revisions| revisions > 0),
+            defragment,
+            compact: compact.or((keep_revisions.is_some() || keep_history.is_some()).then_some(true)),
+            keep_revisions,
+            keep_history: keep_history.unwrap_or(DEFAULT_HISTORY),
+            network_policy,
             unsupported,
         })
     }
@@ -156,8 +176,10 @@ impl PodPolicy {
         if is_self_hosted && self.persistent_volume_claim_spec.take().is_some() {
             ignore("persistentVolumeClaimSpec", "self-hosted members keep their data on the node");
         }
-        if self.tmpfs && (is_self_hosted || self.persistent_volume_claim_spec.is_some()) {
-            ignore("tmpfs", "these members keep their data on a volume");
+        for (field, is_set) in [("tmpfs", self.tmpfs), ("ephemeral", self.ephemeral)] {
+            if is_set && (is_self_hosted || self.persistent_volume_claim_spec.is_some()) {
+                ignore(field, "these members keep their data on a volume");
+            }
         }
         Ok(self)
     }

@@ -2,9 +2,9 @@
 
 use stanchion_etcd::api::names;
 use stanchion_etcd::api::names::seed_template;
-use stanchion_etcd::picture::{self, Deletion, PodMetadata, ResourceState, Role, State};
+use stanchion_etcd::picture::{self, Deletion, NetworkPolicy, PodMetadata, ResourceState, Role, State};
 use stanchion_etcd::plan::{Call, PodRequest, Purpose, Step};
-use stanchion_etcd::record::Stage;
+use stanchion_etcd::record::{DataLocation, Release, Stage, Volume};
 use stanchion_etcd_client::{Member, MemberId};
 
 use super::{Claim, Pod, World};
@@ -15,6 +15,7 @@ impl World {
         let has_quorum =
             |world: &Self| world.record.cluster_id.is_some() && world.quorum(world.current(), true).is_some();
         let (had_quorum, is_restore) = (has_quorum(self), self.record.restore.is_some());
+        let had_copy = self.acknowledged.is_some_and(|(cluster, revision)| self.has_copy(cluster, revision));
         let is_accepted = self.perform(step);
         let is_second_voter =
             matches!(step, Step::Etcd { call: Call::Add { is_learner: false, .. }, .. }) && self.members().len() == 2;
@@ -22,7 +23,22 @@ impl World {
             !had_quorum || has_quorum(self) || is_second_voter || is_restore || self.allows_outage,
             "the quorum is lost by: {step}"
         );
+        if let Some((cluster, revision)) = self.acknowledged.filter(|_| had_copy) {
+            assert!(self.has_copy(cluster, revision), "the last copy of the data is lost by: {step}");
+        }
         is_accepted
+    }
+
+    /// Whether a disk that is not about to go has this revision.
+    fn has_copy(&self, cluster: usize, revision: i64) -> bool {
+        self.disks.iter().any(|(name, data)| {
+            let lasts = self
+                .pods
+                .get(name)
+                .is_none_or(|pod| pod.seen.deletion.is_none() || pod.seen.data_location != DataLocation::Pod);
+            // A restore replaces the data on request.
+            lasts && (data.cluster > cluster || (data.cluster == cluster && data.revision >= revision))
+        })
     }
 
     fn perform(&mut self, step: &Step) -> bool {
@@ -32,9 +48,23 @@ impl World {
             Step::Budget { min_available, .. } => self.budget.ours = Some((String::new(), min_available)),
             Step::DeleteBudget { .. } => self.budget.ours = None,
             Step::Hold { node, hold, .. } => {
+                let is_withdrawn = self.record.members.values().any(|member| {
+                    member.node.as_ref() == Some(&node) && matches!(member.release, Some(Release::Withdrawn(_)))
+                });
                 let node = &mut self.nodes.get_mut(&node).unwrap().seen;
-                assert!(!(node.is_leaving && node.holds.is_empty()), "a node is held after it began to leave");
+                assert!(
+                    !(node.is_leaving && node.holds.is_empty()) || is_withdrawn,
+                    "a node is held after it began to leave"
+                );
                 node.holds = hold.into_iter().collect();
+            }
+            Step::PublishUnready(publish) => self.publishes_unready = publish,
+            Step::NetworkPolicy { .. } => {
+                self.network_policy = NetworkPolicy::Ours { uid: String::new(), is_current: true }
+            }
+            Step::DeleteNetworkPolicy { .. } => {
+                assert!(matches!(self.network_policy, NetworkPolicy::Ours { .. }), "somebody else's policy is deleted");
+                self.network_policy = NetworkPolicy::Missing;
             }
             Step::CreateClaim { member, metadata } => {
                 self.claims.entry(member).or_insert(Claim { metadata, node: None });
@@ -45,11 +75,30 @@ impl World {
                     self.record.cluster_id.is_none() || !self.members().contains(&member),
                     "the claim of member {member} is deleted"
                 );
+                assert!(self.record.members.contains_key(&member), "claim {member} is deleted, and is not ours");
+                if self
+                    .disks
+                    .get(&member)
+                    .is_some_and(|data| Some(data.cluster as u64) == self.record.cluster_id.map(|id| id.0))
+                {
+                    let healthy = self.quorum(self.current(), true).unwrap_or_default().len();
+                    let is_whole = healthy >= self.spec.size && self.members().len() >= self.spec.size;
+                    // A learner that started between the look and the removal has only a copy of the voters' data.
+                    let was_joining =
+                        self.record.members[&member].stage == Stage::Gone(Volume::Unused) && !self.has_served(&member);
+                    assert!(
+                        is_whole || was_joining,
+                        "claim {member} is deleted while only {healthy} members are healthy"
+                    );
+                }
                 self.claims.remove(&member);
                 self.disks.remove(&member);
             }
             Step::CreatePod(request) => return self.create_pod(*request),
-            Step::PatchPod { pod, metadata, .. } => self.pods.get_mut(&pod).unwrap().seen.metadata = metadata,
+            Step::PatchPod { pod, metadata, .. } => {
+                self.served.extend(metadata.serving.then(|| pod.clone()));
+                self.pods.get_mut(&pod).unwrap().seen.metadata = metadata;
+            }
             Step::DeletePod { pod, .. } => {
                 let leads = self.record.cluster_id.is_some()
                     && self.members()[0] == pod
@@ -64,6 +113,10 @@ impl World {
             Step::Etcd { via, call } => return self.call(&via, call),
         }
         true
+    }
+
+    fn has_served(&self, member: &str) -> bool {
+        self.served.contains(member)
     }
 
     pub fn delete_pod(&mut self, name: &str) {
@@ -81,6 +134,8 @@ impl World {
         let name = if is_survey { names::survey(&request.member) } else { request.member.clone() };
         let metadata = PodMetadata {
             in_cluster: !is_survey && !is_seed,
+            member_of: !is_survey,
+            safe_to_evict: false,
             serving: false,
             owned: self.spec.self_hosted.is_none(),
             finalizer: self.spec.recover_after.is_some() && !is_survey,
@@ -108,6 +163,8 @@ impl World {
             peer_url: request.recorded.peer_url.clone(),
             serves_tls: Some(false),
             never_restarts: false,
+            listens_on_all_interfaces: false,
+            avoids: request.avoids.clone(),
             report: None,
         };
         let has_bad_settings = self.spec.pod.variable("BAD").is_some();
@@ -115,11 +172,11 @@ impl World {
             seen,
             request: Some(request),
             runs: false,
-            is_ghost: false,
+            is_force_deleted: false,
             has_bad_settings,
             next_attempt: self.now,
         };
-        // A ghost's name is free as far as the API server knows, but its volume is not.
+        // A force-deleted pod's name is free as far as the API server knows, but its volume is not.
         !self.pods.contains_key(&name) && self.pods.insert(name, pod).is_none()
     }
 
@@ -164,7 +221,10 @@ impl World {
                 assert!(voters == 1 || raft.leader != Some(self.disks[via].id), "the leader is defragmented");
                 self.disks.get_mut(via).unwrap().garbage = 0;
             }
-            Call::Compact { .. } => {}
+            Call::Compact { revision } => {
+                self.compactions.push((self.now, revision));
+                self.disks.values_mut().for_each(|data| data.garbage += std::mem::take(&mut data.history));
+            }
             Call::Disarm(alarm) => raft.alarms.retain(|other| *other != alarm),
         }
         true

@@ -1,18 +1,19 @@
 //! Kubernetes and etcd as far as the planner can tell, with a client that writes every second.
 
 mod apply;
+mod events;
 mod observe;
 mod tick;
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use stanchion_control::write::RequestError;
 use stanchion_etcd::api::{Defaults, Key, Kind, Spec};
-use stanchion_etcd::picture::{self, Budget, ClaimMetadata, Picture, Request, ResourceState};
+use stanchion_etcd::picture::{self, Budget, ClaimMetadata, NetworkPolicy, Picture, Request, ResourceState};
 use stanchion_etcd::plan::{Plan, PodRequest, Step};
 use stanchion_etcd::reason::{Reason, ReasonCode};
 use stanchion_etcd::record::Record;
@@ -44,6 +45,20 @@ pub struct World {
     pub allows_outage: bool,
     /// The reasons of the Events so far.
     pub events: Vec<String>,
+    pub has_default_storage_class: bool,
+    pub network_policy: NetworkPolicy,
+    pub publishes_unready: bool,
+    pub allows_self_hosted: bool,
+    /// The members run and serve clients, but the operator's requests fail with this.
+    pub probe_error: Option<stanchion_etcd_client::Error>,
+    /// The same, for some members only.
+    pub unreachable: Vec<String>,
+    /// Each compaction: its time and revision.
+    pub compactions: Vec<(Timestamp, i64)>,
+    /// The reason of each plan so far, without repeats in a row.
+    pub reasons: Vec<ReasonCode>,
+    /// The members that have ever been in the client Service.
+    served: BTreeSet<String>,
     serial: u64,
 }
 
@@ -53,6 +68,8 @@ pub struct Node {
     pub is_off: bool,
     /// From the operator and the API server, and with every other node that is.
     pub is_cut_off: bool,
+    /// For how many seconds its kubelet has not reported.
+    silent_for: u32,
 }
 
 #[derive(Clone)]
@@ -62,7 +79,7 @@ pub struct Pod {
     request: Option<PodRequest>,
     pub runs: bool,
     /// It is gone from the API server, and its kubelet does not know.
-    pub is_ghost: bool,
+    pub is_force_deleted: bool,
     has_bad_settings: bool,
     next_attempt: Timestamp,
 }
@@ -70,7 +87,7 @@ pub struct Pod {
 #[derive(Clone)]
 pub struct Claim {
     pub metadata: ClaimMetadata,
-    node: Option<String>,
+    pub node: Option<String>,
 }
 
 #[derive(Clone)]
@@ -79,7 +96,11 @@ pub struct Data {
     id: MemberId,
     pub revision: i64,
     pub is_corrupt: bool,
+    /// etcd exits when it starts on it.
+    pub is_unreadable: bool,
     pub garbage: i64,
+    /// Bytes of old revisions, which compaction turns into garbage.
+    pub history: i64,
 }
 
 #[derive(Clone, Default)]
@@ -117,6 +138,15 @@ impl World {
             backup: None,
             allows_outage: false,
             events: Vec::new(),
+            has_default_storage_class: true,
+            network_policy: NetworkPolicy::Missing,
+            publishes_unready: false,
+            allows_self_hosted: true,
+            probe_error: None,
+            unreachable: Vec::new(),
+            compactions: Vec::new(),
+            reasons: Vec::new(),
+            served: BTreeSet::new(),
             serial: 0,
         };
         (0..nodes).for_each(|_| world.add_node());
@@ -204,14 +234,14 @@ impl World {
         assert!(
             members.iter().all(|name| self.disks[name].revision >= revision && self.pods[name].seen.metadata.serving)
         );
-        let live = self.pods.values().filter(|pod| pod.seen.deletion.is_none() && !pod.is_ghost);
+        let live = self.pods.values().filter(|pod| pod.seen.deletion.is_none() && !pod.is_force_deleted);
         assert_eq!((live.count(), self.record.members.len()), (members.len(), members.len()));
         assert!(self.claims.iter().all(|(name, claim)| claim.metadata.spare != members.contains(name)));
         assert_eq!(self.budget.ours.as_ref().unwrap().1, members.len());
     }
 }
 
-/// Runs the operator until it has had nothing to do, for this reason, for a few turns. Returns its last plan.
+/// Runs the operator until it has had nothing to do, for this reason, for a few reconciles. Returns its last plan.
 pub async fn operate(world: &RefCell<World>, injector: &FaultInjector, until: ReasonCode) -> Plan {
     let (mut calm, mut has_started) = (0, false);
     let deadline = world.borrow().after(3600);
@@ -282,6 +312,8 @@ impl Environment for Simulated<'_> {
     }
 
     async fn report(&mut self, _: &Picture, plan: Plan) -> Result<(), RequestError> {
+        let reasons = &mut self.world.borrow_mut().reasons;
+        reasons.extend((reasons.last() != Some(&plan.state.code)).then_some(plan.state.code));
         self.reported = Some(plan);
         Ok(())
     }

@@ -1,16 +1,23 @@
 //! What the scheduler, the kubelets, etcd and the client do in one second.
 
 use stanchion_etcd::api::Source;
-use stanchion_etcd::picture::{Report, Role, State};
+use stanchion_etcd::picture::{Report, ResourceState, Role, State};
 use stanchion_etcd::plan::Purpose;
 use stanchion_etcd::record::DataLocation;
 use stanchion_etcd_client::{Member, MemberId};
 
 use super::{Data, Raft, World};
 
+/// Until then, Kubernetes still shows a silent node and its pods as Ready.
+const NODE_GRACE_SECONDS: u32 = 8;
+
 impl World {
     pub fn tick(&mut self) {
         self.now = self.after(1);
+        for node in self.nodes.values_mut() {
+            node.silent_for = if node.is_off || node.is_cut_off { node.silent_for + 1 } else { 0 };
+            node.seen.is_ready = node.silent_for < NODE_GRACE_SECONDS;
+        }
         for name in self.pods.keys().cloned().collect::<Vec<_>>() {
             match self.pods[&name].seen.node.clone() {
                 None if self.pods[&name].seen.deletion.is_some() => self.release(&name),
@@ -40,7 +47,8 @@ impl World {
         };
         let is_strict = self.spec.pod.anti_affinity && pod.metadata.in_cluster;
         let fits = |(node, it): &(&String, &super::Node)| {
-            let is_open = !(it.is_off || it.is_cut_off || it.seen.is_leaving);
+            let is_cordoned = it.seen.is_leaving && self.spec.pod.tolerations.is_empty();
+            let is_open = !(it.is_off || it.is_cut_off || is_cordoned || request.avoids.contains(*node));
             is_open && pin.as_ref().is_none_or(|pin| pin == *node) && !(is_strict && neighbours(node) > 0)
         };
         let node = self.nodes.iter().filter(fits).map(|(node, _)| node.clone()).min_by_key(neighbours);
@@ -62,7 +70,7 @@ impl World {
     fn sync(&mut self, name: &str) {
         let (now, mut pod) = (self.now, self.pods[name].clone());
         let is_removed = |data: &Data| !self.clusters[data.cluster].members.iter().any(|member| member.id == data.id);
-        if pod.seen.deletion.is_some() || pod.is_ghost {
+        if pod.seen.deletion.is_some() || pod.is_force_deleted {
             (pod.runs, pod.seen.is_ready, pod.seen.state, pod.seen.has_ended_for_good) =
                 (false, false, State::Ended, true);
             pod.seen.deletion.iter_mut().for_each(|deletion| deletion.is_final = true);
@@ -80,8 +88,14 @@ impl World {
         } else if pod.runs && self.disks.get(name).is_none_or(is_removed) {
             (pod.runs, pod.seen.is_ready, pod.seen.state) = (false, false, State::Stuck("etcd exits".into()));
         } else if !pod.runs && now >= pod.next_attempt {
-            let why = if pod.has_bad_settings { "invalid value" } else { "error validating peerURLs" };
-            pod.runs = !pod.has_bad_settings && self.start(name, &mut pod.seen.report);
+            let why = match pod.seen.metadata.peers.as_deref() {
+                _ if pod.has_bad_settings => "invalid value",
+                Some("") if !self.disks.contains_key(name) => "cannot fetch cluster info from peer urls",
+                _ => "error validating peerURLs",
+            };
+            pod.runs = !pod.has_bad_settings
+                && !self.disks.get(name).is_some_and(|data| data.is_unreadable)
+                && self.start(name, &mut pod.seen.report);
             pod.seen.restarts += i32::from(!pod.runs);
             pod.next_attempt = self.after(if pod.seen.restarts > 1 { 10 } else { 1 });
             pod.seen.state = if pod.runs { State::Running { since: now } } else { State::Stuck(why.into()) };
@@ -122,7 +136,15 @@ impl World {
                 (member.name, raft.last_start) = (name.to_owned(), self.now);
                 self.disks.insert(
                     name.to_owned(),
-                    Data { cluster, id: member.id, revision: 0, is_corrupt: false, garbage: 0 },
+                    Data {
+                        cluster,
+                        id: member.id,
+                        revision: 0,
+                        is_corrupt: false,
+                        garbage: 0,
+                        history: 0,
+                        is_unreadable: false,
+                    },
                 );
                 return true;
             }
@@ -136,7 +158,15 @@ impl World {
             Member { id, name: name.to_owned(), peer_urls: vec![url], client_urls: Vec::new(), is_learner: false };
         self.disks.insert(
             name.to_owned(),
-            Data { cluster: self.clusters.len(), id, revision, is_corrupt: false, garbage: 0 },
+            Data {
+                cluster: self.clusters.len(),
+                id,
+                revision,
+                is_corrupt: false,
+                garbage: 0,
+                history: 0,
+                is_unreadable: false,
+            },
         );
         self.clusters.push(Raft { members: vec![member], revision, ..Raft::default() });
         true
@@ -150,7 +180,10 @@ impl World {
         };
         let side = self.side_of(&self.pods[&quorum[0]]);
         // Beyond a partition, clients have their connections whatever the labels have become.
-        let takes_write = side || quorum.iter().any(|name| self.pods[name].seen.metadata.serving);
+        let takes_write = side
+            || quorum
+                .iter()
+                .any(|name| self.pods[name].seen.metadata.serving || self.services[1] != ResourceState::Current);
         let raft = &mut self.clusters[cluster];
         let newest = quorum.iter().map(|name| &self.disks[name]).max_by_key(|data| data.revision).unwrap();
         assert!(newest.revision >= raft.revision, "a quorum of cluster {cluster} lacks acknowledged writes");
