@@ -14,5 +14,3 @@ spec:
         requests:
           storage: 8Gi
   volumeReclaimPolicy: Retain
-  maintenance:
-    keepRevisions: 100000

@@ -38,7 +38,8 @@ rules:
       - clusters.etcd.coreos.com
     verbs: [get, create, patch]
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}
-  - {apiGroups: [""], resources: [services, secrets], verbs: [get, create, patch]}
+  - {apiGroups: [""], resources: [services], verbs: [get, list, create, patch]}
+  - {apiGroups: [""], resources: [secrets], verbs: [get, create, patch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, create, patch, delete]}
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get]}
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch, patch]}
@@ -92,6 +93,8 @@ rules:
   {{- if eq $name "fed" }}
   # The members' tokens, and KubeFed's lock.
   - {apiGroups: [""], resources: [secrets, configmaps, endpoints], verbs: [get]}
+  # A name cannot restrict a plain create.
+  - {apiGroups: [""], resources: [configmaps], verbs: [create]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [stanchion-fed], verbs: [list, watch, patch]}
   {{- end }}
 ---

@@ -1,5 +1,6 @@
 //! Nodes that fail or leave, under concurrent writers and an operator that keeps being killed.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -9,35 +10,61 @@ use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use stanchion_lab::operated::{self, EtcdCluster, Ledger, Rig};
 use stanchion_lab::tools::Tool;
+use stanchion_lab::volumes::LocalVolumes;
 use stanchion_lab::{Cluster, wait};
 
 use crate::scene::*;
 
-/// The two stories run side by side, each on nodes of its own.
-#[test]
-fn no_acknowledged_write_is_lost() -> Result<()> {
-    operated::install()?;
-    stanchion_lab::test(async |lab| {
+// Each runs on nodes of its own.
+stanchion_lab::scenarios! {
+    mod main_lane;
+    install operated::install();
+    async |lab| {
         let (old, new) = (operated::etcd_image(&lab, Tool::Etcd)?, operated::etcd_image(&lab, Tool::NewEtcd)?);
-        let helper = operated::helper_image(&lab, STANCHION.as_ref())?;
+        let (both, with_helper) = ([old.clone(), new], [old, operated::helper_image(&lab, STANCHION.as_ref())?]);
         let rig = Rig::start(&lab, Cluster::start(&lab, "main").await?, STANCHION.as_ref(), 0, &[]).await?;
-        let (storm, drain) = (Scene::new(&rig, None, "storm").await?, Scene::new(&rig, None, "drain").await?);
-        let (both, with_helper) = ([old.clone(), new], [old, helper]);
-        let (stormed, drained) = tokio::join!(
-            storm.guard(scaling_upgrade_partition_and_power_cut(&storm, &both)),
-            drain.guard(drains_a_reboot_and_a_minority(&drain, &with_helper)),
-        );
-        ensure!(stormed.is_ok() && drained.is_ok(), "storm: {stormed:?}\ndrain: {drained:?}");
-        Ok(())
-    })
+        in_turn [a_new_cluster_waits_for_a_default_storage_class(&rig)];
+        together [
+            no_write_is_lost_in_scaling_an_upgrade_a_partition_and_a_power_cut(&rig, &both),
+            no_write_or_claim_is_lost_in_drains_a_reboot_and_a_minority(&rig, &with_helper)
+        ];
+    }
+}
+
+async fn a_new_cluster_waits_for_a_default_storage_class(rig: &Rig) -> Result<()> {
+    let scene = Scene::new(rig, None, "classless").await?;
+    let (_operator, etcd) = (scene.operator()?, scene.etcd("example"));
+    let set_default = async |is_default| {
+        let annotation = format!("storageclass.kubernetes.io/is-default-class={is_default}");
+        scene.kubectl(&format!("annotate --overwrite storageclass local {annotation}")).await?.says("annotated")
+    };
+    set_default(false).await?;
+    let waiting = async {
+        etcd.create(json!({"size": 3})).await?;
+        etcd.until_reason("NoStorageClass", "spec.pod.ephemeral").await?;
+        ensure!(etcd.claims().await?.is_empty() && etcd.pods().await?.is_empty());
+        etcd.delete().await
+    };
+    let outcome = scene.guard(waiting).await;
+    set_default(true).await?;
+    outcome
+}
+
+async fn no_write_is_lost_in_scaling_an_upgrade_a_partition_and_a_power_cut(
+    rig: &Rig,
+    images: &[PathBuf],
+) -> Result<()> {
+    let scene = Scene::new(rig, None, "faults").await?;
+    scene.guard(scaling_upgrade_partition_and_power_cut(&scene, images)).await
+}
+
+async fn no_write_or_claim_is_lost_in_drains_a_reboot_and_a_minority(rig: &Rig, images: &[PathBuf]) -> Result<()> {
+    let scene = Scene::new(rig, None, "drain").await?;
+    scene.guard(drains_a_reboot_and_a_minority(&scene, images)).await
 }
 
 /// Nodes named after the scene, and a `pod` policy that keeps one member on each of them at most.
-async fn own_nodes(
-    scene: &Scene<'_>,
-    count: usize,
-    images: &[std::path::PathBuf],
-) -> Result<(Vec<stanchion_lab::Node>, Value)> {
+async fn own_nodes(scene: &Scene<'_>, count: usize, images: &[PathBuf]) -> Result<(Vec<stanchion_lab::Node>, Value)> {
     let add = async |number| {
         let node = scene.rig.add_node(&format!("{}-{number}", scene.namespace), images).await?;
         patch_node(scene, node.name(), json!({"metadata": {"labels": {"scene": scene.namespace}}})).await?;
@@ -58,10 +85,11 @@ async fn patch_node(scene: &Scene<'_>, name: &str, patch: Value) -> Result<()> {
 /// Kills the operator at a random moment after it has begun to act, and starts another, for ever.
 async fn keep_killing(scene: &Scene<'_>, kills: &std::cell::Cell<u32>) -> Result<()> {
     let leases = scene.api::<k8s_openapi::api::coordination::v1::Lease>();
+    let mut random = stanchion_fault_injection::seed::rng();
     loop {
         let mut operator = scene.operator()?;
         scene.until_logged("leading as").await?;
-        tokio::time::sleep(Duration::from_millis(fastrand::u64(200..12_000))).await;
+        tokio::time::sleep(Duration::from_millis(random.u64(200..12_000))).await;
         operator.kill().await?;
         kills.set(kills.get() + 1);
         // Its successor would otherwise spend most of the test waiting for the Lease to lapse.
@@ -74,10 +102,10 @@ async fn leader_of(etcd: &EtcdCluster) -> Result<k8s_openapi::api::core::v1::Pod
     etcd.pods().await?.into_iter().find(|pod| pod.name_any() == leader).context("no leader")
 }
 
-async fn scaling_upgrade_partition_and_power_cut(scene: &Scene<'_>, images: &[std::path::PathBuf]) -> Result<()> {
+async fn scaling_upgrade_partition_and_power_cut(scene: &Scene<'_>, images: &[PathBuf]) -> Result<()> {
     let ((mut nodes, pod), etcd, kills) =
         (own_nodes(scene, 5, images).await?, scene.etcd("example"), Default::default());
-    let story = async {
+    let work = async {
         etcd.create(json!({"size": 1, "version": "3.4.16", "pod": pod, "recovery": {"replaceAfterInSecond": 600}}))
             .await?;
         let id = etcd.until_healthy().await?["clusterID"].clone();
@@ -101,8 +129,6 @@ async fn scaling_upgrade_partition_and_power_cut(scene: &Scene<'_>, images: &[st
         nodes.remove(index).power_off().await?;
         etcd.change(json!({"recovery": {"replaceAfterInSecond": 10}})).await?;
         etcd.until("to drop the dead member", |now| !now["members"].to_string().contains(&leader.name_any())).await?;
-        // That is also how long its successor has to join.
-        etcd.change(json!({"recovery": {"replaceAfterInSecond": 600}})).await?;
         let status = until_renewed(&etcd, &[leader]).await?;
         assert_eq!(
             (&status["clusterID"], &status["currentVersion"], &status["size"]),
@@ -111,7 +137,7 @@ async fn scaling_upgrade_partition_and_power_cut(scene: &Scene<'_>, images: &[st
         ledger.verify().await
     };
     let writes = tokio::select! {
-        writes = story => writes?,
+        writes = work => writes?,
         ended = keep_killing(scene, &kills) => return ended,
     };
     eprintln!("{writes:?}, with the operator killed {} times", kills.get());
@@ -119,7 +145,16 @@ async fn scaling_upgrade_partition_and_power_cut(scene: &Scene<'_>, images: &[st
     Ok(())
 }
 
-async fn drains_a_reboot_and_a_minority(scene: &Scene<'_>, images: &[std::path::PathBuf]) -> Result<()> {
+async fn claim_uids(etcd: &EtcdCluster) -> Result<Vec<Option<String>>> {
+    Ok(etcd.claims().await?.iter().map(ResourceExt::uid).collect())
+}
+
+async fn drain(scene: &Scene<'_>, etcd: &EtcdCluster, node: &str) -> Result<()> {
+    scene.kubectl(&format!("drain {node} --pod-selector app=etcd --timeout 5m")).await?.says("drained")?;
+    etcd.until_reason("WaitingForNode", "keeps its data").await.map(drop)
+}
+
+async fn drains_a_reboot_and_a_minority(scene: &Scene<'_>, images: &[PathBuf]) -> Result<()> {
     let ((mut nodes, pod), etcd, _operator) =
         (own_nodes(scene, 3, images).await?, scene.etcd("example"), scene.operator()?);
     let cordon = async |node: &str, on| patch_node(scene, node, json!({"spec": {"unschedulable": on}})).await;
@@ -141,13 +176,44 @@ async fn drains_a_reboot_and_a_minority(scene: &Scene<'_>, images: &[std::path::
     cordon(&first, false).await?;
     etcd.change(json!({"size": 3})).await?;
 
-    // With no room, the member goes all the same, and the cluster refills afterwards.
-    let second = node_of(&leader_of(&etcd).await?);
-    cordon(&second, true).await?;
-    until_free(&second).await?;
-    etcd.until_reason("NoRoom", "").await?;
-    cordon(&second, false).await?;
+    // With no room, cordons cost no member and no claim.
     let id = etcd.until_healthy().await?["clusterID"].clone();
+    let claims = claim_uids(&etcd).await?;
+    cordon(nodes[0].name(), true).await?;
+    until_free(&nodes[0].name().to_owned()).await?;
+    cordon(nodes[1].name(), true).await?;
+    let status = etcd.until_reason("NoRoom", "is held while").await?;
+    assert_eq!((status["members"]["ready"].as_array().unwrap().len(), claim_uids(&etcd).await?), (3, claims.clone()));
+    cordon(nodes[1].name(), false).await?;
+
+    // Each member is evicted in turn, and returns with its node.
+    for node in &nodes {
+        drain(scene, &etcd, node.name()).await?;
+        ledger.until_more().await?;
+        cordon(node.name(), false).await?;
+        etcd.until_healthy().await?;
+    }
+    assert_eq!(claim_uids(&etcd).await?, claims);
+
+    // One comes back with an empty disk.
+    let pods = etcd.pods().await?;
+    drain(scene, &etcd, nodes[0].name()).await?;
+    let folder = etcd.claims().await?.iter().find_map(|claim| LocalVolumes::folder(&nodes[0], claim));
+    std::fs::remove_dir_all(folder.context("no volume is on the node")?.join("data"))?;
+    cordon(nodes[0].name(), false).await?;
+    let wiped =
+        pods.iter().find(|pod| node_of(pod) == nodes[0].name()).context("no member was on the node")?.name_any();
+    wait::until("the member to be added again, and its old claim to go", || async {
+        let now = names(&etcd.claims().await?);
+        ensure!(
+            now.len() == 3 && !now.contains(&wiped),
+            "the claims are {now:?}, and the status is {}",
+            etcd.status().await?
+        );
+        Ok(())
+    })
+    .await?;
+    etcd.until_healthy().await?;
 
     let pods = etcd.pods().await?;
     futures::future::try_join_all(nodes.iter_mut().map(stanchion_lab::Node::power_cycle)).await?;

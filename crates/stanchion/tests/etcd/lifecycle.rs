@@ -1,19 +1,22 @@
 //! Creating, scaling, healing, upgrading and deleting, with and without TLS.
 
 use anyhow::{Result, ensure};
-use k8s_openapi::api::core::v1::{Secret, Service};
+use k8s_openapi::api::core::v1::{Pod, Secret, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::api::networking::v1::NetworkPolicy;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use kube::ResourceExt;
 use kube::api::ListParams;
 use serde_json::{Value, json};
 use stanchion_lab::operated::{EtcdCluster, Ledger};
-use stanchion_lab::wait;
+use stanchion_lab::{Lab, wait};
 
 use crate::scene::*;
 
 pub async fn a_cluster_is_created_paused_scaled_healed_and_deleted(scene: &Scene<'_>) -> Result<()> {
     let (_operator, etcd) = (scene.operator()?, scene.etcd("example"));
-    etcd.create(json!({"size": 1, "version": "v3.5.16", "pod": {"ClusterDomain": "cluster.local"}})).await?;
+    etcd.create(json!({"size": 1, "version": "v3.5.16", "pod": {"ClusterDomain": "cluster.local", "ephemeral": true}}))
+        .await?;
     etcd.until_healthy().await?;
     let ledger = Ledger::start(&etcd, 10).await?;
 
@@ -80,7 +83,7 @@ pub async fn members_return_on_their_volumes_and_upgrade_behind_gates(scene: &Sc
     let s3 = json!({"s3Bucket": BUCKET, "prefix": scene.namespace, "awsSecret": "aws", "endpoint": scene.bucket.unwrap().endpoint});
     let mut spec =
         json!({"size": 3, "version": "3.4.16", "pod": on_volumes(), "backup": {"storageType": "S3", "s3": s3}});
-    // A member that restarts slowly on a busy machine must keep its name.
+    // A member that joins slowly on a busy machine must keep its name.
     spec["recovery"] = json!({"replaceAfterInSecond": 600});
     etcd.create(spec.clone()).await?;
     let id = etcd.until_healthy().await?["clusterID"].clone();
@@ -166,7 +169,8 @@ pub async fn etcd_without_learners_grows_restores_and_shrinks_over_tls(scene: &S
 }
 
 pub async fn issued_certificates_work_on_the_hosts_network_and_are_renewed(scene: &Scene<'_>) -> Result<()> {
-    let (_operator, mut etcd) = (scene.operator()?, scene.etcd("example"));
+    let flags = format!("-n {0} --allow-self-hosted {0}", scene.namespace);
+    let (_operator, mut etcd) = (scene.rig.operator(&scene.namespace, &flags)?, scene.etcd("example"));
     etcd.client_secret = Some("example-client-tls".into());
     etcd.create(
         json!({"size": 2, "version": "3.5.16", "selfHosted": {}, "TLS": {"issued": {"validityInSecond": 3600}}}),
@@ -188,5 +192,71 @@ pub async fn issued_certificates_work_on_the_hosts_network_and_are_renewed(scene
     etcd.change(json!({"TLS": null})).await?;
     etcd.until_reason("InvalidSpec", "spec.TLS cannot be turned on or off").await?;
     assert_eq!(uids(&etcd.pods().await?), uids(&pods));
-    Ok(())
+    etcd.change(json!({"TLS": {"issued": {"validityInSecond": 36000}}})).await?;
+    restart_from_saved_certificates(scene, &etcd, &pods[0]).await
+}
+
+/// The static pod gets no Secret and no flag, and without it the other member has no quorum.
+async fn restart_from_saved_certificates(scene: &Scene<'_>, etcd: &EtcdCluster, pod: &Pod) -> Result<()> {
+    let (node, folder) =
+        (scene.rig.node(&node_of(pod)).unwrap(), format!("stanchion/etcd/{}-{}", scene.namespace, pod.name_any()));
+    let renewed = scene.api::<Secret>().get("example-server-tls").await?.data.unwrap().remove("server.crt").unwrap();
+    wait::until("the renewed certificate to be saved on the node", || async {
+        ensure!(std::fs::read(node.var_lib().join(&folder).join("tls/server.crt"))? == renewed.0);
+        Ok(())
+    })
+    .await?;
+    etcd.change(json!({"paused": true})).await?;
+    etcd.until_reason("Paused", "").await?;
+    etcd.delete_pods(std::slice::from_ref(pod)).await?;
+    wait::until("the pod to go", || async {
+        ensure!(etcd.pod_api().get_opt(&pod.name_any()).await?.is_none());
+        Ok(())
+    })
+    .await?;
+    let restart = format!(
+        "stanchion etcd recover -n $NS example --data-dir /var/lib/{folder} --image quay.io/coreos/etcd:v3.5.16 \
+         --manifest-dir {} --restart --yes",
+        node.manifests().display()
+    );
+    scene.follow(node.command("sh")?, &restart, &[]).await?.says("Wrote")?;
+    etcd.put("restarted", b"").await?;
+    Ok(std::fs::remove_file(node.manifests().join(format!("stanchion-{}-example.json", scene.namespace)))?)
+}
+
+pub async fn a_spec_with_only_a_size_gets_a_volume_a_current_etcd_and_a_network_policy(
+    scene: &Scene<'_>,
+) -> Result<()> {
+    let (_operator, etcd) = (scene.operator()?, scene.etcd("example"));
+    etcd.create(json!({"size": 1})).await?;
+    let status = etcd.until_healthy().await?;
+    assert_eq!(
+        (&status["currentVersion"], &EtcdCluster::condition(&status, "Robust")["status"]),
+        (&json!("3.5.16"), &json!("True"))
+    );
+    assert_eq!(json!(etcd.claims().await?)[0]["spec"]["resources"]["requests"]["storage"], "8Gi");
+
+    // The lab enforces no policy, so this shows only what the API server stores.
+    let shop = json!({"namespaceSelector": {"matchLabels": {"team": "shop"}}});
+    etcd.change(json!({"networkPolicy": {"clients": [shop]}})).await?;
+    etcd.until_healthy().await?;
+    let policy = json!(scene.api::<NetworkPolicy>().get("example-members").await?.spec);
+    let operator = json!({"ipBlock": {"cidr": format!("{}/32", Lab::ADDRESS)}});
+    assert_eq!(policy["ingress"][0]["from"], json!([{"podSelector": {}}, operator, shop]));
+    let pods = etcd.pods().await?;
+    assert_eq!(policy["podSelector"]["matchLabels"], json!({"etcd.stanchion.dev/member-of": "example"}));
+    assert_eq!(pods[0].labels()["etcd.stanchion.dev/member-of"], "example");
+    assert_eq!(pods[0].annotations()["cluster-autoscaler.kubernetes.io/safe-to-evict"], "true");
+
+    etcd.put("kept", b"").await?;
+    etcd.delete().await?;
+    etcd.create(json!({"size": 1})).await?;
+    assert_eq!(etcd.until_healthy().await?["clusterID"], status["clusterID"]);
+    assert_eq!(etcd.keys().await?, ["kept"]);
+    assert!(!scene.log().contains("etcd recover"), "a resume on kept claims advised a recovery");
+
+    etcd.change(json!({"backup": {"storageType": "PersistentVolume"}})).await?;
+    etcd.until_reason("BackupFailed", "PersistentVolume is not supported").await?;
+    etcd.change(json!({"selfHosted": {}})).await?;
+    etcd.until_reason("InvalidSpec", "--allow-self-hosted").await.map(drop)
 }

@@ -2,7 +2,6 @@
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures::{FutureExt, TryStreamExt};
@@ -12,6 +11,7 @@ use object_store::ObjectStore;
 use serde_json::{Value, json};
 use stanchion_lab::aws::{ACCESS_KEY_ID, SECRET_ACCESS_KEY};
 use stanchion_lab::operated::{EtcdCluster, Rig};
+pub use stanchion_lab::program::{Ended, run};
 use stanchion_lab::s3::S3Server;
 use stanchion_lab::tools::{self, Tool};
 use stanchion_lab::{Lab, wait};
@@ -20,7 +20,6 @@ use tokio::process::{Child, Command};
 
 pub const STANCHION: &str = env!("CARGO_BIN_EXE_stanchion");
 pub const BUCKET: &str = "backups";
-const PATIENCE: Duration = Duration::from_mins(8);
 
 /// A real S3 server, at an address that pods reach too.
 pub struct Bucket {
@@ -82,7 +81,7 @@ impl<'a> Scene<'a> {
         outcome.map_err(|error| anyhow!("{error:#}\n{}", lines[lines.len().saturating_sub(25)..].join("\n")))
     }
 
-    /// Leaves the processors to the scenes that follow.
+    /// Leaves the processors to the scenarios that follow.
     pub async fn clear(&self) -> Result<()> {
         Ok(self.api::<Pod>().delete_collection(&Default::default(), &Default::default()).await.map(drop)?)
     }
@@ -167,37 +166,6 @@ impl<'a> Scene<'a> {
             .env("KUBECONFIG", self.rig.cluster.kubeconfig())
             .env("HOME", self.rig.lab.folder("home")?);
         run(shell.env("NS", &self.namespace).env("AWS_EC2_METADATA_DISABLED", "true")).await
-    }
-}
-
-#[derive(Debug)]
-pub struct Ended {
-    code: Option<i32>,
-    stdout: String,
-    stderr: String,
-}
-
-pub async fn run(command: &mut Command) -> Result<Ended> {
-    let output = tokio::time::timeout(PATIENCE, command.kill_on_drop(true).output())
-        .await
-        .context("the command did not end")??;
-    Ok(Ended {
-        code: output.status.code(),
-        stdout: String::from_utf8(output.stdout)?,
-        stderr: String::from_utf8(output.stderr)?,
-    })
-}
-
-impl Ended {
-    /// Requires success and these words in its output, which it returns.
-    pub fn says(self, words: &str) -> Result<String> {
-        ensure!(self.code == Some(0) && self.stdout.contains(words), "expected success and {words:?} in {self:#?}");
-        Ok(self.stdout)
-    }
-
-    pub fn fails_with(self, words: &str) -> Result<()> {
-        ensure!(self.code == Some(1) && self.stderr.contains(words), "expected failure and {words:?} in {self:#?}");
-        Ok(())
     }
 }
 

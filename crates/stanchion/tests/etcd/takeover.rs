@@ -127,9 +127,9 @@ pub async fn the_old_operators_cluster_is_adopted_under_its_role(scene: &Scene<'
     };
 
     let (ledger, pods) = (Ledger::start(&etcd, 10).await?, etcd.pods().await?);
-    until_event(&etcd, "Fragile").await?;
+    until_event(&etcd, "StorageUnstated").await?;
     assert!(scene.log().contains("emptyDir") && scene.log().contains("never restart"));
-    for lacking in ["Leases", "Nodes", "PodDisruptionBudgets", "the status subresource"] {
+    for lacking in ["Leases", "NetworkPolicies", "Nodes", "PodDisruptionBudgets", "the status subresource"] {
         assert_eq!(scene.log().matches(&format!("the role does not allow {lacking}")).count(), 1);
     }
     let taken = lock().await?;

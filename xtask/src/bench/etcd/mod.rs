@@ -100,7 +100,7 @@ async fn remove(etcd: &EtcdCluster) -> Result<()> {
 
 async fn single_member(rig: &Rig, name: String) -> Result<EtcdCluster> {
     let etcd = etcd(rig, &name);
-    etcd.create(json!({"size": 1, "version": Tool::NewEtcd.version()})).await?;
+    etcd.create(json!({"size": 1, "version": Tool::NewEtcd.version(), "pod": {"ephemeral": true}})).await?;
     etcd.until_healthy().await?;
     Ok(etcd)
 }

@@ -18,7 +18,7 @@ use crate::{Context, Result};
 const DEFAULT_REPOSITORY: &str = "quay.io/coreos/etcd";
 /// Long enough for a node to reboot.
 const DEFAULT_REPLACE_AFTER: Duration = Duration::from_mins(10);
-const DEFAULT_START_TIMEOUT: Duration = Duration::from_mins(1);
+const SHORTEST_START_TIMEOUT: Duration = Duration::from_mins(1);
 const DEFAULT_HISTORY: Duration = Duration::from_hours(1);
 const DEFAULT_RECOVER_AFTER: Duration = Duration::from_mins(5);
 
@@ -129,7 +129,7 @@ impl Spec {
             backup_blocker,
             restore: restore.transpose()?,
             replace_after: seconds(replace_after_in_second).unwrap_or(DEFAULT_REPLACE_AFTER),
-            start_timeout: seconds(replace_after_in_second).unwrap_or(DEFAULT_START_TIMEOUT),
+            start_timeout: seconds(replace_after_in_second).unwrap_or_default().max(SHORTEST_START_TIMEOUT),
             recover_after: automatic.then(|| seconds(automatic_after_in_second).unwrap_or(DEFAULT_RECOVER_AFTER)),
             deletes_volumes: raw.volume_reclaim_policy == Some(Reclaim::Delete),
             defragment,

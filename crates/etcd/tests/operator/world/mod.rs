@@ -237,7 +237,9 @@ impl World {
         let live = self.pods.values().filter(|pod| pod.seen.deletion.is_none() && !pod.is_force_deleted);
         assert_eq!((live.count(), self.record.members.len()), (members.len(), members.len()));
         assert!(self.claims.iter().all(|(name, claim)| claim.metadata.spare != members.contains(name)));
-        assert_eq!(self.budget.ours.as_ref().unwrap().1, members.len());
+        let released = self.record.members.values().filter(|member| member.is_released()).count();
+        assert!(released <= 1);
+        assert_eq!(self.budget.ours.as_ref().unwrap().1, members.len() - released);
     }
 }
 

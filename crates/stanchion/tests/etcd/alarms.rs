@@ -10,7 +10,7 @@ pub async fn a_corrupt_member_is_replaced_and_a_full_database_is_cleared(scene: 
     let (_operator, etcd) = (scene.operator()?, scene.etcd("example"));
     let mut pod = on_volumes();
     pod["etcdEnv"] = json!([{"name": "ETCD_QUOTA_BACKEND_BYTES", "value": "8000000"}]);
-    etcd.create(json!({"size": 3, "version": "3.5.16", "pod": pod})).await?;
+    etcd.create(json!({"size": 3, "version": "3.5.16", "pod": pod, "maintenance": {"compact": false}})).await?;
     etcd.until_healthy().await?;
 
     // The alarm that etcd's own periodic check raises.
@@ -30,16 +30,23 @@ pub async fn a_corrupt_member_is_replaced_and_a_full_database_is_cleared(scene: 
     wait::until("the database to fill for good", || async {
         let written = member.put("big", &[0; 900_000]).await;
         ensure!(written.is_err_and(|error| error.to_string().contains("space exceeded")));
-        ensure!(message(&etcd.status().await?, "Ready").contains("keepRevisions"));
+        ensure!(message(&etcd.status().await?, "Ready").contains("spec.maintenance.compact"));
         Ok(())
     })
     .await?;
     scene.cli("status").await?.says("NOSPACE on example-")?;
-    etcd.change(json!({"maintenance": {"keepRevisions": 1}})).await?;
+    etcd.change(json!({"maintenance": {"compact": null, "keepRevisions": 1}})).await?;
     etcd.until_healthy().await?;
     etcd.put("after-nospace", b"").await?;
     for member in etcd.members().await? {
         assert!(member.status().await?.database_bytes < 7_200_000 && member.alarms().await?.is_empty());
+    }
+
+    // By default, a database that is full of history heals by itself. These writes are three times the quota.
+    etcd.change(json!({"maintenance": null})).await?;
+    etcd.until_healthy().await?;
+    for _ in 0..27 {
+        etcd.put("big", &[0; 900_000]).await?;
     }
     assert_eq!(etcd.keys().await?, ["after-corruption", "after-nospace", "big"]);
     Ok(())
