@@ -236,6 +236,7 @@ pub(super) fn budget(budgets: &[PodDisruptionBudget], cluster: &str, spec: &Spec
 pub fn node(node: &core::Node) -> Node {
     let taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
     let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let ready = conditions.find(|it| it.type_ == "Ready");
     let address = |kind| {
         let mut addresses = node.status.iter().flat_map(|status| status.addresses.iter().flatten());
         addresses.find(|it| it.type_ == kind)?.address.parse().ok()
@@ -243,7 +244,8 @@ pub fn node(node: &core::Node) -> Node {
     Node {
         labels: node.labels().clone(),
         taints: taints.filter(|taint| taint.effect != "PreferNoSchedule").map(|taint| taint.key.clone()).collect(),
-        is_ready: conditions.any(|it| it.type_ == "Ready" && it.status == "True"),
+        is_ready: ready.is_some_and(|it| it.status == "True"),
+        ready_changed: ready.and_then(|it| it.last_transition_time.as_ref()).map(|time| time.0),
         is_leaving: hold::is_leaving(node),
         address: ["InternalIP", "ExternalIP"].into_iter().find_map(address),
         holds: hold::holds(node),

@@ -95,7 +95,8 @@ pub(super) async fn probe_members(
         connections.insert(name.to_owned(), connection);
     }
 
-    let asks_for_v2_keys = !picture.requests.is_empty();
+    let leaves_3_3 = picture.record.oldest.as_ref().is_some_and(|it| it.minor == 3 && picture.spec.version.minor == 4);
+    let asks_for_v2_keys = !picture.requests.is_empty() || leaves_3_3;
     let probing = connections.iter().map(async |(name, connection)| {
         let probing = async {
             let connection = connection.as_ref().map_err(Clone::clone)?;

@@ -227,6 +227,8 @@ pub struct Node {
     /// The keys of the taints that keep pods off.
     pub taints: BTreeSet<String>,
     pub is_ready: bool,
+    /// When `is_ready` last changed.
+    pub ready_changed: Option<Timestamp>,
     pub is_leaving: bool,
     /// The address that a pod on its network gets.
     pub address: Option<IpAddr>,

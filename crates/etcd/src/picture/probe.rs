@@ -27,7 +27,7 @@ pub struct Probe {
     pub has_unread_alarms: bool,
     /// Asked under a CORRUPT alarm.
     pub hash: Option<Hash>,
-    /// Asked of the leader before an upgrade to 3.5.
+    /// Asked of the leader before an upgrade that depends on it.
     pub has_authentication: Option<bool>,
     /// Asked of the leader where compaction is on: the revision to compact to, if it is time.
     pub compact_to: Option<i64>,
@@ -35,7 +35,7 @@ pub struct Probe {
     pub access_denied: Option<String>,
     /// It is in no quorum and gives a snapshot only after a login, which needs one.
     pub withholds_snapshot: bool,
-    /// Asked while a restore is requested.
+    /// Asked while a restore is requested, and before an upgrade to 3.4.
     pub v2_keys: V2Keys,
 }
 

@@ -23,7 +23,10 @@ impl Planner<'_> {
     }
 
     pub(super) fn access_denied(&self) -> Option<Reason> {
-        let mut members = self.members().filter(|(_, recorded)| recorded.is_active());
+        let mut members = self.members().filter(|(name, recorded)| {
+            // Somebody else's learner needs nothing from us.
+            recorded.is_active() && self.listed(name).is_none_or(|member| recorded.is_ours() || !member.is_learner)
+        });
         let why = members.find_map(|(name, _)| self.denial_by(name))?;
         Some(ReasonCode::AccessDenied.because(format!(
             "etcd runs, but refuses the operator ({why}), so no member is changed and no backup can be taken: if \

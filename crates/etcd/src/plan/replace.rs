@@ -65,10 +65,16 @@ impl<'a> Planner<'a> {
 
     /// A member that keeps failing on a working node may itself be what leaves no room for its replacement.
     pub(super) fn stop_failed_member(&mut self, name: &str) {
-        let (now, is_on_working_node) =
-            (self.picture.now, self.node_of(name).is_none_or(|it| it.is_ready && !it.is_leaving));
+        // A pod that has just got its node back is not failing: it is returning.
+        let had_time = |since| self.has_passed(since, self.picture.spec.start_timeout);
+        let is_on_working_node = self
+            .node_of(name)
+            .is_none_or(|node| node.is_ready && !node.is_leaving && node.ready_changed.is_none_or(had_time));
+        let keeps_failing =
+            self.pod(name).is_some_and(|pod| pod.node.is_some() && pod.is_live() && had_time(pod.created));
         let is_first_try = self.record.members.get(name).is_some_and(|it| it.stopped_for_replacement.is_none());
-        if is_first_try && is_on_working_node && self.pod(name).is_some_and(|pod| pod.node.is_some() && pod.is_live()) {
+        if is_first_try && is_on_working_node && keeps_failing {
+            let now = self.picture.now;
             self.edit(name, |recorded| recorded.stopped_for_replacement = Some(now));
         }
         if self.record.members.get(name).is_some_and(|recorded| self.is_kept_stopped(recorded)) {

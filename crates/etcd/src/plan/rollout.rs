@@ -1,7 +1,7 @@
 //! Rolls a new version or pod spec through the members.
 
 use super::{Planner, Quorum, Step, delete};
-use crate::picture::{Probe, State};
+use crate::picture::{Probe, State, V2Keys};
 use crate::reason::{Reason, ReasonCode};
 use crate::record::{DataLocation, MemberRecord, Stage};
 use crate::version::Change;
@@ -24,7 +24,11 @@ impl<'a> Planner<'a> {
             to: &spec.version,
             env: &spec.pod.etcd_env,
             has_authentication: self.probes().find_map(|(_, probe)| probe.has_authentication),
-            has_v2_keys: None,
+            has_v2_keys: self.probes().find_map(|(_, probe)| match probe.v2_keys {
+                V2Keys::Present => Some(true),
+                V2Keys::Absent if probe.is_healthy => Some(false),
+                V2Keys::Absent | V2Keys::NotAsked | V2Keys::Unknown => None,
+            }),
             downgrade_enabled: self.quorum.is_some() && self.voters().iter().all(is_rewritten),
         };
         let is_reverted = *oldest == spec.version;

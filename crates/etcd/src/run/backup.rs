@@ -19,13 +19,13 @@ use crate::api::{BackupSpec, Key, Kind, Schedule, Spec, Subject};
 use crate::error::fail;
 use crate::manifest::merged;
 use crate::observe::{Connection, Dialer, last_success, open_store};
+use crate::reason::condition::PRUNED;
 use crate::reason::{Reason, ReasonCode};
 use crate::record::{ClusterId, Record};
 use crate::snapshot::{Pruned, V2_KEYS_ARE_LEFT_OUT};
 use crate::{Context, Result};
 
 /// The condition that says how pruning went.
-pub const PRUNED: &str = "Pruned";
 /// When a backup was saved that does not count as a success.
 const LAST_INCOMPLETE: &str = "lastIncompleteDate";
 /// The old operator put this on periodic backups, and only it would take it off.

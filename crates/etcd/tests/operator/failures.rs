@@ -20,7 +20,11 @@ fn a_member_is_waited_for_ten_minutes_and_then_replaced_only_if_the_replacement_
     assert!(plan.state.code == ReasonCode::NoRoom && plan.state.message.contains("stays a member"), "{plan:#?}");
     assert!(world.members().contains(&member) && world.members().len() == 3);
 
-    let returned = heals(world.clone(), |world| world.node_of(&member).is_off = false);
+    let reboot = |world: &mut World| {
+        world.node_of(&member).is_off = false;
+        world.pods.get_mut(&member).unwrap().next_attempt = world.now + std::time::Duration::from_secs(20);
+    };
+    let returned = heals(world.clone(), reboot);
     assert_eq!(claims(&returned), before);
     let replaced = heals(world, World::add_node);
     assert!(!replaced.members().contains(&member) && !replaced.claims.contains_key(&member));
@@ -63,7 +67,7 @@ fn a_member_that_only_the_operator_cannot_reach_is_left_alone() {
 fn members_that_refuse_the_operator_are_not_a_lost_quorum() {
     let automatic = json!({"recovery": {"automatic": true, "automaticAfterInSecond": 5}});
     let world = World::healthy(3, on_volumes(automatic)).with_backup(3);
-    let deny = |world: &mut World| world.probe_error = Some(Error::Refused("etcdserver: user name is empty".into()));
+    let deny = |world: &mut World| world.probe_error = Some(Error::Denied("etcdserver: user name is empty".into()));
     let adopted = |world: &mut World| {
         world.forget_operator();
         deny(world);
@@ -81,7 +85,7 @@ fn a_restore_and_a_resume_on_kept_claims_raise_no_alarm() {
         let mut world = World::healthy(size, on_volumes(json!({"size": size}))).with_backup(5);
         (world.reasons, world.allows_outage) = (Vec::new(), true);
         let source = Some(Source::Object("s3://backups/one".parse().unwrap()));
-        let restore = Request { id: "a".into(), source, confirmation: Some("0".into()) };
+        let restore = Request { id: "a".into(), source, confirmation: Some("0".into()), ignores_v2_keys: false };
         for (world, plan) in
             [after(world.clone(), World::recreate_object, 90), after(world, |it| it.requests = vec![restore], 90)]
         {

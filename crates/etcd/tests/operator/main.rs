@@ -4,10 +4,10 @@
 
 mod access;
 mod backups;
-mod local_etcd;
 mod defaults;
 mod drains;
 mod failures;
+mod local_etcd;
 mod manifests;
 mod mutation;
 mod restores;

@@ -1,8 +1,7 @@
 //! etcd-operator's clusters, backups and restores.
 
 use serde_json::{Value, json};
-use stanchion_etcd::api::{BackupSpec, Defaults, Key, Kind, RestoreSpec, Spec, definition};
-use stanchion_etcd::record::Source;
+use stanchion_etcd::api::{BackupSpec, Defaults, Key, Kind, RestoreSpec, Source, Spec, definition};
 use stanchion_input::Document;
 use stanchion_input::tree::Node;
 

@@ -33,7 +33,10 @@ pub async fn measure(rig: &Rig, scorecard: &mut Scorecard) -> Result<()> {
         format!("[default]\naws_access_key_id={ACCESS_KEY_ID}\naws_secret_access_key={SECRET_ACCESS_KEY}");
     let metadata = json!({"name": "aws", "namespace": "default"});
     rig.cluster.apply(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"credentials": credentials}}).to_string()).await?;
-    let (operator, backup) = (rig.operator("snapshot", "")?, super::etcd(rig, "").sibling("EtcdBackup", "large"));
+    let (operator, backup) = (
+        rig.operator("snapshot", "--grant-endpoint default=127.0.0.1:2379")?,
+        super::etcd(rig, "").sibling("EtcdBackup", "large"),
+    );
     backup.create(json!({"etcdEndpoints": [URL], "s3": {"path": "backups/large", "awsSecret": "aws", "endpoint": server.endpoint()}})).await?;
     let started = Instant::now();
     let bytes = backup.until_reason("Succeeded", "").await?.get("bytes").and_then(Value::as_u64).unwrap_or(0);

@@ -81,7 +81,7 @@ pub struct Pod {
     /// It is gone from the API server, and its kubelet does not know.
     pub is_force_deleted: bool,
     has_bad_settings: bool,
-    next_attempt: Timestamp,
+    pub next_attempt: Timestamp,
 }
 
 #[derive(Clone)]

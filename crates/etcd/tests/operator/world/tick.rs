@@ -16,7 +16,9 @@ impl World {
         self.now = self.after(1);
         for node in self.nodes.values_mut() {
             node.silent_for = if node.is_off || node.is_cut_off { node.silent_for + 1 } else { 0 };
-            node.seen.is_ready = node.silent_for < NODE_GRACE_SECONDS;
+            if std::mem::replace(&mut node.seen.is_ready, node.silent_for < NODE_GRACE_SECONDS) != node.seen.is_ready {
+                node.seen.ready_changed = Some(self.now);
+            }
         }
         for name in self.pods.keys().cloned().collect::<Vec<_>>() {
             match self.pods[&name].seen.node.clone() {

@@ -6,8 +6,9 @@ use kube::api::DynamicObject;
 use serde_json::Value;
 use stanchion_control::condition::{Condition, READY, find};
 use stanchion_etcd::api::{Key, Kind};
-use stanchion_etcd::operator::{BACKUP_SECTION, conditions};
-use stanchion_etcd::reason::Why;
+use stanchion_etcd::reason::ReasonCode;
+use stanchion_etcd::reason::condition::{AVAILABLE, BACKED_UP, PRUNED, ROBUST, SPEC_SUPPORTED, UPGRADING};
+use stanchion_etcd::run::{BACKUP_SECTION, conditions};
 
 use super::{UNREAD, counted, unreadable};
 use crate::status::picture::{Job, Picture};
@@ -55,7 +56,7 @@ fn of_object(kind: Kind, object: &DynamicObject, now: Timestamp) -> Vec<Finding>
     let (own, backup) = (conditions(status), conditions(status.get(BACKUP_SECTION).unwrap_or(&Value::Null)));
     let mut findings: Vec<_> = own.iter().filter_map(|condition| of_condition(&key, condition)).collect();
     // The section outlives a `spec.backup` that was taken out, and the condition does not.
-    if find(&own, "BackedUp").is_some() {
+    if find(&own, BACKED_UP).is_some() {
         findings.extend(backup.iter().filter_map(|it| of_condition(format!("the backup of {key}"), it)));
     }
     if kind == Kind::EtcdBackup && is_overdue(object, status, now) {
@@ -85,16 +86,23 @@ fn is_overdue(backup: &DynamicObject, status: &Value, now: Timestamp) -> bool {
 }
 
 fn of_condition(subject: impl ToString, condition: &Condition) -> Option<Finding> {
-    let state = match (condition.kind.as_str(), Why::named(&condition.reason)) {
+    let state = match (condition.kind.as_str(), ReasonCode::named(&condition.reason)) {
         _ if condition.is_true() => return None,
-        (READY, Some(Why::Paused)) => State::Held,
+        (READY, Some(ReasonCode::Paused)) => State::Held,
         // The pause is Ready's reason, whatever else is the matter.
-        ("Available", Some(Why::Paused)) => {
-            return Some(State::Attention.of(subject, "QuorumLost", "it has no quorum, and spec.paused is set"));
+        (AVAILABLE, Some(ReasonCode::Paused)) => {
+            return Some(State::Attention.of(
+                subject,
+                &ReasonCode::QuorumLost.to_string(),
+                "it has no quorum, and spec.paused is set",
+            ));
         }
         (READY, Some(why)) if !why.is_trouble() => State::Progress,
-        (READY | "Pruned", _) => State::Attention,
-        ("Robust" | "SpecSupported" | "Upgrading", _) => State::Note,
+        (READY | PRUNED, _) => State::Attention,
+        (ROBUST, Some(ReasonCode::StorageUnstated)) => State::Attention,
+        // `Ready` says why.
+        (ROBUST, Some(ReasonCode::BelowFullSize)) => return None,
+        (ROBUST | SPEC_SUPPORTED | UPGRADING, _) => State::Note,
         _ => return None,
     };
     Some(state.of(subject, &condition.reason, &condition.message))

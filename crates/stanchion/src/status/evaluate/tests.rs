@@ -201,7 +201,7 @@ fn etcd_objects_are_evaluated_by_the_operators_own_reasons() {
         .etcd(Kind::EtcdCluster, "well", healthy())
         .etcd(Kind::EtcdCluster, "lost", unmet(&[("Ready", "QuorumLost"), ("Available", "QuorumLost")]))
         .etcd(Kind::EtcdCluster, "growing", unmet(&[("Ready", "AddingMember"), ("Robust", "Fragile")]))
-        .etcd(Kind::EtcdCluster, "paused", unmet(&[("Ready", "Paused")]))
+        .etcd(Kind::EtcdCluster, "paused", unmet(&[("Ready", "Paused"), ("Robust", "BelowFullSize")]))
         .etcd(Kind::EtcdCluster, "newer", unmet(&[("Ready", "FromALaterVersion")]))
         .etcd(Kind::EtcdCluster, "unsaved", failing_backup)
         .etcd(Kind::EtcdCluster, "edited", edited)
@@ -224,6 +224,13 @@ fn etcd_objects_are_evaluated_by_the_operators_own_reasons() {
             "Note EtcdCluster a/growing: Fragile",
         ]
     );
+}
+
+#[test]
+fn a_cluster_on_empty_dir_needs_attention_until_its_spec_says_which_storage_it_wants() {
+    let unstated = unmet(&[("Ready", "AddingMember"), ("Robust", "StorageUnstated")]);
+    let picture = empty().lock("a/stanchion-etcd", alive(), json!({})).etcd(Kind::EtcdCluster, "old", unstated);
+    assert_eq!(picture.findings("etcd")[0], "Attention EtcdCluster a/old: StorageUnstated");
 }
 
 #[test]
