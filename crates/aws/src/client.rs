@@ -12,7 +12,7 @@ use crate::credentials::CredentialCache;
 use crate::error::with_causes;
 use crate::query::Query;
 use crate::xml::Element;
-use crate::{Error, ErrorKind, Patience, Result, Service, Settings};
+use crate::{Error, ErrorKind, Result, RetryPolicy, Service, Settings};
 
 const CONTENT_TYPE: &str = "application/x-www-form-urlencoded; charset=utf-8";
 const MAX_PAGES: usize = 2_000;
@@ -26,7 +26,7 @@ pub struct Client {
     region: String,
     endpoints: Arc<BTreeMap<Service, reqwest::Url>>,
     credentials: Arc<CredentialCache>,
-    patience: Patience,
+    retry_policy: RetryPolicy,
 }
 
 impl Client {
@@ -40,7 +40,7 @@ impl Client {
             http: settings.http_client(Service::Ec2)?,
             region,
             credentials: settings.credentials.clone(),
-            patience: settings.patience,
+            retry_policy: settings.retry_policy,
         })
     }
 
@@ -81,7 +81,7 @@ impl Client {
     }
 
     pub(crate) async fn call(&self, query: &Query) -> Result<Element> {
-        let mut pauses = self.patience.pauses();
+        let mut pauses = self.retry_policy.pauses();
         let mut renewed = false;
         let mut outcome_unknown = false;
         loop {

@@ -6,7 +6,7 @@ use crate::xml::Element;
 use crate::{Client, Result, Service, Tags};
 
 /// Small pages keep a controller's memory small in a large account.
-const HOSTS_A_PAGE: usize = 100;
+const HOSTS_PER_PAGE: usize = 100;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ElasticIp {
@@ -41,7 +41,7 @@ impl Client {
     }
 
     pub async fn address_hosts(&self) -> Result<Vec<AddressHost>> {
-        let query = Query::new(Service::Ec2, "DescribeInstances").with("MaxResults", HOSTS_A_PAGE);
+        let query = Query::new(Service::Ec2, "DescribeInstances").with("MaxResults", HOSTS_PER_PAGE);
         let decode = |group: &Element| group.list("instancesSet").map(AddressHost::decode).collect::<Vec<_>>();
         Ok(self.list(query, "reservationSet", decode).await?.into_iter().flatten().collect())
     }

@@ -13,7 +13,7 @@ pub struct Error {
     /// AWS's error code, if AWS answered with one.
     pub code: Option<String>,
     pub message: String,
-    /// The request may have taken effect: look at the world before repeating a write.
+    /// The request may have taken effect: read the current state before repeating a write.
     pub outcome_unknown: bool,
 }
 

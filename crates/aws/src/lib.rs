@@ -7,7 +7,7 @@
 //!
 //! - A list is whole or an error. Every page is fetched, and a reply without its list is never taken for an empty one.
 //! - Within a list, absent, empty and unknown elements do not fail: text becomes `""` or `None`, numbers `None`.
-//! - Throttling, server errors and broken connections are retried, within [`Patience`]. The exceptions are attaching
+//! - Throttling, server errors and broken connections are retried, within [`RetryPolicy`]. The exceptions are attaching
 //!   and detaching, which stop with [`Error::outcome_unknown`] once a request may have taken effect.
 //! - A write to more instances than one request takes is split, and stops at the first request that fails.
 
@@ -36,7 +36,7 @@ pub use elastic_ip::{AddressHost, ElasticIp};
 pub use error::{Error, ErrorKind};
 pub use s3::s3_store;
 pub use service::Service;
-pub use settings::{Patience, Settings};
+pub use settings::{RetryPolicy, RetryPolicy as Patience, Settings};
 
 pub type Result<T> = std::result::Result<T, Error>;
 

@@ -33,11 +33,15 @@ pub async fn s3_store(settings: &Settings, bucket: &str) -> Result<Arc<dyn Objec
             (settings.endpoint(Service::S3, &region)?, region, &settings.credentials)
         }
     };
-    let patience = settings.patience;
+    let retry_policy = settings.retry_policy;
     let retry = RetryConfig {
-        backoff: BackoffConfig { init_backoff: patience.first_pause, max_backoff: patience.longest_pause, base: 2.0 },
-        max_retries: patience.attempts.saturating_sub(1) as usize,
-        retry_timeout: patience.request_timeout.saturating_mul(2),
+        backoff: BackoffConfig {
+            init_backoff: retry_policy.first_pause,
+            max_backoff: retry_policy.longest_pause,
+            base: 2.0,
+        },
+        max_retries: retry_policy.attempts.saturating_sub(1) as usize,
+        retry_timeout: retry_policy.request_timeout.saturating_mul(2),
     };
     let store = AmazonS3Builder::new()
         .with_bucket_name(bucket)
@@ -59,7 +63,7 @@ async fn bucket_region(settings: &Settings, http: &reqwest::Client, bucket: &str
     let hint = settings.region().unwrap_or(DEFAULT_REGION);
     let url = format!("{}/{bucket}", settings.endpoint(Service::S3, hint)?.as_str().trim_end_matches('/'));
     let failed = |kind, message| Error::new(Service::S3, "HeadBucket", kind, message);
-    let mut pauses = settings.patience.pauses();
+    let mut pauses = settings.retry_policy.pauses();
     loop {
         let cause = match http.head(&url).send().await {
             Ok(reply) if reply.status().is_server_error() => format!("HTTP status {}", reply.status().as_u16()),

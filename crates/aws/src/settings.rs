@@ -12,6 +12,7 @@ use aws_credential_types::provider::SharedCredentialsProvider;
 use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
 use aws_smithy_http_client::{Builder, Connector, proxy::ProxyConfig};
 use aws_types::service_config::ServiceConfigKey;
+use backon::{BackoffBuilder, ExponentialBuilder};
 
 use crate::credentials::CredentialCache;
 use crate::error::with_causes;
@@ -26,8 +27,8 @@ pub struct Settings {
     pub(crate) credentials: Arc<CredentialCache>,
     pub(crate) endpoints: BTreeMap<Service, String>,
     pub(crate) custom_s3: Option<CustomS3>,
-    pub(crate) patience: Patience,
-    /// Whether `HTTPS_PROXY` and its kin are obeyed.
+    pub(crate) retry_policy: RetryPolicy,
+    /// Whether `HTTPS_PROXY` and the related variables are obeyed.
     proxied: bool,
 }
 
@@ -41,14 +42,14 @@ pub(crate) struct CustomS3 {
 
 /// How long one call may take: at most `attempts` requests, with a growing, jittered pause between them.
 #[derive(Clone, Copy, Debug)]
-pub struct Patience {
+pub struct RetryPolicy {
     pub request_timeout: Duration,
     pub attempts: u32,
     pub first_pause: Duration,
     pub longest_pause: Duration,
 }
 
-impl Default for Patience {
+impl Default for RetryPolicy {
     fn default() -> Self {
         Self {
             request_timeout: Duration::from_secs(30),
@@ -59,13 +60,16 @@ impl Default for Patience {
     }
 }
 
-impl Patience {
+impl RetryPolicy {
     /// The pause before each retry.
     pub(crate) fn pauses(self) -> impl Iterator<Item = Duration> {
-        (1..self.attempts).map(move |retry| {
-            let full = self.first_pause.saturating_mul(2_u32.saturating_pow(retry - 1)).min(self.longest_pause);
-            full.mul_f64(0.5 + fastrand::f64() / 2.0)
-        })
+        // The jitter adds up to as much again, so each pause is between half its nominal length and the whole.
+        ExponentialBuilder::new()
+            .with_min_delay(self.first_pause / 2)
+            .with_max_delay(self.longest_pause / 2)
+            .with_max_times(self.attempts.saturating_sub(1) as usize)
+            .with_jitter()
+            .build()
     }
 }
 
@@ -91,7 +95,7 @@ impl Settings {
             credentials: CredentialCache::new(config.credentials_provider()),
             endpoints: endpoints.collect(),
             custom_s3: None,
-            patience: Patience::default(),
+            retry_policy: RetryPolicy::default(),
             proxied: true,
         };
         settings.with_kops_s3(|name| std::env::var(name).ok())
@@ -104,7 +108,7 @@ impl Settings {
             credentials: fixed_credentials(access_key_id, secret_access_key),
             endpoints: Service::ALL.into_iter().map(|service| (service, endpoint.to_owned())).collect(),
             custom_s3: None,
-            patience: Patience::default(),
+            retry_policy: RetryPolicy::default(),
             proxied: false,
         }
     }
@@ -128,8 +132,13 @@ impl Settings {
         self
     }
 
-    pub fn with_patience(self, patience: Patience) -> Self {
-        Self { patience, ..self }
+    pub fn with_retry_policy(self, retry_policy: RetryPolicy) -> Self {
+        Self { retry_policy, ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn with_patience(self, retry_policy: RetryPolicy) -> Self {
+        self.with_retry_policy(retry_policy)
     }
 
     /// Applies kops's `S3_*` variables, which count only when `S3_ENDPOINT` is set.
@@ -165,8 +174,8 @@ impl Settings {
         builder
             .user_agent(concat!("stanchion/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(self.patience.request_timeout / 3)
-            .timeout(self.patience.request_timeout)
+            .connect_timeout(self.retry_policy.request_timeout / 3)
+            .timeout(self.retry_policy.request_timeout)
             // AWS closes idle connections early; one closed under a write would leave its outcome unknown.
             .pool_idle_timeout(Duration::from_secs(4))
             .build()

@@ -1,15 +1,32 @@
 //! What the planner knows of the cloud, the cluster and the probes, as plain data.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
 use stanchion_control::hold::Hold;
 
 /// For a node that does not report its kubelet's port.
 pub const KUBELET_PORT: u16 = 10250;
 
-/// The cloud's side.
+/// The cloud's ID of a floating IP. At AWS it is the allocation ID.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AddressId(pub String);
+
+/// The cloud's ID of a server. At AWS it is an instance's ID, or that of an interface which belongs to no instance.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct ServerId(pub String);
+
+impl fmt::Display for ServerId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// The addresses and servers that the cloud has.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Inventory {
     /// Only those within the configured scope.
@@ -20,18 +37,17 @@ pub struct Inventory {
     /// Nobody listed or selected the addresses: they are all that the project has, and some may belong to others.
     pub is_discovered: bool,
     /// At AWS a second address would displace the first.
-    pub one_a_server: bool,
+    pub is_one_per_server: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Address {
-    pub id: String,
+    pub id: AddressId,
     /// One IPv4 address, or an IPv6 /64.
     pub network: IpNet,
     /// The addresses in it that nodes must answer at.
     pub hosts: Vec<IpAddr>,
-    /// The ID of its server.
-    pub server: Option<String>,
+    pub server: Option<ServerId>,
     pub zone: Option<String>,
     pub blocked: bool,
 }
@@ -53,7 +69,7 @@ impl Address {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Server {
-    pub id: String,
+    pub id: ServerId,
     pub name: Option<String>,
     pub power: Power,
     /// An action is running on it.
@@ -110,7 +126,7 @@ impl Node {
 
 /// The nodes that run the pods that choose the candidates.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Hosts {
+pub struct PodNodes {
     /// Empty if pods may not be listed, or none match.
     pub running: BTreeSet<String>,
     /// Those of them on which such a pod is also ready.
@@ -119,7 +135,7 @@ pub struct Hosts {
     pub are_followed: bool,
 }
 
-impl Hosts {
+impl PodNodes {
     /// The nodes that may get an address. Another program's pod counts only while it is ready, unless none is.
     /// The controller's own pod need not be: it is also unready while the cloud fails, which must not stop a failover.
     pub fn eligible(&self) -> &BTreeSet<String> {
@@ -137,7 +153,7 @@ pub enum ProbeOutcome {
     Failed,
 }
 
-/// Every target is probed in every round, so the streaks of two targets cover the same moments.
+/// One target's passes or failures in a row. Every target is probed in every round, so the counts of two targets cover the same moments.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Streak {
     pub passes: u32,
@@ -145,7 +161,7 @@ pub struct Streak {
     pub has_passed: bool,
     /// It passed the last round, or has passed before and refused the connection in the last round.
     pub is_alive: bool,
-    /// It was down a moment ago.
+    /// It was down in the last 30 seconds.
     pub is_recovering: bool,
 }
 

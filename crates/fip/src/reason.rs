@@ -52,7 +52,7 @@ impl fmt::Display for Reason {
 
 /// Why a node cannot take an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Unfit {
+pub enum UnfitReason {
     NoServer,
     NotSelected,
     NoPod,
@@ -71,14 +71,14 @@ pub enum Unfit {
     NotProven,
 }
 
-impl Unfit {
-    /// Time alone may cure it.
-    pub fn may_pass(self) -> bool {
+impl UnfitReason {
+    /// Whether it may end without anybody changing the cluster. The variants from `Leaving` on do.
+    pub fn is_temporary(self) -> bool {
         self >= Self::Leaving
     }
 }
 
-impl fmt::Display for Unfit {
+impl fmt::Display for UnfitReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::NoServer => "without a server",

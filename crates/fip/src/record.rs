@@ -1,7 +1,7 @@
-//! What the leader publishes in an annotation of its Lease, the one object that the old roles let it write.
+//! What the leader publishes in an annotation of its Lease, the one object that hcloud-fip-controller's role can write.
 //!
-//! Standbys read in it what to probe and which addresses to configure, a successor why each address last moved, and
-//! `fip status` all that it shows. Where an address is, only the cloud decides: losing the record loses only history.
+//! Standbys read from it what to probe and which addresses to configure, a new leader reads why each address last moved,
+//! and `fip status` prints it. The cloud alone says where an address is, so losing the record loses only history.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
@@ -9,9 +9,9 @@ use std::net::{IpAddr, SocketAddr};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub use crate::api::keys::STATUS_ANNOTATION as ANNOTATION;
+use crate::picture::ServerId;
 use crate::reason::Reason;
-
-pub const ANNOTATION: &str = "fip.stanchion.dev/status";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -19,7 +19,7 @@ pub struct Record {
     /// Who wrote this.
     pub leader: String,
     pub leader_node: Option<String>,
-    pub addresses: Vec<Standing>,
+    pub addresses: Vec<AddressStatus>,
     /// Addresses that nobody listed or selected and that are on a server outside the cluster, each with that server's
     /// name. They are left alone.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -29,17 +29,17 @@ pub struct Record {
     /// The nodes that match no server, each with the cause.
     pub skipped: BTreeMap<String, String>,
     pub problems: Vec<String>,
-    /// The leader keeps failing to read the cloud, and gives way to a standby that can.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub cut_off: bool,
+    /// The leader keeps failing to read the cloud, and hands over to a standby that can.
+    #[serde(rename = "cutOff", skip_serializing_if = "std::ops::Not::not")]
+    pub is_cut_off: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Standing {
+pub struct AddressStatus {
     pub address: String,
     pub hosts: Vec<IpAddr>,
-    pub server: Option<String>,
+    pub server: Option<ServerId>,
     pub node: Option<String>,
     /// The node that its server was until it left the cluster. It tells a discovered address of ours from a foreign one.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -62,7 +62,7 @@ pub enum Health {
     #[default]
     Unknown,
     #[serde(untagged)]
-    Troubled(Reason),
+    ShouldMove(Reason),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -88,12 +88,12 @@ impl Record {
         serde_json::from_str(annotations.get(ANNOTATION)?).ok()
     }
 
-    pub fn standing(&self, address: &str) -> Option<&Standing> {
-        self.addresses.iter().find(|standing| standing.address == address)
+    pub fn status_of(&self, address: &str) -> Option<&AddressStatus> {
+        self.addresses.iter().find(|status| status.address == address)
     }
 
     pub fn is_holder(&self, node: Option<&str>) -> bool {
-        node.is_some() && self.addresses.iter().any(|standing| standing.node.as_deref() == node)
+        node.is_some() && self.addresses.iter().any(|status| status.node.as_deref() == node)
     }
 }
 
@@ -103,10 +103,10 @@ pub fn left_alone(address: &str, server: &str) -> String {
 }
 
 impl Health {
-    /// The word that JSON has for it.
+    /// Its name in JSON, in metrics and in `status`.
     pub fn word(self) -> String {
         match self {
-            Self::Troubled(reason) => format!("{reason:?}"),
+            Self::ShouldMove(reason) => format!("{reason:?}"),
             other => format!("{other:?}"),
         }
     }
@@ -123,7 +123,7 @@ mod tests {
     #[test]
     fn a_later_versions_record_is_read_and_a_damaged_one_is_none() {
         let record = read(r#"{"new": 1, "addresses": [{"health": "Haunted"}, {"health": "NodeLeaving"}, {}]}"#);
-        let words: Vec<_> = record.unwrap().addresses.iter().map(|standing| standing.health.word()).collect();
+        let words: Vec<_> = record.unwrap().addresses.iter().map(|status| status.health.word()).collect();
         assert_eq!(words, ["Other", "NodeLeaving", "Unknown"]);
         assert_eq!(read(r#"{"addresses": 5"#), None);
     }

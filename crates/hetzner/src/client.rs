@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use parking_lot::Mutex;
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{RequestBuilder, Url};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::{Error, ErrorKind, FloatingIp, Result, Server};
+use crate::{Error, ErrorKind, FloatingIp, Result, Server, ServerId};
 
 pub const DEFAULT_ENDPOINT: &str = "https://api.hetzner.cloud/v1";
 
@@ -19,13 +20,15 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// By default a successor starts this long after a leader's renew deadline, so no request outlives the leader's term.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 /// The most that the API allows.
-const ENTRIES_A_PAGE: u32 = 50;
+const PAGE_SIZE: u32 = 50;
 const MAX_PAGES: u64 = 200;
 const MAX_REPLY_BYTES: usize = 8 << 20;
 /// The quota refills at this pace. `RateLimit-Reset` says when it will be full, which is not worth waiting for.
 const REFILL: Duration = Duration::from_secs(1);
 /// Below this, the project's remaining requests are better kept for assignments.
 const RESERVE: u32 = 100;
+const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 /// How often a call is tried, and the pauses in between.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -44,9 +47,13 @@ impl Default for Backoff {
 impl Backoff {
     /// Bounded, so that no setting spends the quota at once or sleeps through an outage.
     fn pauses(self) -> impl Iterator<Item = Duration> {
-        let seconds = std::iter::successors(Some(self.first_pause.as_secs_f64()), move |last| Some(last * self.factor));
-        let bounded = |seconds: f64| Duration::try_from_secs_f64(seconds.clamp(0.05, 30.0)).unwrap_or(REFILL);
-        (1..self.attempts).zip(seconds).map(move |(_, seconds)| bounded(seconds))
+        ExponentialBuilder::new()
+            .with_min_delay(self.first_pause)
+            .with_factor(self.factor as f32)
+            .with_max_delay(LONGEST_PAUSE)
+            .with_max_times(self.attempts.saturating_sub(1) as usize)
+            .build()
+            .map(|pause| pause.max(SHORTEST_PAUSE))
     }
 }
 
@@ -59,7 +66,7 @@ pub struct Client {
     permit: Arc<dyn Fn() -> bool + Send + Sync>,
     remaining: Arc<AtomicU32>,
     /// By server. Hetzner runs one action on a server at a time.
-    pub(crate) turns: Arc<Mutex<BTreeMap<i64, Arc<tokio::sync::Mutex<()>>>>>,
+    pub(crate) server_locks: Arc<Mutex<BTreeMap<ServerId, Arc<tokio::sync::Mutex<()>>>>>,
 }
 
 impl Client {
@@ -94,7 +101,7 @@ impl Client {
             backoff,
             permit: Arc::new(|| true),
             remaining: Arc::new(AtomicU32::new(u32::MAX)),
-            turns: Arc::default(),
+            server_locks: Arc::default(),
         })
     }
 
@@ -123,7 +130,7 @@ impl Client {
     }
 
     async fn list<T>(&self, name: &str, selector: Option<&str>, decode: fn(&Value) -> Option<T>) -> Result<Vec<T>> {
-        let (mut found, mut page, size) = (Vec::new(), 1, ENTRIES_A_PAGE.to_string());
+        let (mut found, mut page, size) = (Vec::new(), 1, PAGE_SIZE.to_string());
         loop {
             let number = page.to_string();
             let mut query = vec![("page", number.as_str()), ("per_page", &size)];
@@ -133,7 +140,7 @@ impl Client {
             // Entries are parsed one by one: a whole page of servers as a tree takes megabytes.
             let reply: BTreeMap<String, &RawValue> = serde_json::from_slice(&body).unwrap_or_default();
             let entries = reply.get(name).and_then(|list| serde_json::from_str::<Vec<&RawValue>>(list.get()).ok());
-            for entry in entries.ok_or_else(|| Error::damaged(&format!("lacks its list of {name}")))? {
+            for entry in entries.ok_or_else(|| Error::bad_reply(&format!("lacks its list of {name}")))? {
                 match decode(&parse(entry.get().as_bytes())) {
                     Some(entry) => found.push(entry),
                     None => tracing::warn!("one of Hetzner's {name} cannot be read, and is left out"),
@@ -143,7 +150,9 @@ impl Client {
             match meta.pointer("/pagination/next_page").and_then(Value::as_u64) {
                 None => return Ok(found),
                 Some(next) if next > page && next <= MAX_PAGES => page = next,
-                Some(next) => return Err(Error::damaged(&format!("leads from page {page} of {name} to page {next}"))),
+                Some(next) => {
+                    return Err(Error::bad_reply(&format!("leads from page {page} of {name} to page {next}")));
+                }
             }
         }
     }
@@ -194,7 +203,7 @@ impl Client {
         while let Some(chunk) = response.chunk().await.map_err(Error::unanswered)? {
             body.extend_from_slice(&chunk);
             if body.len() > MAX_REPLY_BYTES {
-                return Err(Error::damaged(&format!("is longer than {} MiB", MAX_REPLY_BYTES >> 20)));
+                return Err(Error::bad_reply(&format!("is longer than {} MiB", MAX_REPLY_BYTES >> 20)));
             }
         }
         match response.status() {

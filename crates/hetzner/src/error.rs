@@ -40,7 +40,7 @@ impl Error {
         Self { kind, message: message.into() }
     }
 
-    pub(crate) fn damaged(what: &str) -> Self {
+    pub(crate) fn bad_reply(what: &str) -> Self {
         Self::new(ErrorKind::Transient, format!("Hetzner's reply {what}"))
     }
 

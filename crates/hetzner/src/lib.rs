@@ -15,6 +15,6 @@ mod model;
 
 pub use client::{Backoff, Client, DEFAULT_ENDPOINT};
 pub use error::{Error, ErrorKind};
-pub use model::{FloatingIp, Server};
+pub use model::{FloatingIp, FloatingIpId, Server, ServerId};
 
 pub type Result<T> = std::result::Result<T, Error>;

@@ -4,12 +4,30 @@ use std::net::IpAddr;
 
 use serde_json::Value;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FloatingIpId(pub i64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ServerId(pub i64);
+
+impl From<i64> for FloatingIpId {
+    fn from(id: i64) -> Self {
+        Self(id)
+    }
+}
+
+impl From<i64> for ServerId {
+    fn from(id: i64) -> Self {
+        Self(id)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FloatingIp {
-    pub id: i64,
+    pub id: FloatingIpId,
     /// For IPv6, the first address of its /64.
     pub ip: IpAddr,
-    pub server: Option<i64>,
+    pub server: Option<ServerId>,
     pub network_zone: Option<String>,
     /// Hetzner drops its traffic, as after an abuse report.
     pub blocked: bool,
@@ -17,7 +35,7 @@ pub struct FloatingIp {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Server {
-    pub id: i64,
+    pub id: ServerId,
     pub name: Option<String>,
     /// Such as `running`, `off` or `migrating`.
     pub status: Option<String>,
@@ -33,11 +51,11 @@ impl FloatingIp {
     pub(crate) fn decode(entry: &Value) -> Option<Self> {
         let server = match entry.get("server") {
             None | Some(Value::Null) => None,
-            // To take a holder that we cannot read for none would move the address.
-            Some(server) => Some(server.as_i64()?),
+            // An unreadable holder must not count as "unassigned", which would move the address.
+            Some(server) => Some(server.as_i64()?.into()),
         };
         Some(Self {
-            id: entry.get("id")?.as_i64()?,
+            id: entry.get("id")?.as_i64()?.into(),
             ip: ip(entry.get("ip")?)?,
             server,
             network_zone: text(entry, "/home_location/network_zone"),
@@ -52,7 +70,7 @@ impl Server {
         let private =
             list(entry, "private_net").flat_map(|net| net.get("ip").into_iter().chain(list(net, "alias_ips")));
         Some(Self {
-            id: entry.get("id")?.as_i64()?,
+            id: entry.get("id")?.as_i64()?.into(),
             name: text(entry, "/name"),
             status: text(entry, "/status"),
             locked: flag(entry, "locked"),

@@ -5,7 +5,7 @@ use stanchion_lab::moto::Moto;
 use stanchion_lab::needs;
 use stanchion_lab::tools::Tool;
 
-use crate::fixture::{Account, hasty_client, nodes};
+use crate::fixture::{Account, nodes, quick_client};
 
 /// The account has two instances, and one free address tagged `role=web`.
 async fn an_address_passes_from_one_instance_to_the_other(client: &Client) {
@@ -41,5 +41,5 @@ async fn on_moto() {
     ] {
         moto.query("ec2", &format!("Action={action}")).await.unwrap();
     }
-    an_address_passes_from_one_instance_to_the_other(&hasty_client(moto.settings())).await;
+    an_address_passes_from_one_instance_to_the_other(&quick_client(moto.settings())).await;
 }

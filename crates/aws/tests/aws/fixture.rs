@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::ensure;
-use stanchion_aws::{Client, Group, Patience, Settings, TagFilter};
+use stanchion_aws::{Client, Group, RetryPolicy, Settings, TagFilter};
 use stanchion_lab::aws::{Event, GroupSpec, Machines, NoMachines, Options, Source, StandIn, Throttle};
 use stanchion_lab::wait::{self, PATIENCE};
 
@@ -20,12 +20,12 @@ pub fn unthrottled() -> Options {
 }
 
 /// Few attempts with no pause to speak of.
-pub fn hasty() -> Patience {
-    Patience { attempts: ATTEMPTS, first_pause: Duration::from_millis(1), ..Patience::default() }
+pub fn quick_retries() -> RetryPolicy {
+    RetryPolicy { attempts: ATTEMPTS, first_pause: Duration::from_millis(1), ..RetryPolicy::default() }
 }
 
-pub fn hasty_client(settings: Settings) -> Client {
-    Client::new(&settings.with_patience(hasty())).unwrap()
+pub fn quick_client(settings: Settings) -> Client {
+    Client::new(&settings.with_retry_policy(quick_retries())).unwrap()
 }
 
 /// The group `nodes`, of the template `nodes`, with room to grow and shrink.
@@ -43,7 +43,7 @@ impl Account {
     pub fn of(machines: Arc<dyn Machines>, options: Options) -> Self {
         let cloud = StandIn::start(machines, options).unwrap();
         cloud.create_template("nodes", "first").unwrap();
-        Self { client: hasty_client(cloud.settings()), cloud }
+        Self { client: quick_client(cloud.settings()), cloud }
     }
 
     pub async fn with(group: GroupSpec) -> Self {

@@ -2,19 +2,19 @@
 
 use std::sync::{Arc, Mutex};
 
-use stanchion_aws::{Client, Filter, Patience, Result, TagFilter};
+use stanchion_aws::{Client, Filter, Result, RetryPolicy, TagFilter};
 use stanchion_fault_injection::mutation::{MutatedXml, elements, every_element};
 use stanchion_lab::aws::{Fault, StandIn};
 
 use crate::conformance::furnished_stand_in;
-use crate::fixture::{Account, CLUSTERS, hasty, nodes};
+use crate::fixture::{Account, CLUSTERS, nodes, quick_retries};
 
 fn answer_next_with(cloud: &StandIn, action: &str, reply: String) {
     cloud.inject(action, 1, Fault::Rewrite(Arc::new(move |_| reply.clone())));
 }
 
 fn single_shot(cloud: &StandIn) -> Client {
-    Client::new(&cloud.settings().with_patience(Patience { attempts: 1, ..hasty() })).unwrap()
+    Client::new(&cloud.settings().with_retry_policy(RetryPolicy { attempts: 1, ..quick_retries() })).unwrap()
 }
 
 /// Damage fails the call if it takes the result list away, and otherwise only by retyping something.

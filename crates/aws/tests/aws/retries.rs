@@ -3,17 +3,19 @@
 use std::time::Duration;
 
 use futures::future::try_join_all;
-use stanchion_aws::{Capacity, Client, ErrorKind, Patience, Service, Settings};
+use stanchion_aws::{Capacity, Client, ErrorKind, RetryPolicy, Service, Settings};
 use stanchion_lab::aws::{ACCESS_KEY_ID, Event, Fault, Options, SECRET_ACCESS_KEY, Throttle};
 use tokio::net::TcpSocket;
 
-use crate::fixture::{ATTEMPTS, Account, CLUSTERS, hasty, hasty_client, nodes, unthrottled};
+use crate::fixture::{ATTEMPTS, Account, CLUSTERS, nodes, quick_client, quick_retries, unthrottled};
 
 #[tokio::test]
 async fn a_burst_beyond_the_throttle_gets_through() {
     let account = Account::empty(Options { throttle: Throttle { burst: 2, per_second: 2 }, ..Options::default() });
-    let client =
-        Client::new(&account.cloud.settings().with_patience(Patience { attempts: 20, ..Patience::default() })).unwrap();
+    let client = Client::new(
+        &account.cloud.settings().with_retry_policy(RetryPolicy { attempts: 20, ..RetryPolicy::default() }),
+    )
+    .unwrap();
     try_join_all((0..6).map(|_| client.instances(&[]))).await.unwrap();
     assert!(account.cloud.calls_of("DescribeInstances") > 6, "nothing was throttled");
 }
@@ -69,8 +71,8 @@ async fn detaching_and_attaching_are_not_repeated_once_they_may_have_happened() 
 async fn a_request_that_times_out_may_still_take_effect() {
     let account = Account::with(nodes(1)).await;
     let ids = account.ids();
-    let patience = Patience { request_timeout: Duration::from_millis(1500), ..hasty() };
-    let client = Client::new(&account.cloud.settings().with_patience(patience)).unwrap();
+    let retry_policy = RetryPolicy { request_timeout: Duration::from_millis(1500), ..quick_retries() };
+    let client = Client::new(&account.cloud.settings().with_retry_policy(retry_policy)).unwrap();
     account.cloud.inject("DetachInstances", 1, Fault::Delay(Duration::from_secs(3)));
 
     let error = client.detach_instances("nodes", &ids, Capacity::Keep).await.unwrap_err();
@@ -84,7 +86,7 @@ async fn a_refused_connection_is_known_to_have_done_nothing() {
     let socket = TcpSocket::new_v4().unwrap();
     socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
     let endpoint = format!("http://{}", socket.local_addr().unwrap());
-    let client = hasty_client(Settings::fixed(&endpoint, "us-east-1", "id", "secret"));
+    let client = quick_client(Settings::fixed(&endpoint, "us-east-1", "id", "secret"));
     let error = client.attach_instances("nodes", &["i-1"]).await.unwrap_err();
     assert!(error.is_transient() && !error.outcome_unknown && error.message.contains(&endpoint), "{error:?}");
 }
@@ -98,7 +100,7 @@ async fn a_wrong_key_or_region_is_denied_and_no_secret_is_shown() {
         ("eu-west-1", ACCESS_KEY_ID, SECRET_ACCESS_KEY, "SignatureDoesNotMatch"),
     ] {
         let settings = Settings::fixed(&account.cloud.endpoint(), region, id, secret);
-        let client = hasty_client(settings.clone());
+        let client = quick_client(settings.clone());
         let error = client.groups_tagged(CLUSTERS).await.unwrap_err();
         assert_eq!((error.kind, error.code.as_deref()), (ErrorKind::Denied, Some(code)));
         assert!(!format!("{settings:?} {client:?} {error:?}").contains(secret));

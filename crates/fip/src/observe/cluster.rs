@@ -14,13 +14,12 @@ use stanchion_control::write::{RequestError, with_timeout};
 use tokio::sync::{Notify, watch};
 
 use super::access::Access;
-use crate::config::Config;
-use crate::picture::{Hosts, Node};
-use crate::world::ClusterView;
+use crate::api::config::Config;
+use crate::picture::{Node, PodNodes};
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 /// Each of these would leave out the pods of other revisions, or all other pods.
-const LABELS_OF_ONE_REVISION: [&str; 5] = [
+const REVISION_LABELS: [&str; 5] = [
     "pod-template-hash",
     "controller-revision-hash",
     "pod-template-generation",
@@ -28,8 +27,8 @@ const LABELS_OF_ONE_REVISION: [&str; 5] = [
     "apps.kubernetes.io/pod-index",
 ];
 /// A recent API server copies these from a pod's node.
-const LABELS_OF_ONE_PLACE: &str = "topology.kubernetes.io/";
-const TAINTS_OF_A_STATE: [&str; 3] =
+const TOPOLOGY_LABEL_PREFIX: &str = "topology.kubernetes.io/";
+const CONDITION_TAINTS: [&str; 3] =
     ["node.kubernetes.io/unschedulable", "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
 const NETWORK_UNAVAILABLE_TAINT: &str = "node.kubernetes.io/network-unavailable";
 /// An administrator sets the first, and a cloud controller the second.
@@ -37,13 +36,24 @@ const OUT_OF_SERVICE_TAINTS: [&str; 2] =
     ["node.kubernetes.io/out-of-service", "node.cloudprovider.kubernetes.io/shutdown"];
 const EXCLUDED_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
-/// `None` until the first answer.
-type Latest<T> = watch::Sender<Option<Result<T, String>>>;
+/// The nodes and the pods as they are now, or why that is not known.
+pub type ClusterState = Result<(Arc<[Node]>, PodNodes), ClusterError>;
 
-/// Follows the cluster until it is dropped.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ClusterError {
+    #[error("cannot list nodes: {0}")]
+    Nodes(RequestError),
+    #[error("cannot list pods: {0}")]
+    Pods(RequestError),
+}
+
+/// `None` until the first answer.
+type Latest<T> = watch::Sender<Option<Result<T, ClusterError>>>;
+
+/// Watches the cluster until it is dropped.
 pub struct Cluster {
     nodes: Latest<Arc<[Node]>>,
-    hosts: Latest<Hosts>,
+    pod_nodes: Latest<PodNodes>,
     _tasks: [Task; 2],
 }
 
@@ -56,24 +66,24 @@ impl Cluster {
         access: &watch::Receiver<Access>,
         changed: &Arc<Notify>,
     ) -> Self {
-        let (nodes, hosts) = (Latest::default(), Latest::default());
+        let (nodes, pod_nodes) = (Latest::default(), Latest::default());
         let pods = Pods {
             api: Api::namespaced(client.clone(), namespace),
             selector: config.pod_selector.clone(),
             own: config.pod_name.clone(),
-            hosts: hosts.clone(),
+            pod_nodes: pod_nodes.clone(),
             changed: Arc::clone(changed),
         };
         let tasks = [
             Task::spawn(follow_nodes(cache.clone(), access.clone(), nodes.clone(), Arc::clone(changed))),
             Task::spawn(pods.follow(access.clone())),
         ];
-        Self { nodes, hosts, _tasks: tasks }
+        Self { nodes, pod_nodes, _tasks: tasks }
     }
 
-    pub fn view(&self) -> Option<ClusterView> {
-        let (nodes, hosts) = (self.nodes.borrow().clone()?, self.hosts.borrow().clone()?);
-        Some(nodes.and_then(|nodes| Ok((nodes, hosts?))))
+    pub fn state(&self) -> Option<ClusterState> {
+        let (nodes, pod_nodes) = (self.nodes.borrow().clone()?, self.pod_nodes.borrow().clone()?);
+        Some(nodes.and_then(|nodes| Ok((nodes, pod_nodes?))))
     }
 }
 
@@ -81,7 +91,7 @@ async fn follow_nodes(cache: Nodes, access: watch::Receiver<Access>, nodes: Late
     let mut subscription = cache.subscribe(move || access.borrow().watch_nodes);
     loop {
         let listed = subscription.next().await.map(|all| all.values().map(|it| node(it)).collect());
-        nodes.send_replace(Some(listed.map_err(|error| format!("cannot list nodes: {error}"))));
+        nodes.send_replace(Some(listed.map_err(ClusterError::Nodes)));
         changed.notify_one();
     }
 }
@@ -96,7 +106,7 @@ pub fn node(node: &core::Node) -> Node {
     let is_true = |name| conditions.iter().any(|condition| condition.type_ == name && condition.status == "True");
     let has_taint = |key: &str| taints.iter().any(|taint| taint.key == key);
     let is_state = |key: &str| {
-        TAINTS_OF_A_STATE.contains(&key) || OUT_OF_SERVICE_TAINTS.contains(&key) || key == NETWORK_UNAVAILABLE_TAINT
+        CONDITION_TAINTS.contains(&key) || OUT_OF_SERVICE_TAINTS.contains(&key) || key == NETWORK_UNAVAILABLE_TAINT
     };
     Node {
         name: node.name_any(),
@@ -123,7 +133,7 @@ struct Pods {
     api: Api<core::Pod>,
     selector: Option<String>,
     own: Option<String>,
-    hosts: Latest<Hosts>,
+    pod_nodes: Latest<PodNodes>,
     changed: Arc<Notify>,
 }
 
@@ -134,50 +144,50 @@ impl Pods {
                 Ok(None) => return self.report(Ok(&BTreeMap::new())),
                 Ok(labels) => break labels,
                 Err(error) => {
-                    let pause = if error.code() == Some(403) { PATIENCE * 3 } else { PATIENCE / 5 };
+                    let pause = if error.code() == Some(403) { TIMEOUT * 3 } else { TIMEOUT / 5 };
                     self.report(Err(error));
                     tokio::time::sleep(pause).await;
                 }
             }
         };
-        let follower = ListWatcher { api: self.api.clone(), labels, keep: running_on };
-        follower.run(|| access.borrow().watch_pods, |pods| self.report(pods)).await;
+        let watcher = ListWatcher { api: self.api.clone(), labels, keep: running_on };
+        watcher.run(|| access.borrow().watch_pods, |pods| self.report(pods)).await;
     }
 
     /// `None` where there is nothing to select by, as outside a cluster.
     async fn labels(&self) -> Result<Option<String>, RequestError> {
         let (None, Some(name)) = (&self.selector, &self.own) else { return Ok(self.selector.clone()) };
-        let Some(pod) = with_timeout(PATIENCE, self.api.get_opt(name)).await? else { return Ok(None) };
-        let is_shared = |key: &str| !LABELS_OF_ONE_REVISION.contains(&key) && !key.starts_with(LABELS_OF_ONE_PLACE);
+        let Some(pod) = with_timeout(TIMEOUT, self.api.get_opt(name)).await? else { return Ok(None) };
+        let is_shared = |key: &str| !REVISION_LABELS.contains(&key) && !key.starts_with(TOPOLOGY_LABEL_PREFIX);
         let shared = pod.labels().iter().filter(|(key, _)| is_shared(key));
         let terms: Vec<_> = shared.map(|(key, value)| format!("{key}={value}")).collect();
         Ok((!terms.is_empty()).then(|| terms.join(",")))
     }
 
     fn report(&self, pods: Result<&BTreeMap<String, Option<RunningPod>>, RequestError>) {
-        let hosts = match pods {
-            Ok(pods) => Ok(Hosts {
+        let pod_nodes = match pods {
+            Ok(pods) => Ok(PodNodes {
                 running: pods.values().flatten().map(|pod| pod.node.clone()).collect(),
                 ready: pods.values().flatten().filter(|pod| pod.is_ready).map(|pod| pod.node.clone()).collect(),
                 are_followed: self.selector.is_some() && !self.own.as_ref().is_some_and(|own| pods.contains_key(own)),
             }),
-            Err(error) if error.code() == Some(403) => Ok(Hosts::default()),
+            Err(error) if error.code() == Some(403) => Ok(PodNodes::default()),
             // The last list serves better than none, which would make candidates of all nodes.
-            Err(_) if matches!(*self.hosts.borrow(), Some(Ok(_))) => return,
-            Err(error) => Err(format!("cannot list pods: {error}")),
+            Err(_) if matches!(*self.pod_nodes.borrow(), Some(Ok(_))) => return,
+            Err(error) => Err(ClusterError::Pods(error)),
         };
-        self.hosts.send_replace(Some(hosts));
+        self.pod_nodes.send_replace(Some(pod_nodes));
         self.changed.notify_one();
     }
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct RunningPod {
+pub(crate) struct RunningPod {
     pub node: String,
     pub is_ready: bool,
 }
 
-pub(super) fn running_on(pod: &core::Pod) -> Option<RunningPod> {
+pub(crate) fn running_on(pod: &core::Pod) -> Option<RunningPod> {
     let status = pod.status.as_ref()?;
     let is_running = status.phase.as_deref() == Some("Running") && pod.metadata.deletion_timestamp.is_none();
     let is_ready = status.conditions.iter().flatten().any(|it| it.type_ == "Ready" && it.status == "True");
@@ -188,7 +198,7 @@ pub(super) fn running_on(pod: &core::Pod) -> Option<RunningPod> {
 pub async fn own_node(client: &kube::Client, namespace: &str, pod_name: Option<&str>) -> Option<String> {
     let name = pod_name.map(str::to_owned).or_else(|| std::env::var("HOSTNAME").ok())?;
     let pods = Api::<core::Pod>::namespaced(client.clone(), namespace);
-    with_timeout(PATIENCE, pods.get(&name)).await.ok()?.spec?.node_name
+    with_timeout(TIMEOUT, pods.get(&name)).await.ok()?.spec?.node_name
 }
 
 #[cfg(test)]

@@ -1,7 +1,10 @@
-//! Reads Kubernetes and probes nodes.
+//! Every read: the cloud, Kubernetes, the probes of nodes, and the status that leaders have published.
 
-pub mod access;
-pub mod cluster;
-#[cfg(test)]
-mod mutation;
-pub mod probe;
+pub(crate) mod access;
+mod cloud;
+pub(crate) mod cluster;
+pub(crate) mod probe;
+pub mod status;
+
+pub use cluster::{ClusterError, ClusterState};
+pub use probe::ProbeHistory;

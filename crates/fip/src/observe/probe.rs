@@ -15,7 +15,7 @@ use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, MissedTickBehavior, timeout};
 
-use crate::config::Probe;
+use crate::api::config::Probe;
 use crate::picture::{KUBELET_PORT, ProbeOutcome, Probes, Streak};
 
 /// How long a node that was down must pass before it takes an address from one that fails.
@@ -36,7 +36,7 @@ impl Prober {
         Self { targets, results, _task: Task::spawn(run(settings, wanted, report, changed)) }
     }
 
-    pub fn aim_at(&self, targets: BTreeSet<SocketAddr>) {
+    pub fn set_targets(&self, targets: BTreeSet<SocketAddr>) {
         self.targets.send_replace(targets);
     }
 
@@ -54,7 +54,7 @@ async fn run(
     let mut ticks = tokio::time::interval(settings.interval);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     // A round does not wait for the one before, which a dead node draws out to the timeout.
-    let (mut rounds, mut history) = (FuturesOrdered::new(), History::new(settings.failures));
+    let (mut rounds, mut history) = (FuturesOrdered::new(), ProbeHistory::new(settings.failures));
     loop {
         tokio::select! {
             _ = ticks.tick() => {
@@ -69,15 +69,15 @@ async fn run(
     }
 }
 
-/// Turns rounds into streaks.
-pub struct History {
+/// Counts each target's passes and failures in a row.
+pub struct ProbeHistory {
     /// How many failures in a row mean that a target is down.
     limit: u32,
     /// Each with when it was last down.
     targets: BTreeMap<SocketAddr, (Streak, Option<Instant>)>,
 }
 
-impl History {
+impl ProbeHistory {
     pub fn new(limit: u32) -> Self {
         Self { limit, targets: BTreeMap::new() }
     }

@@ -1,19 +1,20 @@
 //! Remembers each address's last move, and slows an address that flaps.
 
+use std::time::Duration;
+
 use jiff::{SignedDuration, Timestamp};
+use stanchion_control::Backoff;
 
 use crate::reason::Reason;
-use crate::record::{LastMove, Standing};
+use crate::record::{AddressStatus, LastMove};
 
 /// Two failures in a row can be bad luck.
-const FREE_FLAPS: u32 = 2;
-const FIRST_REST: SignedDuration = SignedDuration::from_secs(30);
-/// The rest grows to four minutes.
-const MOST_DOUBLINGS: u32 = 3;
+const UNDAMPED_FLAPS: u32 = 2;
+const BACKOFF: Backoff = Backoff::new(Duration::from_secs(30), Duration::from_mins(4));
 const FORGOTTEN_AFTER: SignedDuration = SignedDuration::from_mins(10);
 
-/// A move is seen rather than reported, so one that a killed leader did not live to note is still noted.
-pub fn last_move(before: Option<&Standing>, after: &Standing, now: Timestamp) -> Option<LastMove> {
+/// A move is detected by comparing two records, so it is recorded even if the leader that made it was killed.
+pub fn last_move(before: Option<&AddressStatus>, after: &AddressStatus, now: Timestamp) -> Option<LastMove> {
     let before = before?;
     if before.server == after.server {
         return before.last_move.clone();
@@ -25,12 +26,13 @@ pub fn last_move(before: Option<&Standing>, after: &Standing, now: Timestamp) ->
     Some(LastMove { at: now, from: before.node.clone(), reason, flaps })
 }
 
-/// Why the address must rest. Only our own probes are doubted: a node that is leaving or not Ready is left at once.
+/// Why the move must wait. Only moves after failed probes are delayed: a node that is leaving or not Ready is left at once.
 pub fn damping(last: Option<&LastMove>, reason: Reason, now: Timestamp) -> Option<String> {
     let last = last.filter(|last| reason == Reason::ProbeFailed && last.reason == Reason::ProbeFailed)?;
-    let rest = FIRST_REST * (1 << last.flaps.checked_sub(FREE_FLAPS)?.min(MOST_DOUBLINGS));
-    (age(last, now) < rest)
-        .then(|| format!("it has failed over {} times in a row, so it rests for {rest:#}", last.flaps))
+    let delay = SignedDuration::try_from(BACKOFF.pause(last.flaps.checked_sub(UNDAMPED_FLAPS)?)).ok()?;
+    (age(last, now) < delay).then(|| {
+        format!("it has failed over {} times in a row, so the next failover is delayed by {delay:#}", last.flaps)
+    })
 }
 
 /// A time from a previous leader's fast clock must not block moves until ours catches up.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use stanchion_fip::config::{Config, KEYS, Provider, Scope, Sources};
+use stanchion_fip::api::config::{Config, KEYS, Provider, Scope, Sources};
 use stanchion_lab::needs;
 
 /// `variables` and `flags` are words like `NAME=value`.

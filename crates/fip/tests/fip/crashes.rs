@@ -6,10 +6,10 @@
 use stanchion_fault_injection::{FaultInjector, random_faults, sweep};
 use stanchion_fip::reason::Reason;
 
-use crate::simulation::{Sim, seconds};
+use crate::simulation::{Simulation, seconds};
 
-async fn a_placement_a_drain_and_a_death(injector: FaultInjector) -> Sim {
-    let mut sim = Sim::new("a b c d e", "a b -");
+async fn a_placement_a_drain_and_a_death(injector: FaultInjector) -> Simulation {
+    let mut sim = Simulation::new("a b c d e", "a b -");
     sim.injector = injector;
     sim.lead(async || {
         seconds(90).await;
@@ -26,7 +26,7 @@ async fn a_placement_a_drain_and_a_death(injector: FaultInjector) -> Sim {
     marks.sort();
     assert_eq!((sim.holds(), sim.labels()), (marks.join(" "), marks.join(" ")));
 
-    let writes = |sim: &Sim| (sim.assignments().len(), sim.state().markings);
+    let writes = |sim: &Simulation| (sim.assignments().len(), sim.state().patches);
     let (before, record) = (writes(&sim), sim.state().record.clone());
     sim.lead(async || seconds(10).await).await;
     assert_eq!((writes(&sim), &sim.state().record), (before, &record), "a restart changed something");

@@ -4,12 +4,12 @@ use stanchion_fip::picture::Power;
 use stanchion_fip::reason::Reason;
 use stanchion_fip::record::Health;
 
-use crate::simulation::{Sim, seconds};
+use crate::simulation::{Simulation, seconds};
 
 #[test]
 fn a_silent_holder_loses_its_address_within_seconds_and_does_not_get_it_back() {
-    let sim = Sim::new("a b c", "a").led_from("c");
-    sim.play(async || {
+    let sim = Simulation::new("a b c", "a").led_from("c");
+    sim.run_scenario(async || {
         assert_eq!(sim.first().health, Health::Healthy);
         sim.silence("a");
         seconds(3).await;
@@ -23,8 +23,8 @@ fn a_silent_holder_loses_its_address_within_seconds_and_does_not_get_it_back() {
 
 #[test]
 fn a_kubelet_that_restarts_keeps_its_address_until_the_machine_falls_silent() {
-    let sim = Sim::new("a b c", "a");
-    sim.play(async || {
+    let sim = Simulation::new("a b c", "a");
+    sim.run_scenario(async || {
         sim.refuse("a");
         // Not even a listing that calls its server off outweighs the machine's own answer.
         sim.server("a").power = Power::Off;
@@ -39,9 +39,9 @@ fn a_kubelet_that_restarts_keeps_its_address_until_the_machine_falls_silent() {
 
 #[test]
 fn a_refused_connection_makes_a_node_neither_healthy_nor_a_place_to_fail_over_to() {
-    let sim = Sim::new("a b c d", "a d");
+    let sim = Simulation::new("a b c d", "a d");
     sim.refuse("d");
-    sim.play(async || {
+    sim.run_scenario(async || {
         sim.refuse("b d");
         sim.silence("a");
         seconds(5).await;
@@ -51,8 +51,8 @@ fn a_refused_connection_makes_a_node_neither_healthy_nor_a_place_to_fail_over_to
 
 #[test]
 fn two_lost_probes_in_a_row_move_nothing_however_often() {
-    let sim = Sim::new("a b c", "a");
-    sim.play(async || {
+    let sim = Simulation::new("a b c", "a");
+    sim.run_scenario(async || {
         for nodes in ["a", ""].repeat(50) {
             sim.silence(nodes);
             seconds(1).await;
@@ -63,8 +63,8 @@ fn two_lost_probes_in_a_row_move_nothing_however_often() {
 
 #[test]
 fn a_cut_off_leader_moves_nothing_not_even_to_its_own_node_or_as_the_network_returns() {
-    let sim = Sim::new("a b c d", "a b").led_from("d");
-    sim.play(async || {
+    let sim = Simulation::new("a b c d", "a b").led_from("d");
+    sim.run_scenario(async || {
         sim.silence("a b c");
         seconds(120).await;
         assert!(sim.first().waiting.unwrap().contains("its own side"));
@@ -78,17 +78,17 @@ fn a_cut_off_leader_moves_nothing_not_even_to_its_own_node_or_as_the_network_ret
 
 #[test]
 fn a_firewalled_port_moves_nothing_and_draws_nothing_to_the_leader() {
-    let sim = Sim::new("a b c", "a -").led_from("c");
+    let sim = Simulation::new("a b c", "a -").led_from("c");
     sim.silence("a b");
-    sim.play(async || seconds(120).await);
+    sim.run_scenario(async || seconds(120).await);
     assert_eq!((sim.assignments(), sim.first().health), (vec!["2 to b".into()], Health::Unprobed));
 }
 
 #[test]
 fn a_failover_goes_only_to_a_node_that_passes() {
-    let sim = Sim::new("a b c d", "a");
+    let sim = Simulation::new("a b c d", "a");
     sim.silence("b");
-    sim.play(async || {
+    sim.run_scenario(async || {
         sim.silence("a b c");
         seconds(5).await;
     });
@@ -98,9 +98,9 @@ fn a_failover_goes_only_to_a_node_that_passes() {
 #[test]
 fn a_node_that_may_hold_no_address_still_vouches_for_the_leaders_network() {
     for (silent, holder) in [("a", "b"), ("a master", "a")] {
-        let sim = Sim::new("a b master", "a").led_from("b");
+        let sim = Simulation::new("a b master", "a").led_from("b");
         sim.edit("master").is_tainted = true;
-        sim.play(async || {
+        sim.run_scenario(async || {
             sim.silence(silent);
             seconds(5).await;
         });
@@ -110,8 +110,8 @@ fn a_node_that_may_hold_no_address_still_vouches_for_the_leaders_network() {
 
 #[test]
 fn in_a_cluster_of_two_the_leaders_node_takes_over() {
-    let sim = Sim::new("a b", "a").led_from("b");
-    sim.play(async || {
+    let sim = Simulation::new("a b", "a").led_from("b");
+    sim.run_scenario(async || {
         sim.silence("a");
         seconds(3).await;
     });
@@ -119,16 +119,16 @@ fn in_a_cluster_of_two_the_leaders_node_takes_over() {
 }
 
 #[test]
-fn an_address_that_kills_every_node_it_lands_on_slows_down() {
-    let sim = Sim::new("a b c d e f", "a");
-    sim.play(async || {
+fn failovers_are_delayed_when_each_node_fails_once_it_gets_the_address() {
+    let sim = Simulation::new("a b c d e f", "a");
+    sim.run_scenario(async || {
         for _ in 0..600 {
             sim.silence(&sim.holders());
             seconds(1).await;
         }
         // Two at once, and then after 30, 60, 120 and 240 seconds.
         assert_eq!(sim.assignments().len(), 6);
-        assert!(sim.first().waiting.unwrap().ends_with("rests for 4m"), "{:?}", sim.first());
+        assert!(sim.first().waiting.unwrap().ends_with("is delayed by 4m"), "{:?}", sim.first());
         sim.edit(&sim.holders()).is_ready = false;
         seconds(2).await;
         assert_eq!(sim.assignments().len(), 7, "Kubernetes' verdict is not damped");
@@ -137,8 +137,8 @@ fn an_address_that_kills_every_node_it_lands_on_slows_down() {
 
 #[test]
 fn a_node_that_was_just_down_must_prove_itself() {
-    let sim = Sim::new("a b", "a").led_from("a");
-    sim.play(async || {
+    let sim = Simulation::new("a b", "a").led_from("a");
+    sim.run_scenario(async || {
         sim.silence("b");
         seconds(5).await;
         sim.silence("a");
@@ -151,8 +151,8 @@ fn a_node_that_was_just_down_must_prove_itself() {
 
 #[test]
 fn without_the_api_server_addresses_stay_put() {
-    let sim = Sim::new("a b c", "a");
-    sim.play(async || {
+    let sim = Simulation::new("a b c", "a");
+    sim.run_scenario(async || {
         sim.state().api_is_down = true;
         sim.silence("a");
         seconds(60).await;
@@ -165,9 +165,9 @@ fn without_the_api_server_addresses_stay_put() {
 
 #[test]
 fn with_probes_off_only_kubernetes_decides() {
-    let mut sim = Sim::new("a b", "a -");
-    sim.rules.probe_failures = 0;
-    sim.play(async || {
+    let mut sim = Simulation::new("a b", "a -");
+    sim.config.probe_failures = 0;
+    sim.run_scenario(async || {
         sim.silence("a");
         seconds(60).await;
     });

@@ -1,4 +1,4 @@
-//! The settings, and the leader's loop in a simulated world on a paused clock.
+//! The settings, and the leader's loop in a simulated cluster on a paused clock.
 
 #![allow(clippy::unwrap_used, clippy::panic, clippy::indexing_slicing)]
 

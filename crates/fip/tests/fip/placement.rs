@@ -1,23 +1,23 @@
 //! Where addresses go, and when they stay.
 
+use stanchion_fip::api::selector;
 use stanchion_fip::picture::{Node, Power};
 use stanchion_fip::reason::Reason;
 use stanchion_fip::record::Health;
-use stanchion_fip::selector;
 
-use crate::simulation::{Sim, seconds};
+use crate::simulation::{Simulation, seconds, server_id};
 
 #[test]
 fn new_placements_are_spread_and_avoid_the_leader() {
-    assert_eq!(Sim::new("a b c", "- - - - - -").settled(), "a b c a b c");
-    assert_eq!(Sim::new("a b c", "- -").led_from("a").settled(), "b c");
-    assert_eq!(Sim::new("a b c", "a - -").settled(), "a b c");
+    assert_eq!(Simulation::new("a b c", "- - - - - -").settled(), "a b c a b c");
+    assert_eq!(Simulation::new("a b c", "- -").led_from("a").settled(), "b c");
+    assert_eq!(Simulation::new("a b c", "a - -").settled(), "a b c");
 }
 
 #[test]
 fn nothing_moves_for_balance_a_new_node_a_taint_or_the_controllers_own_rollout() {
-    let sim = Sim::new("a b", "a a a").led_from("a");
-    sim.play(async || {
+    let sim = Simulation::new("a b", "a a a").led_from("a");
+    sim.run_scenario(async || {
         sim.add_node("c");
         sim.edit("a").is_tainted = true;
         seconds(90).await;
@@ -29,8 +29,8 @@ fn nothing_moves_for_balance_a_new_node_a_taint_or_the_controllers_own_rollout()
 
 #[test]
 fn each_kind_of_unfit_node_is_passed_over_and_named() {
-    let mut sim = Sim::new("a b c d e f g h", "-");
-    sim.rules.node_selector = selector::parse("!gpu").unwrap();
+    let mut sim = Simulation::new("a b c d e f g h", "-");
+    sim.config.node_selector = selector::parse("!gpu").unwrap();
     sim.edit("a").is_ready = false;
     sim.edit("b").is_leaving = true;
     sim.edit("c").is_tainted = true;
@@ -39,7 +39,7 @@ fn each_kind_of_unfit_node_is_passed_over_and_named() {
     sim.server("f").power = Power::Off;
     sim.server("g").takes_ipv4 = false;
     sim.state().cloud.servers.pop();
-    sim.play(async || {
+    sim.run_scenario(async || {
         assert_eq!(
             sim.first().waiting.unwrap(),
             "no other node can take it: 1 without a server, 1 not selected, 1 tainted NoSchedule, 1 in another network \
@@ -54,7 +54,7 @@ fn each_kind_of_unfit_node_is_passed_over_and_named() {
 
 #[test]
 fn the_nodes_with_our_pod_are_the_candidates_even_if_tainted() {
-    let sim = Sim::new("a b master", "- - -");
+    let sim = Simulation::new("a b master", "- - -");
     sim.edit("master").is_tainted = true;
     sim.run_pods_on("b master");
     assert_eq!(sim.settled(), "b master b");
@@ -62,10 +62,10 @@ fn the_nodes_with_our_pod_are_the_candidates_even_if_tainted() {
 
 #[test]
 fn an_address_follows_the_pods_of_another_program() {
-    let sim = Sim::new("a b c", "a");
-    sim.state().hosts.are_followed = true;
+    let sim = Simulation::new("a b c", "a");
+    sim.state().pod_nodes.are_followed = true;
     sim.run_pods_on("a c");
-    sim.play(async || {
+    sim.run_scenario(async || {
         sim.run_pods_on("");
         seconds(5).await;
         assert_eq!(sim.holders(), "a");
@@ -77,10 +77,10 @@ fn an_address_follows_the_pods_of_another_program() {
 
 #[test]
 fn a_node_that_is_not_ready_loses_its_address_although_its_pod_still_runs() {
-    let sim = Sim::new("a b", "a");
+    let sim = Simulation::new("a b", "a");
     sim.run_pods_on("a b");
     sim.silence("a b");
-    sim.play(async || {
+    sim.run_scenario(async || {
         sim.edit("a").is_ready = false;
         seconds(2).await;
     });
@@ -95,9 +95,9 @@ fn an_address_leaves_and_avoids_a_node_that_kubernetes_says_cannot_carry_traffic
         (|node| node.is_excluded = true, Reason::NodeExcluded),
     ];
     for (change, reason) in cases {
-        let sim = Sim::new("a b c", "a");
+        let sim = Simulation::new("a b c", "a");
         sim.run_pods_on("a b c");
-        sim.play(async || {
+        sim.run_scenario(async || {
             change(&mut sim.edit("a"));
             change(&mut sim.edit("b"));
             seconds(2).await;
@@ -108,11 +108,11 @@ fn an_address_leaves_and_avoids_a_node_that_kubernetes_says_cannot_carry_traffic
 
 #[test]
 fn addresses_that_are_meant_for_the_control_plane_fail_over_in_spite_of_its_exclusion_label() {
-    let sim = Sim::new("a b worker", "a");
+    let sim = Simulation::new("a b worker", "a");
     sim.run_pods_on("a b");
     sim.edit("a").is_excluded = true;
     sim.edit("b").is_excluded = true;
-    sim.play(async || {
+    sim.run_scenario(async || {
         assert_eq!(sim.first().health, Health::Healthy);
         sim.silence("a");
         seconds(3).await;
@@ -127,10 +127,10 @@ fn addresses_that_are_meant_for_the_control_plane_fail_over_in_spite_of_its_excl
 
 #[test]
 fn an_address_follows_only_the_ready_pods_of_another_program() {
-    let sim = Sim::new("a b c d", "b");
-    sim.state().hosts.are_followed = true;
+    let sim = Simulation::new("a b c d", "b");
+    sim.state().pod_nodes.are_followed = true;
     sim.run_pods_on("b c d");
-    sim.play(async || {
+    sim.run_scenario(async || {
         sim.ready_pods_on("");
         seconds(5).await;
         assert_eq!(sim.holders(), "b", "with no ready pod anywhere, a move gains nothing");
@@ -143,7 +143,7 @@ fn an_address_follows_only_the_ready_pods_of_another_program() {
 #[test]
 fn a_node_whose_replica_is_not_ready_is_the_last_choice() {
     for (ready, holders) in [("a c", "c"), ("a", "b")] {
-        let sim = Sim::new("a b c", "a");
+        let sim = Simulation::new("a b c", "a");
         sim.run_pods_on("a b c");
         sim.ready_pods_on(ready);
         sim.edit("a").is_leaving = true;
@@ -153,17 +153,17 @@ fn a_node_whose_replica_is_not_ready_is_the_last_choice() {
 
 #[test]
 fn with_no_eligible_node_the_address_stays() {
-    let sim = Sim::new("a b", "a");
+    let sim = Simulation::new("a b", "a");
     sim.edit("a").is_ready = false;
     sim.edit("b").is_leaving = true;
     assert_eq!(sim.settled(), "a");
-    assert_eq!(sim.first().health, Health::Troubled(Reason::NodeNotReady));
+    assert_eq!(sim.first().health, Health::ShouldMove(Reason::NodeNotReady));
 }
 
 #[test]
 fn an_address_leaves_a_server_that_is_off_unselected_or_no_node() {
-    let mut sim = Sim::new("a b c d", "a b c");
-    sim.rules.node_selector = selector::parse("!gpu").unwrap();
+    let mut sim = Simulation::new("a b c d", "a b c");
+    sim.config.node_selector = selector::parse("!gpu").unwrap();
     sim.server("a").power = Power::Off;
     sim.silence("a");
     sim.edit("b").labels.insert("gpu".into(), "yes".into());
@@ -175,7 +175,7 @@ fn an_address_leaves_a_server_that_is_off_unselected_or_no_node() {
 
 #[test]
 fn a_server_that_is_migrating_or_missing_from_the_listing_keeps_its_address() {
-    let sim = Sim::new("a b", "a unlisted");
+    let sim = Simulation::new("a b", "a unlisted");
     sim.server("a").power = Power::Unsettled;
     assert_eq!(sim.settled(), "a unlisted");
 }
@@ -183,7 +183,7 @@ fn a_server_that_is_migrating_or_missing_from_the_listing_keeps_its_address() {
 #[test]
 fn nodes_are_matched_by_provider_id_then_address_then_name() {
     let server_chosen = |provider_id: Option<&str>, addresses: &[&str]| {
-        let sim = Sim::new("a b c", "-");
+        let sim = Simulation::new("a b c", "-");
         sim.server("b").networks.push("2001:db8:b::/64".parse().unwrap());
         sim.state().nodes.truncate(1);
         sim.edit("a").provider_id = provider_id.map(str::to_owned);
@@ -203,17 +203,17 @@ fn nodes_are_matched_by_provider_id_then_address_then_name() {
 
 #[test]
 fn at_aws_no_address_displaces_another() {
-    let sim = Sim::new("a b c", "a - -");
-    sim.state().cloud.one_a_server = true;
+    let sim = Simulation::new("a b c", "a - -");
+    sim.state().cloud.is_one_per_server = true;
     sim.server("b").occupied = true;
     assert_eq!(sim.settled(), "a c -");
 }
 
 #[test]
 fn a_move_by_hand_is_noticed_and_respected() {
-    let sim = Sim::new("a b", "a");
-    sim.play(async || {
-        sim.state().cloud.addresses[0].server = Some("b".into());
+    let sim = Simulation::new("a b", "a");
+    sim.run_scenario(async || {
+        sim.state().cloud.addresses[0].server = Some(server_id("b"));
         seconds(61).await;
     });
     assert_eq!((sim.assignments().len(), sim.holds()), (0, "b:1".into()));

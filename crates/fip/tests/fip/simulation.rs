@@ -9,19 +9,21 @@ use jiff::Timestamp;
 use stanchion_control::hold::LeaseName;
 use stanchion_control::write::RequestError;
 use stanchion_fault_injection::FaultInjector;
-use stanchion_fip::History;
-use stanchion_fip::guard::guard;
-use stanchion_fip::picture::{Address, Hosts, Inventory, Node, Power, ProbeOutcome, Probes, Server};
-use stanchion_fip::plan::{Marking, Rules};
-use stanchion_fip::record::{Record, Standing};
-use stanchion_fip::world::{ClusterView, Failure, News, World};
+use stanchion_fip::cloud::{CloudError, ErrorKind};
+use stanchion_fip::observe::{ClusterState, ProbeHistory};
+use stanchion_fip::picture::{
+    Address, AddressId, Inventory, Node, PodNodes, Power, ProbeOutcome, Probes, Server, ServerId,
+};
+use stanchion_fip::plan::{NodePatch, PlanConfig};
+use stanchion_fip::record::{AddressStatus, Record};
+use stanchion_fip::run::{Environment, Event, reconcile};
 use tokio::time::{Instant, sleep};
 
 const ROUND: Duration = Duration::from_millis(500);
 const REQUEST: Duration = Duration::from_millis(50);
 
-pub struct Sim {
-    pub rules: Rules,
+pub struct Simulation {
+    pub config: PlanConfig,
     pub injector: FaultInjector,
     state: RefCell<State>,
     started: Instant,
@@ -30,7 +32,7 @@ pub struct Sim {
 #[derive(Default)]
 pub struct State {
     pub nodes: Vec<Node>,
-    pub hosts: Hosts,
+    pub pod_nodes: PodNodes,
     pub cloud: Inventory,
     /// The nodes that do not answer the leader's probes.
     pub silent: BTreeSet<String>,
@@ -40,24 +42,28 @@ pub struct State {
     outsiders: BTreeSet<String>,
     pub api_is_down: bool,
     /// How the next assignments and listings end.
-    pub refusals: VecDeque<Failure>,
-    pub listing_failure: Option<Failure>,
+    pub assignment_errors: VecDeque<CloudError>,
+    pub listing_failure: Option<CloudError>,
     pub record: Record,
     /// Every call to the cloud: `list`, `read ID`, or `ID to SERVER`.
     pub calls: Vec<String>,
-    pub markings: usize,
+    pub patches: usize,
     targets: BTreeSet<SocketAddr>,
     probes: Probes,
+}
+
+pub fn server_id(name: &str) -> ServerId {
+    ServerId(name.to_owned())
 }
 
 pub async fn seconds(count: u64) {
     sleep(Duration::from_secs(count)).await;
 }
 
-impl Sim {
+impl Simulation {
     /// Address `N` is 203.0.113.N, from 1, and starts on the node that `holders` names, or with `-` on none.
     pub fn new(nodes: &str, holders: &str) -> Self {
-        let rules = Rules {
+        let config = PlanConfig {
             lease: LeaseName { namespace: "ops".into(), name: "fip".into() },
             identity: "leader".into(),
             own_node: None,
@@ -66,15 +72,15 @@ impl Sim {
             probe_failures: 3,
         };
         let sim =
-            Self { rules, injector: FaultInjector::default(), state: RefCell::default(), started: Instant::now() };
+            Self { config, injector: FaultInjector::default(), state: RefCell::default(), started: Instant::now() };
         nodes.split_whitespace().for_each(|name| sim.add_node(name));
         for (holder, number) in holders.split_whitespace().zip(1..) {
             let ip = IpAddr::from([203, 0, 113, number]);
             sim.state().cloud.addresses.push(Address {
-                id: number.to_string(),
+                id: AddressId(number.to_string()),
                 network: ip.into(),
                 hosts: vec![ip],
-                server: (holder != "-").then(|| holder.to_owned()),
+                server: (holder != "-").then(|| server_id(holder)),
                 zone: Some("eu".into()),
                 blocked: false,
             });
@@ -83,7 +89,7 @@ impl Sim {
     }
 
     pub fn led_from(mut self, node: &str) -> Self {
-        self.rules.own_node = Some(node.to_owned());
+        self.config.own_node = Some(node.to_owned());
         self
     }
 
@@ -91,7 +97,7 @@ impl Sim {
         let mut state = self.state();
         let ip = IpAddr::from([10, 0, 0, state.nodes.len() as u8 + 1]);
         state.cloud.servers.push(Server {
-            id: name.to_owned(),
+            id: server_id(name),
             name: Some(name.to_owned()),
             power: Power::Running,
             zone: Some("eu".into()),
@@ -109,7 +115,7 @@ impl Sim {
         state.cloud.is_discovered = true;
         for name in outsiders.split_whitespace().map(str::to_owned) {
             state.outsiders.insert(name.clone());
-            let (id, name) = (name.clone(), Some(name));
+            let (id, name) = (server_id(&name), Some(name));
             state.cloud.servers.push(Server { id, name, power: Power::Running, takes_ipv4: true, ..Server::default() });
         }
         drop(state);
@@ -127,7 +133,7 @@ impl Sim {
     }
 
     pub fn server(&self, id: &str) -> RefMut<'_, Server> {
-        RefMut::map(self.state(), |state| state.cloud.servers.iter_mut().find(|server| server.id == id).unwrap())
+        RefMut::map(self.state(), |state| state.cloud.servers.iter_mut().find(|server| server.id.0 == id).unwrap())
     }
 
     pub fn silence(&self, nodes: &str) {
@@ -139,18 +145,18 @@ impl Sim {
     }
 
     pub fn run_pods_on(&self, nodes: &str) {
-        self.state().hosts.running = nodes.split_whitespace().map(str::to_owned).collect();
+        self.state().pod_nodes.running = nodes.split_whitespace().map(str::to_owned).collect();
         self.ready_pods_on(nodes);
     }
 
     pub fn ready_pods_on(&self, nodes: &str) {
-        self.state().hosts.ready = nodes.split_whitespace().map(str::to_owned).collect();
+        self.state().pod_nodes.ready = nodes.split_whitespace().map(str::to_owned).collect();
     }
 
     /// Where the addresses are, in the form that [`Self::new`] takes.
     pub fn holders(&self) -> String {
         let state = self.state();
-        state.cloud.addresses.iter().map(|it| it.server.as_deref().unwrap_or("-")).collect::<Vec<_>>().join(" ")
+        state.cloud.addresses.iter().map(|it| it.server.as_ref().map_or("-", |id| &id.0)).collect::<Vec<_>>().join(" ")
     }
 
     pub fn assignments(&self) -> Vec<String> {
@@ -175,14 +181,14 @@ impl Sim {
         words.collect::<Vec<_>>().join(" ")
     }
 
-    pub fn first(&self) -> Standing {
+    pub fn first(&self) -> AddressStatus {
         self.state().record.addresses[0].clone()
     }
 
     /// Runs a leader, restarted whenever it is killed, until `script` ends.
     pub async fn lead(&self, script: impl AsyncFnOnce()) {
         let probe = async {
-            let mut history = History::new(self.rules.probe_failures);
+            let mut history = ProbeHistory::new(self.config.probe_failures);
             loop {
                 sleep(ROUND).await;
                 let mut state = self.state();
@@ -198,7 +204,7 @@ impl Sim {
         };
         let leader = self.injector.supervise(async || {
             let record = self.state().record.clone();
-            guard(self, &self.rules, record, std::future::pending()).await;
+            reconcile(self, &self.config, record, std::future::pending()).await;
         });
         tokio::select! {
             biased;
@@ -209,7 +215,7 @@ impl Sim {
     }
 
     /// Lets a leader settle in, and then runs `script` beside it.
-    pub fn play(&self, script: impl AsyncFnOnce()) {
+    pub fn run_scenario(&self, script: impl AsyncFnOnce()) {
         stanchion_fault_injection::run(
             "the scenario",
             self.lead(async || {
@@ -221,7 +227,7 @@ impl Sim {
 
     /// Where the addresses are when a leader has settled in.
     pub fn settled(&self) -> String {
-        self.play(async || seconds(5).await);
+        self.run_scenario(async || seconds(5).await);
         self.holders()
     }
 }
@@ -231,13 +237,17 @@ impl State {
     fn assign(&mut self, address: &Address, to: &Server) {
         let address = self.cloud.addresses.iter_mut().find(|it| it.id == address.id).unwrap();
         if let Some(from) = address.server.as_ref().filter(|_| self.cloud.is_discovered) {
-            let is_node = self.nodes.iter().any(|node| node.name == *from);
+            let is_node = self.nodes.iter().any(|node| node.name == from.0);
             let is_off = self.cloud.servers.iter().any(|server| server.id == *from && server.power == Power::Off);
-            assert!(is_node || (is_off && !self.outsiders.contains(from)), "{} was taken from {from}", address.name());
+            assert!(
+                is_node || (is_off && !self.outsiders.contains(&from.0)),
+                "{} was taken from {from}",
+                address.name()
+            );
         }
-        let is_unfit = |node: &Node| node.name == to.id && !node.can_carry_traffic();
+        let is_unfit = |node: &Node| node.name == to.id.0 && !node.can_carry_traffic();
         assert!(
-            !self.outsiders.contains(&to.id) && !self.nodes.iter().any(is_unfit),
+            !self.outsiders.contains(&to.id.0) && !self.nodes.iter().any(is_unfit),
             "{} went to {}",
             address.name(),
             to.id
@@ -245,39 +255,39 @@ impl State {
         address.server = Some(to.id.clone());
     }
 
-    fn mark(&mut self, marking: &Marking) -> Result<(), RequestError> {
-        let node = self.nodes.iter_mut().find(|node| node.name == marking.node).unwrap();
-        if node.resource_version != marking.resource_version {
+    fn patch_node(&mut self, patch: &NodePatch) -> Result<(), RequestError> {
+        let node = self.nodes.iter_mut().find(|node| node.name == patch.node).unwrap();
+        if node.resource_version != patch.resource_version {
             return Err(RequestError::Refused { code: 409, message: "changed".into() });
         }
-        for (name, hold) in &marking.holds {
+        for (name, hold) in &patch.holds {
             let is_there = node.holds.iter().any(|present| present.name == *name);
             let is_here =
-                |it: &Address| *name == format!("fip-{}", it.slug()) && it.server.as_ref() == Some(&node.name);
-            assert!(hold.is_some() || !self.cloud.addresses.iter().any(is_here), "{marking}, which has the address");
-            assert!(hold.is_none() || is_there || !node.is_leaving, "{marking}, which is leaving");
+                |it: &Address| *name == format!("fip-{}", it.slug()) && it.server == Some(server_id(&node.name));
+            assert!(hold.is_some() || !self.cloud.addresses.iter().any(is_here), "{patch}, which has the address");
+            assert!(hold.is_none() || is_there || !node.is_leaving, "{patch}, which is leaving");
             node.holds.retain(|present| present.name != *name);
             node.holds.extend(hold.clone());
         }
         node.holds.sort_by(|a, b| a.name.cmp(&b.name));
-        node.labels.retain(|key, _| !marking.labels.contains_key(key));
+        node.labels.retain(|key, _| !patch.labels.contains_key(key));
         node.labels
-            .extend(marking.labels.iter().filter(|(_, is_set)| **is_set).map(|(key, _)| (key.clone(), "true".into())));
+            .extend(patch.labels.iter().filter(|(_, is_set)| **is_set).map(|(key, _)| (key.clone(), "true".into())));
         node.resource_version.push('+');
-        self.markings += 1;
+        self.patches += 1;
         Ok(())
     }
 }
 
-impl World for Sim {
+impl Environment for Simulation {
     fn now(&self) -> Timestamp {
         Timestamp::UNIX_EPOCH + self.started.elapsed()
     }
 
     /// An outage does not show here, as with a watch that has gone silent.
-    fn cluster(&self) -> Option<ClusterView> {
+    fn cluster(&self) -> Option<ClusterState> {
         let state = self.state();
-        Some(Ok((state.nodes.clone().into(), state.hosts.clone())))
+        Some(Ok((state.nodes.clone().into(), state.pod_nodes.clone())))
     }
 
     fn probes(&self) -> Probes {
@@ -295,7 +305,7 @@ impl World for Sim {
         node.cloned().ok_or_else(|| RequestError::Failed("no answer".into()))
     }
 
-    async fn inventory(&self) -> Result<Inventory, Failure> {
+    async fn inventory(&self) -> Result<Inventory, CloudError> {
         self.state().calls.push("list".into());
         let (listed, failure) = {
             let state = self.state();
@@ -305,8 +315,8 @@ impl World for Sim {
         failure.map_or(Ok(listed), Err)
     }
 
-    async fn holder(&self, address: &Address) -> Result<Option<String>, Failure> {
-        self.state().calls.push(format!("read {}", address.id));
+    async fn holder(&self, address: &Address) -> Result<Option<ServerId>, CloudError> {
+        self.state().calls.push(format!("read {}", address.id.0));
         sleep(REQUEST).await;
         Ok(self.state().cloud.addresses.iter().find(|it| it.id == address.id).unwrap().server.clone())
     }
@@ -315,20 +325,20 @@ impl World for Sim {
         false
     }
 
-    async fn assign(&self, address: &Address, server: &Server) -> Result<(), Failure> {
-        self.state().calls.push(format!("{} to {}", address.id, server.id));
+    async fn assign(&self, address: &Address, server: &Server) -> Result<(), CloudError> {
+        self.state().calls.push(format!("{} to {}", address.id.0, server.id));
         sleep(REQUEST * 10).await;
-        if let Some(failure) = self.state().refusals.pop_front() {
+        if let Some(failure) = self.state().assignment_errors.pop_front() {
             return Err(failure);
         }
         let apply = || self.state().assign(address, server);
-        self.injector.write(apply).await.map_err(|_| Failure::Failed("no answer".into()))
+        self.injector.write(apply).await.map_err(|_| CloudError::new(ErrorKind::Failed, "no answer"))
     }
 
-    async fn mark(&self, marking: &Marking) -> Result<(), RequestError> {
+    async fn patch_node(&self, patch: &NodePatch) -> Result<(), RequestError> {
         sleep(REQUEST).await;
         self.injector
-            .write(|| self.state().mark(marking))
+            .write(|| self.state().patch_node(patch))
             .await
             .map_err(|_| RequestError::Failed("no answer".into()))?
     }
@@ -341,5 +351,5 @@ impl World for Sim {
         self.state().record = record.clone();
     }
 
-    fn tell(&self, _: News<'_>) {}
+    fn emit(&self, _: Event<'_>) {}
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use stanchion_hetzner::{Client, ErrorKind};
 use stanchion_lab::hetzner::{Fault, READ_ONLY_TOKEN, Server, TOKEN};
 
-use crate::{HASTY, Project};
+use crate::{Project, QUICK_RETRIES};
 
 #[tokio::test]
 async fn fifty_servers_take_one_request_and_more_are_paged() {
@@ -47,7 +47,7 @@ async fn a_changed_api_costs_only_the_fields_that_changed() {
     let [one, two] = <[_; 2]>::try_from(client.servers().await.unwrap()).unwrap();
     assert_eq!((one.status.as_deref(), one.network_zone.as_deref()), (Some("hibernating"), Some("eu-central")));
     assert_eq!((one.public_ips.len(), one.private_ips.len()), (2, 1));
-    assert_eq!((two.id, two.name, two.public_ips), (servers[1], None, vec![]));
+    assert_eq!((two.id.0, two.name, two.public_ips), (servers[1], None, vec![]));
 }
 
 #[tokio::test]
@@ -70,7 +70,7 @@ async fn an_assignment_outlasts_locks_conflicts_and_gateways_and_returns_when_do
     for (status, code) in [(423, "locked"), (409, "conflict"), (502, "bad_gateway")] {
         project.cloud.inject("/assign", 1, Fault::Refuse(status, code));
     }
-    project.client.assign(project.address, project.servers[1]).await.unwrap();
+    project.client.assign(project.address.into(), project.servers[1].into()).await.unwrap();
     assert_eq!(project.cloud.holder(project.address), Some(project.servers[1]));
     assert_eq!(project.assignments(), [423, 409, 502, 201]);
 }
@@ -83,9 +83,9 @@ async fn a_temporary_refusal_is_retried_whatever_its_status() {
             project.cloud.inject(request, 1, Fault::Refuse(status, code));
         }
         assert_eq!(project.client.servers().await.unwrap().len(), 2, "{code}");
-        project.client.assign(project.address, project.servers[1]).await.unwrap();
+        project.client.assign(project.address.into(), project.servers[1].into()).await.unwrap();
         assert_eq!(project.assignments(), [status, 201], "{code}");
-        assert_eq!(project.client.holder(project.address).await.unwrap(), Some(project.servers[1]));
+        assert_eq!(project.client.holder(project.address.into()).await.unwrap(), Some(project.servers[1].into()));
     }
 }
 
@@ -105,7 +105,8 @@ async fn only_an_error_about_the_token_blames_the_token() {
 async fn assignments_to_one_server_take_turns() {
     let project = Project::start().await;
     let (other, client, server) = (project.add_ipv6().await, &project.client, project.servers[1]);
-    tokio::try_join!(client.assign(project.address, server), client.assign(other, server)).unwrap();
+    tokio::try_join!(client.assign(project.address.into(), server.into()), client.assign(other.into(), server.into()))
+        .unwrap();
     assert_eq!(project.assignments(), [201, 201]);
 }
 
@@ -113,7 +114,7 @@ async fn assignments_to_one_server_take_turns() {
 async fn an_accepted_assignment_whose_action_fails_is_an_error() {
     let Project { cloud, client, servers, address } = Project::start().await;
     cloud.inject("/assign", 1, Fault::FailAction);
-    let error = client.assign(address, servers[1]).await.unwrap_err();
+    let error = client.assign(address.into(), servers[1].into()).await.unwrap_err();
     assert!(error.to_string().contains("action_failed"), "{error}");
     assert_eq!(cloud.holder(address), Some(servers[0]));
 }
@@ -122,7 +123,7 @@ async fn an_accepted_assignment_whose_action_fails_is_an_error() {
 async fn a_lost_reply_is_found_to_be_a_success() {
     let project = Project::start().await;
     project.cloud.inject("/assign", 1, Fault::LoseReply);
-    project.client.assign(project.address, project.servers[1]).await.unwrap();
+    project.client.assign(project.address.into(), project.servers[1].into()).await.unwrap();
     assert_eq!((project.cloud.moves().len(), project.assignments().last()), (1, Some(&422)));
 }
 
@@ -131,7 +132,7 @@ async fn a_spent_quota_delays_an_assignment_by_seconds_and_not_until_its_reset()
     let Project { cloud, client, servers, address } = Project::start().await;
     assert!(!client.is_short_of_requests());
     cloud.exhaust_quota();
-    client.assign(address, servers[1]).await.unwrap();
+    client.assign(address.into(), servers[1].into()).await.unwrap();
     assert_eq!(cloud.holder(address), Some(servers[1]));
     assert!(client.is_short_of_requests());
 }
@@ -140,13 +141,17 @@ async fn a_spent_quota_delays_an_assignment_by_seconds_and_not_until_its_reset()
 async fn a_bad_token_is_explained_not_quoted_and_not_retried() {
     let Project { cloud, servers, address, .. } = Project::start().await;
     for token in ["hunter2", READ_ONLY_TOKEN] {
-        let client = Client::new(&cloud.endpoint(), token, HASTY).unwrap();
-        let error = client.assign(address, servers[1]).await.unwrap_err();
+        let client = Client::new(&cloud.endpoint(), token, QUICK_RETRIES).unwrap();
+        let error = client.assign(address.into(), servers[1].into()).await.unwrap_err();
         assert_eq!(error.kind, ErrorKind::Denied);
         assert!(error.to_string().contains("HCLOUD_API_TOKEN") && !error.to_string().contains(token), "{error}");
     }
     assert_eq!(cloud.calls().len(), 2);
-    Client::new(&format!("{}/", cloud.endpoint()), &format!("{TOKEN}\n"), HASTY).unwrap().check_token().await.unwrap();
+    Client::new(&format!("{}/", cloud.endpoint()), &format!("{TOKEN}\n"), QUICK_RETRIES)
+        .unwrap()
+        .check_token()
+        .await
+        .unwrap();
 }
 
 #[tokio::test]
@@ -156,7 +161,7 @@ async fn no_retry_or_poll_goes_out_after_the_permit_has_ended() {
         cloud.inject("/assign", refusals, Fault::Refuse(423, "locked"));
         let seen = cloud.clone();
         let client = client.permitted_while(Arc::new(move || seen.calls().is_empty()));
-        assert_eq!(client.assign(address, servers[1]).await.unwrap_err().kind, ErrorKind::NotPermitted);
+        assert_eq!(client.assign(address.into(), servers[1].into()).await.unwrap_err().kind, ErrorKind::NotPermitted);
         assert_eq!(cloud.calls().len(), 1);
     }
 }

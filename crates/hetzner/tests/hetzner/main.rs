@@ -19,7 +19,7 @@ struct Project {
     address: i64,
 }
 
-const HASTY: Backoff = Backoff { first_pause: Duration::from_millis(100), factor: 1.2, attempts: 12 };
+const QUICK_RETRIES: Backoff = Backoff { first_pause: Duration::from_millis(100), factor: 1.2, attempts: 12 };
 
 impl Project {
     async fn start() -> Self {
@@ -29,7 +29,7 @@ impl Project {
         let servers = [first, Server::new("two", 2)].map(|server| cloud.add_server(server));
         let address = FloatingIp::new([203, 0, 113, 10]).labelled("role", "web");
         let address = cloud.add_floating_ip(address, Some(servers[0])).await.unwrap();
-        Self { client: Client::new(&cloud.endpoint(), TOKEN, HASTY).unwrap(), cloud, servers, address }
+        Self { client: Client::new(&cloud.endpoint(), TOKEN, QUICK_RETRIES).unwrap(), cloud, servers, address }
     }
 
     async fn add_ipv6(&self) -> i64 {

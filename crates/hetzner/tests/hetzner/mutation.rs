@@ -8,7 +8,7 @@ use stanchion_fault_injection::mutation::every_field_briefly;
 use stanchion_hetzner::Client;
 use stanchion_lab::hetzner::{Fault, FloatingIp, Options, Server, StandIn, TOKEN};
 
-use crate::HASTY;
+use crate::QUICK_RETRIES;
 
 /// The stand-in's rewrites can capture nothing.
 static REPLY: Mutex<Value> = Mutex::new(Value::Null);
@@ -20,7 +20,8 @@ async fn assign(request: &'static str, rewrite: fn(&mut Value)) -> (bool, bool) 
     let server = cloud.add_server(Server::new("one", 1));
     let address = cloud.add_floating_ip(FloatingIp::new([203, 0, 113, 10]), None).await.unwrap();
     cloud.inject(request, 1, Fault::Rewrite(rewrite));
-    let outcome = Client::new(&cloud.endpoint(), TOKEN, HASTY).unwrap().assign(address, server).await;
+    let outcome =
+        Client::new(&cloud.endpoint(), TOKEN, QUICK_RETRIES).unwrap().assign(address.into(), server.into()).await;
     (outcome.is_ok(), cloud.holder(address) == Some(server))
 }
 

@@ -145,8 +145,8 @@ async fn account_with_an_outdated_instance() -> StandIn {
 #[tokio::test]
 async fn no_damage_to_a_reply_of_aws_crashes_a_roll() {
     let account = account_with_an_outdated_instance().await;
-    let once = stanchion_aws::Patience { attempts: 1, ..Default::default() };
-    let client = stanchion_aws::Client::new(&account.settings().with_patience(once)).unwrap();
+    let once = stanchion_aws::RetryPolicy { attempts: 1, ..Default::default() };
+    let client = stanchion_aws::Client::new(&account.settings().with_retry_policy(once)).unwrap();
     let cloud = Cloud { client, catalog: Catalog::Tagged("shop".to_owned()) };
     for action in ["DescribeAutoScalingGroups", "DescribeInstances", "DescribeLaunchTemplates", "DescribeTargetHealth"]
     {

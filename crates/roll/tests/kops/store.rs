@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use serde_json::Value;
-use stanchion_aws::{Patience, Settings};
+use stanchion_aws::{RetryPolicy, Settings};
 use stanchion_lab::needs;
 use stanchion_lab::s3::S3Server;
 use stanchion_lab::tools::Tool;
@@ -171,7 +171,7 @@ async fn failing_s3(refusal: Option<(u16, &'static str)>) -> StateStore {
         }
     });
     let aws = Settings::fixed(&endpoint, "us-east-1", "dummy", "dummy");
-    let aws = aws.with_patience(Patience { attempts: 1, ..Patience::default() });
+    let aws = aws.with_retry_policy(RetryPolicy { attempts: 1, ..RetryPolicy::default() });
     StateStore::open(&"s3://state".parse().unwrap(), &aws).await.unwrap()
 }
 

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
-use stanchion_fip::config::{KEYS, Key, LISTS};
+use stanchion_fip::api::config::{KEYS, Key, LISTS};
 
 use super::{CONFIG_IN_POD, is_absent};
 use crate::controller::is_in_pod;

@@ -9,8 +9,8 @@ use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
 use clap::Subcommand;
-use stanchion_fip::Replica;
-use stanchion_fip::config::{Config, Sources};
+use stanchion_fip::api::config::{Config, Sources};
+use stanchion_fip::run::Replica;
 
 use crate::controller::{Cluster, Process, RunFlags, is_in_pod, parse_listen_address};
 use crate::logging;

@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
-use stanchion_fip::record::{LastMove, Standing, left_alone};
-use stanchion_fip::status::{self, Status};
+use stanchion_fip::observe::status::{self, Status};
+use stanchion_fip::record::{AddressStatus, LastMove, left_alone};
 
 use crate::controller::KubeFlags;
 use crate::terminal::{self, Format};
@@ -50,7 +50,7 @@ fn describe(Status { lease, stale, record }: &Status) -> String {
         terminal::table(&["ADDRESS", "NODE", "HEALTH", "LAST MOVE"], &rows),
     ];
     lines.extend(stale.iter().map(|why| format!("This may be out of date: {why}.")));
-    for Standing { address, moving, waiting, .. } in &record.addresses {
+    for AddressStatus { address, moving, waiting, .. } in &record.addresses {
         lines.extend(moving.iter().map(|intent| format!("{address} is moving to {}.", intent.to)));
         lines.extend(waiting.iter().map(|why| format!("{address} waits: {why}.")));
     }
@@ -60,19 +60,14 @@ fn describe(Status { lease, stale, record }: &Status) -> String {
     lines.join("\n")
 }
 
-fn row(standing: &Standing) -> Vec<String> {
-    let server = standing.server.as_ref().map(|id| format!("(server {id})"));
-    let last_move = standing.last_move.as_ref().map(|LastMove { at, from, reason, .. }| {
+fn row(status: &AddressStatus) -> Vec<String> {
+    let server = status.server.as_ref().map(|id| format!("(server {id})"));
+    let last_move = status.last_move.as_ref().map(|LastMove { at, from, reason, .. }| {
         let from = from.as_ref().map(|node| format!(" from {node}")).unwrap_or_default();
         format!("{} ago{from}: {reason}", age(*at))
     });
     let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".to_owned());
-    vec![
-        standing.address.clone(),
-        or_dash(standing.node.clone().or(server)),
-        standing.health.word(),
-        or_dash(last_move),
-    ]
+    vec![status.address.clone(), or_dash(status.node.clone().or(server)), status.health.word(), or_dash(last_move)]
 }
 
 fn age(at: Timestamp) -> String {

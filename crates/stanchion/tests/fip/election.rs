@@ -163,16 +163,16 @@ pub async fn the_lead_passes_to_a_replica_that_reaches_the_cloud(site: Site) -> 
     site.add_address(10, Some(0)).await?;
     site.allow("relief", &[READ_NODES, ELECT]).await?;
     let variables = site.variables(Some("relief"))?;
-    let cut_off = [variables.clone(), vec![("HCLOUD_ENDPOINT", "http://127.0.0.1:1".to_owned())]].concat();
-    let first = Replica::start("--pod-name first", &cut_off, None)?;
-    record_where(&site.cluster.client(), site.name, "the leader to give up", |record| record.cut_off).await?;
-    let second = Replica::start("--pod-name second", &cut_off, None)?;
+    let is_cut_off = [variables.clone(), vec![("HCLOUD_ENDPOINT", "http://127.0.0.1:1".to_owned())]].concat();
+    let first = Replica::start("--pod-name first", &is_cut_off, None)?;
+    record_where(&site.cluster.client(), site.name, "the leader to give up", |record| record.is_cut_off).await?;
+    let second = Replica::start("--pod-name second", &is_cut_off, None)?;
     second.says("standing by").await?;
     a_while().await;
     assert!(!first.log().contains("handing over"), "nobody would do better yet");
 
     let _third = Replica::start("--pod-name third", &variables, None)?;
-    let is_relieved = |record: &stanchion_fip::record::Record| record.leader == "third" && !record.cut_off;
+    let is_relieved = |record: &stanchion_fip::record::Record| record.leader == "third" && !record.is_cut_off;
     record_where(&site.cluster.client(), site.name, "the relief", is_relieved).await?;
     first.says("handing over to third, since this replica cannot read the cloud").await
 }

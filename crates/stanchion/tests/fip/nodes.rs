@@ -221,9 +221,9 @@ impl Scene {
         self.nodes.remove(&holder).unwrap().power_off().await?;
 
         let has_moved = |record: &Record| record.addresses[0].node.as_ref().is_some_and(|node| *node != holder);
-        let standing = record_where(&self.client, "fip", "the failover", has_moved).await?.addresses.remove(0);
-        self.answers(IPV4, &standing.node.unwrap()).await?;
-        assert_eq!(standing.last_move.unwrap().reason, Reason::ProbeFailed);
+        let status = record_where(&self.client, "fip", "the failover", has_moved).await?.addresses.remove(0);
+        self.answers(IPV4, &status.node.unwrap()).await?;
+        assert_eq!(status.last_move.unwrap().reason, Reason::ProbeFailed);
         let served = load.so_far().served;
         eventually("the client to be served again", async || load.so_far().served > served + 20).await
     }

@@ -31,7 +31,7 @@ impl Baseline {
             Task::spawn(async move {
                 loop {
                     if let Ok(_held) = Lock::acquire(lease.clone(), name, timing, wait::PATIENCE).await {
-                        let _ = client.assign(address, server).await;
+                        let _ = client.assign(address.into(), server.into()).await;
                         return std::future::pending().await;
                     }
                 }

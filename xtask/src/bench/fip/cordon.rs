@@ -14,7 +14,7 @@ use stanchion_lab::{Node, wait};
 use tokio::time::sleep;
 
 use super::deployment::Deployment;
-use super::{Ground, Scorecard, Times};
+use super::{Fixture, Scorecard, Times};
 
 const REQUESTS_A_SECOND: u32 = 50;
 const DRAINED_FOR: Duration = Duration::from_millis(700);
@@ -33,13 +33,13 @@ roleRef: {kind: ClusterRole, name: old}
 subjects: [{kind: User, name: old}]
 ";
 
-pub async fn measure(ground: &Ground, trials: u8, scorecard: &mut Scorecard) -> Result<()> {
+pub async fn measure(fixture: &Fixture, trials: u8, scorecard: &mut Scorecard) -> Result<()> {
     println!("Cordons");
-    ground.cluster.apply(OLD_ROLE).await?;
-    let [a, b] = &ground.nodes;
-    let (nodes, api) = ([a, b], Api::<core::Node>::all(ground.cluster.client()));
-    let mut watching = Deployment::new(ground, 200, &nodes, 1).await?;
-    let mut polling = Deployment::new(ground, 201, &nodes, 1).await?;
+    fixture.cluster.apply(OLD_ROLE).await?;
+    let [a, b] = &fixture.nodes;
+    let (nodes, api) = ([a, b], Api::<core::Node>::all(fixture.cluster.client()));
+    let mut watching = Deployment::new(fixture, 200, &nodes, 1).await?;
+    let mut polling = Deployment::new(fixture, 201, &nodes, 1).await?;
     polling.user = Some("old");
     tokio::try_join!(watching.start(&nodes), polling.start(&nodes))?;
     let cordon = async |node: &Node, is_cordoned: bool| {

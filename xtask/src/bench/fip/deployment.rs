@@ -11,7 +11,7 @@ use stanchion_lab::hetzner::{FloatingIp, Options, Server, StandIn, TOKEN, shell}
 use stanchion_lab::{Lab, Node, wait};
 use tokio::process::{Child, Command};
 
-use super::Ground;
+use super::Fixture;
 
 pub struct Deployment<'a> {
     pub cloud: StandIn,
@@ -19,7 +19,7 @@ pub struct Deployment<'a> {
     pub address: SocketAddr,
     /// A user to act as, instead of an administrator.
     pub user: Option<&'static str>,
-    ground: &'a Ground,
+    fixture: &'a Fixture,
     lease: String,
     /// Each is `nsenter`, whose child is the replica.
     replicas: Vec<Child>,
@@ -27,7 +27,7 @@ pub struct Deployment<'a> {
 
 impl<'a> Deployment<'a> {
     /// `number` sets it apart. The first `holders` of `nodes` have an address each.
-    pub async fn new(ground: &'a Ground, number: u8, nodes: &[&Node], holders: u8) -> Result<Self> {
+    pub async fn new(fixture: &'a Fixture, number: u8, nodes: &[&Node], holders: u8) -> Result<Self> {
         let cloud = StandIn::start(Options { listen_on: Lab::ADDRESS, ..Options::default() }).await?;
         // From the range that is set aside for benchmarks.
         let ip = |index| Ipv4Addr::new(198, 18, number, index);
@@ -38,17 +38,17 @@ impl<'a> Deployment<'a> {
             }
         }
         let (address, lease) = (SocketAddr::from((ip(1), 80)), format!("fip-{number}"));
-        Ok(Self { cloud, address, user: None, ground, lease, replicas: Vec::new() })
+        Ok(Self { cloud, address, user: None, fixture, lease, replicas: Vec::new() })
     }
 
     /// Starts a replica on each node, at the defaults. The first leads, and has seen the holders pass, on return.
     pub async fn start(&mut self, nodes: &[&Node]) -> Result<()> {
-        let kubeconfig = self.ground.cluster.kubeconfig().with_file_name(&self.lease);
-        let admin = fs::read_to_string(self.ground.cluster.kubeconfig())?;
+        let kubeconfig = self.fixture.cluster.kubeconfig().with_file_name(&self.lease);
+        let admin = fs::read_to_string(self.fixture.cluster.kubeconfig())?;
         let user = self.user.map(|user| format!("as: {user}\n    client-key-data:"));
         fs::write(&kubeconfig, user.map_or(admin.clone(), |user| admin.replace("client-key-data:", &user)))?;
         for node in nodes {
-            let mut command = Command::from(node.command(&self.ground.binary)?);
+            let mut command = Command::from(node.command(&self.fixture.binary)?);
             command.args(["fip", "run", "--configure-interface=eth0", "--lease-name", &self.lease]);
             command.args(["--node-name", node.name(), "--pod-name", node.name()]).env("KUBECONFIG", &kubeconfig);
             command.env("HCLOUD_ENDPOINT", self.cloud.endpoint()).env("HCLOUD_API_TOKEN", TOKEN);
@@ -66,7 +66,7 @@ impl<'a> Deployment<'a> {
     /// The leader's node, once all addresses are healthy.
     pub async fn leader(&self) -> Result<String> {
         wait::until(&format!("the addresses of {} to be healthy", self.lease), || async {
-            let all = stanchion_fip::status::read(self.ground.cluster.client(), None).await?;
+            let all = stanchion_fip::observe::status::read(self.fixture.cluster.client(), None).await?;
             let status =
                 all.into_iter().find(|it| it.lease.ends_with(&format!("/{}", self.lease))).context("no status")?;
             let addresses = &status.record.addresses;

@@ -12,7 +12,7 @@ use tokio::time::sleep;
 
 use super::baseline::Baseline;
 use super::deployment::{Deployment, assigned_since};
-use super::{Ground, Scorecard, Times};
+use super::{Fixture, Scorecard, Times};
 
 /// So many trials of each kind share one power cut.
 const SIDE_BY_SIDE: usize = 5;
@@ -28,11 +28,11 @@ struct Results {
     failed_requests: u64,
 }
 
-pub async fn measure(ground: &Ground, trials: u8, scorecard: &mut Scorecard) -> Result<()> {
+pub async fn measure(fixture: &Fixture, trials: u8, scorecard: &mut Scorecard) -> Result<()> {
     let mut results = Results::default();
     for (numbers, cut) in (0..trials).collect::<Vec<_>>().chunks(SIDE_BY_SIDE).zip(1..) {
         println!("Power cut {cut}");
-        cut_power(ground, &format!("victim-{cut}"), numbers, &mut results).await?;
+        cut_power(fixture, &format!("victim-{cut}"), numbers, &mut results).await?;
     }
     let Results { holder, leader_too, baseline, failed_requests } = results;
     scorecard.note("Power cut to assignment: baseline", &baseline);
@@ -45,19 +45,19 @@ pub async fn measure(ground: &Ground, trials: u8, scorecard: &mut Scorecard) -> 
     Ok(())
 }
 
-async fn cut_power(ground: &Ground, name: &str, numbers: &[u8], results: &mut Results) -> Result<()> {
-    let ([a, b], victim) = (&ground.nodes, boot_web_node(&ground.cluster, name).await?);
+async fn cut_power(fixture: &Fixture, name: &str, numbers: &[u8], results: &mut Results) -> Result<()> {
+    let ([a, b], victim) = (&fixture.nodes, boot_web_node(&fixture.cluster, name).await?);
     let nodes = [&victim, a, b];
     let start = async |(&number, place): (&u8, u32)| {
         sleep(STAGGER * place).await;
         let (mut holder, mut leader_too) = (
-            Deployment::new(ground, number, &nodes, 1).await?,
-            Deployment::new(ground, 100 + number, &nodes, 2).await?,
+            Deployment::new(fixture, number, &nodes, 1).await?,
+            Deployment::new(fixture, 100 + number, &nodes, 2).await?,
         );
         // In the second, both replicas' nodes have an address, so the leader has nobody to hand over to.
         let (leader_elsewhere, leader_first) = ([a, b, &victim], [&victim, a]);
         let (baseline, ..) = tokio::try_join!(
-            Baseline::start(&ground.cluster, number),
+            Baseline::start(&fixture.cluster, number),
             holder.start(&leader_elsewhere),
             leader_too.start(&leader_first)
         )?;

@@ -40,7 +40,7 @@ enum Part {
 }
 
 /// A cluster with two nodes that stay.
-struct Ground {
+struct Fixture {
     binary: PathBuf,
     cluster: Cluster,
     nodes: [Node; 2],
@@ -51,17 +51,17 @@ pub fn run(binary: &Path, Arguments { only, trials, minutes, burners }: Argument
         let cluster = Cluster::start(&lab, "bench").await?;
         cluster.apply("{apiVersion: v1, kind: Namespace, metadata: {name: fip-controller}}").await?;
         let nodes = tokio::try_join!(boot_web_node(&cluster, "a"), boot_web_node(&cluster, "b"))?.into();
-        let (ground, mut scorecard) = (Ground { binary: binary.to_owned(), cluster, nodes }, Scorecard::default());
+        let (fixture, mut scorecard) = (Fixture { binary: binary.to_owned(), cluster, nodes }, Scorecard::default());
         let wants = |part| only.is_empty() || only.contains(&part);
         if wants(Part::Cordon) {
-            cordon::measure(&ground, trials, &mut scorecard).await?;
+            cordon::measure(&fixture, trials, &mut scorecard).await?;
         }
         if wants(Part::Failover) {
-            failover::measure(&ground, trials, &mut scorecard).await?;
+            failover::measure(&fixture, trials, &mut scorecard).await?;
         }
         if wants(Part::Soak) {
             let burners = burners.unwrap_or(std::thread::available_parallelism()?.get());
-            soak::measure(&ground, Duration::from_mins(minutes), burners, &mut scorecard).await?;
+            soak::measure(&fixture, Duration::from_mins(minutes), burners, &mut scorecard).await?;
         }
         scorecard.finish()
     })

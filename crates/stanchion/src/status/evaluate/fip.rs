@@ -2,7 +2,8 @@
 
 use kube::ResourceExt;
 use stanchion_control::lease::Owner;
-use stanchion_fip::record::{ANNOTATION, Health, Record, Standing};
+use stanchion_fip::api::event_reasons::NO_SERVER;
+use stanchion_fip::record::{ANNOTATION, AddressStatus, Health, Record, left_alone};
 
 use super::{counted, unreadable};
 use crate::status::picture::{Job, Picture};
@@ -26,12 +27,15 @@ pub fn evaluate(picture: &Picture) -> Option<Section> {
             let why = format!("{holder} leads and has not reported: it is starting, or is hcloud-fip-controller");
             section.findings.push(State::Unknown.of(&subject, "Unreported", why));
         }
-        let Record { addresses, skipped, problems, .. } = record.unwrap_or_default();
+        let Record { addresses, skipped, foreign, problems, .. } = record.unwrap_or_default();
         section.findings.extend(problems.iter().map(|problem| State::Attention.of(&subject, "Problem", problem)));
         section.findings.extend(addresses.iter().filter_map(of_address));
-        let no_server = |(node, why)| State::Note.of(format!("node {node}"), "NoServer", format!("skipped: {why}"));
+        let no_server = |(node, why)| State::Note.of(format!("node {node}"), NO_SERVER, format!("skipped: {why}"));
         section.findings.extend(skipped.iter().map(no_server));
-        let place = |it: &Standing| format!("{} on {}", it.address, it.node.as_deref().unwrap_or("no node"));
+        let leave =
+            |(address, server): (&String, &String)| State::Note.of(address, "Foreign", left_alone(address, server));
+        section.findings.extend(foreign.iter().map(leave));
+        let place = |it: &AddressStatus| format!("{} on {}", it.address, it.node.as_deref().unwrap_or("no node"));
         places.extend(addresses.iter().map(place));
     }
     section.summary = match places.len() {
@@ -41,11 +45,11 @@ pub fn evaluate(picture: &Picture) -> Option<Section> {
     (!section.leaders.is_empty()).then_some(section)
 }
 
-fn of_address(Standing { address, health, waiting, moving, .. }: &Standing) -> Option<Finding> {
+fn of_address(AddressStatus { address, health, waiting, moving, .. }: &AddressStatus) -> Option<Finding> {
     let (state, message) = match (health, waiting, moving) {
-        (Health::Troubled(reason), Some(why), _) => (State::Attention, format!("should move as {reason}, but {why}")),
+        (Health::ShouldMove(reason), Some(why), _) => (State::Attention, format!("should move as {reason}, but {why}")),
         (_, _, Some(intent)) => (State::Progress, format!("moving to {} as {}", intent.to, intent.reason)),
-        (Health::Troubled(reason), ..) => (State::Progress, format!("about to move as {reason}")),
+        (Health::ShouldMove(reason), ..) => (State::Progress, format!("about to move as {reason}")),
         (Health::Blocked, ..) => (State::Attention, "blocked by the cloud's operator; no move will help".to_owned()),
         (Health::Unknown, ..) => (State::Unknown, "the leader cannot tell its health".to_owned()),
         (Health::Unprobed, ..) => (State::Note, "its node has passed no probe, so failover would be slow".to_owned()),

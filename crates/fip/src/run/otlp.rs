@@ -5,39 +5,57 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use prost::Message;
+use reqwest::header::HeaderValue;
 use reqwest::{Client, Response, Url};
 use stanchion_control::error_chain;
 use stanchion_control::task::Task;
 use tokio::sync::mpsc;
 
+use crate::cloud::CloudError;
 use crate::plan::Move;
-use crate::world::Failure;
 
 const EXPORT: &str = "/opentelemetry.proto.collector.trace.v1.TraceService/Export";
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 /// A collector that is down loses spans, and delays nothing.
 const SPANS_QUEUED: usize = 64;
 const STATUS_ERROR: i32 = 2;
 
-pub struct Traces {
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("write it as HOST:PORT or as a URL")]
+    InvalidCollector,
+    #[error("{}", error_chain(.0))]
+    Http(reqwest::Error),
+    #[error("the collector answers with the gRPC status {0:?}")]
+    Grpc(HeaderValue),
+}
+
+impl From<reqwest::Error> for Error {
+    /// The URL is dropped, since it may hold a password.
+    fn from(error: reqwest::Error) -> Self {
+        Self::Http(error.without_url())
+    }
+}
+
+pub struct SpanExporter {
     spans: mpsc::Sender<Span>,
     _exporter: Task,
 }
 
-impl Traces {
+impl SpanExporter {
     /// `collector` is `HOST:PORT` or a URL.
-    pub fn start(collector: &str) -> Result<Self, String> {
+    pub fn start(collector: &str) -> Result<Self, Error> {
         let base = if collector.contains("://") { collector.to_owned() } else { format!("http://{collector}") };
         let url = Url::parse(&base).and_then(|base| base.join(EXPORT));
-        let url = url.map_err(|_| "write it as HOST:PORT or as a URL".to_owned())?;
-        let http = Client::builder().http2_prior_knowledge().no_proxy().timeout(PATIENCE);
+        let url = url.map_err(|_| Error::InvalidCollector)?;
+        let http = Client::builder().http2_prior_knowledge().no_proxy().timeout(TIMEOUT);
         let http = if url.scheme() == "http" { http.tls_certs_only([]) } else { http };
-        let http = http.build().map_err(|error| error_chain(&error))?;
+        let http = http.build()?;
         let (spans, queue) = mpsc::channel(SPANS_QUEUED);
         Ok(Self { spans, _exporter: Task::spawn(export(http, url, queue)) })
     }
 
-    pub fn add(&self, took: Duration, managed: i64, planned: Option<&Move>, failure: Option<&Failure>) {
+    pub fn add(&self, took: Duration, managed: i64, planned: Option<&Move>, failure: Option<&CloudError>) {
         let end = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         let nanoseconds = |time: Duration| u64::try_from(time.as_nanos()).unwrap_or_default();
         let events = planned.filter(|_| failure.is_none()).map(|planned| Event {
@@ -77,15 +95,14 @@ async fn export(http: Client, url: Url, mut queue: mpsc::Receiver<Span>) {
 }
 
 /// A gRPC call whose reply we have no use for is a POST of one message after its length.
-async fn call(http: &Client, url: &Url, export: &Export) -> Result<(), String> {
+async fn call(http: &Client, url: &Url, export: &Export) -> Result<(), Error> {
     let message = export.encode_to_vec();
     let frame = [[0].as_slice(), &(message.len() as u32).to_be_bytes(), &message].concat();
     let request = http.post(url.clone()).header("content-type", "application/grpc").header("te", "trailers");
-    let response = request.body(frame).send().await.and_then(Response::error_for_status);
-    let response = response.map_err(|error| error_chain(&error.without_url()))?;
+    let response = request.body(frame).send().await.and_then(Response::error_for_status)?;
     match response.headers().get("grpc-status").filter(|status| *status != "0") {
-        Some(status) => Err(format!("the collector answers with the gRPC status {status:?}")),
-        None => response.bytes().await.map(drop).map_err(|error| error_chain(&error.without_url())),
+        Some(status) => Err(Error::Grpc(status.clone())),
+        None => Ok(response.bytes().await.map(drop)?),
     }
 }
 

@@ -12,15 +12,16 @@ use stanchion_fault_injection::mutation::{documents_in, every_element, every_fie
 use stanchion_hetzner::Backoff;
 use stanchion_lab::{aws, hetzner, needs};
 
-use super::cluster::{node, running_on};
+use crate::api::config::{Config, Provider, Scope, Sources};
+use crate::api::keys::STATUS_ANNOTATION;
 use crate::cloud::Cloud;
-use crate::config::{Config, Provider, Scope, Sources};
-use crate::picture::{Address, Hosts, Inventory, Node, Power, Probes, Server};
-use crate::plan::{Picture, Plan, Rules, plan};
-use crate::record::{ANNOTATION, Record};
+use crate::observe::cluster::{node, running_on};
+use crate::picture::{Address, AddressId, Inventory, Node, PodNodes, Power, Probes, Server, ServerId};
+use crate::plan::{Picture, Plan, PlanConfig, plan};
+use crate::record::Record;
 
-fn rules() -> Rules {
-    Rules {
+fn plan_config() -> PlanConfig {
+    PlanConfig {
         lease: LeaseName { namespace: "a".into(), name: "fip".into() },
         identity: "a".into(),
         own_node: None,
@@ -31,9 +32,9 @@ fn rules() -> Rules {
 }
 
 /// Whatever it is given, it accounts for every address and moves none to a node that is unfit.
-fn planned(rules: &Rules, inventory: &Inventory, nodes: &[Node], hosts: &Hosts, record: &Record) -> Plan {
+fn planned(config: &PlanConfig, inventory: &Inventory, nodes: &[Node], pod_nodes: &PodNodes, record: &Record) -> Plan {
     let (now, probes, attempts) = (Timestamp::UNIX_EPOCH, &Probes::new(), &BTreeMap::new());
-    let plan = plan(Picture { now, rules, inventory, nodes, hosts, probes, record, attempts });
+    let plan = plan(Picture { now, config, inventory, nodes, pod_nodes, probes, record, attempts });
     assert_eq!(
         plan.record.addresses.len() + plan.record.foreign.len(),
         inventory.addresses.len() + inventory.missing.len()
@@ -47,7 +48,7 @@ fn planned(rules: &Rules, inventory: &Inventory, nodes: &[Node], hosts: &Hosts, 
     plan
 }
 
-fn sound_node(name: &str, provider_id: String) -> Node {
+fn ready_node(name: &str, provider_id: String) -> Node {
     Node { name: name.into(), provider_id: Some(provider_id), is_ready: true, ..Node::default() }
 }
 
@@ -55,14 +56,15 @@ fn sound_node(name: &str, provider_id: String) -> Node {
 fn inventory() -> Inventory {
     let ip = [203, 0, 113, 10].into();
     let address = Address {
-        id: "7".into(),
+        id: AddressId("7".into()),
         network: std::net::IpAddr::into(ip),
         hosts: vec![ip],
         server: None,
         zone: None,
         blocked: false,
     };
-    let server = |id: &str| Server { id: id.into(), power: Power::Running, takes_ipv4: true, ..Server::default() };
+    let server =
+        |id: &str| Server { id: ServerId(id.into()), power: Power::Running, takes_ipv4: true, ..Server::default() };
     Inventory { addresses: vec![address], servers: vec![server("1"), server("2")], ..Inventory::default() }
 }
 
@@ -86,10 +88,13 @@ fn no_damage_to_a_node_a_pod_or_the_record_crashes_the_planner() {
     let moves = |objects: &Value| {
         let nodes = Vec::from_iter(Deserialize::deserialize(&objects["node"]).ok().map(|object| node(&object)));
         let host = Deserialize::deserialize(&objects["pod"]).ok().and_then(|pod| running_on(&pod));
-        let hosts =
-            Hosts { running: host.map(|pod| pod.node).into_iter().collect(), are_followed: true, ..Hosts::default() };
-        let record = Record::from_annotations(&[(ANNOTATION.to_owned(), objects["record"].to_string())].into());
-        planned(&rules(), &inventory(), &nodes, &hosts, &record.unwrap_or_default()).moves.len()
+        let pod_nodes = PodNodes {
+            running: host.map(|pod| pod.node).into_iter().collect(),
+            are_followed: true,
+            ..PodNodes::default()
+        };
+        let record = Record::from_annotations(&[(STATUS_ANNOTATION.to_owned(), objects["record"].to_string())].into());
+        planned(&plan_config(), &inventory(), &nodes, &pod_nodes, &record.unwrap_or_default()).moves.len()
     };
     assert!(Record::deserialize(&intact["record"]).is_ok());
     assert_eq!(moves(&intact), 1);
@@ -100,14 +105,19 @@ fn no_damage_to_a_node_a_pod_or_the_record_crashes_the_planner() {
 }
 
 fn damage_config(intact: &Value) {
-    let nodes = [sound_node("one", "hcloud://1".into())];
+    let nodes = [ready_node("one", "hcloud://1".into())];
     every_field(intact, |damaged| {
         let documents = stanchion_input::parse("config.json", damaged.value.to_string().as_bytes()).unwrap();
         let flags = vec![("hcloud_api_token", "unused".to_owned())];
         match Config::read(Sources { file: Some(("config.json".into(), documents)), flags, ..Sources::default() }) {
             Ok(Config { node_selector, probe, .. }) => {
-                let rules = Rules { node_selector, probe_port: probe.port, probe_failures: probe.failures, ..rules() };
-                planned(&rules, &inventory(), &nodes, &Hosts::default(), &Record::default());
+                let config = PlanConfig {
+                    node_selector,
+                    probe_port: probe.port,
+                    probe_failures: probe.failures,
+                    ..plan_config()
+                };
+                planned(&config, &inventory(), &nodes, &PodNodes::default(), &Record::default());
             }
             Err(error) => assert!(
                 error.to_string().starts_with("config.json:1: ") || error.to_string().starts_with("lease_"),
@@ -148,10 +158,10 @@ async fn no_damage_to_a_reply_of_hetzner_crashes_the_planner() {
     project.add_floating_ip(hetzner::FloatingIp::new([203, 0, 113, 10]), None).await.unwrap();
     let backoff = Backoff { attempts: 1, ..Backoff::default() };
     let provider = Provider::Hetzner { endpoint: project.endpoint(), token: hetzner::TOKEN.into(), backoff };
-    let (cloud, nodes) = (Cloud::new(&provider).await.unwrap(), [sound_node("one", format!("hcloud://{server}"))]);
+    let (cloud, nodes) = (Cloud::new(&provider).await.unwrap(), [ready_node("one", format!("hcloud://{server}"))]);
     let moves = async || {
         let inventory = cloud.inventory(&Scope::WholeProject).await.ok()?;
-        Some(planned(&rules(), &inventory, &nodes, &Hosts::default(), &Record::default()).moves.len())
+        Some(planned(&plan_config(), &inventory, &nodes, &PodNodes::default(), &Record::default()).moves.len())
     };
     for (request, list) in [("GET /servers", "/servers"), ("GET /floating_ips", "/floating_ips")] {
         project.inject(request, 1, hetzner::Fault::Rewrite(|reply| REPLY.lock().unwrap().clone_from(reply)));
@@ -176,13 +186,13 @@ async fn no_damage_to_a_reply_of_aws_crashes_the_planner() {
     account.create_group(aws::GroupSpec::new("nodes", 1, aws::Source::latest("nodes"))).unwrap();
     account.settle(stanchion_lab::wait::PATIENCE).await.unwrap();
     account.allocate_address([203, 0, 113, 10].into(), &[("role", "web")], None);
-    let once = stanchion_aws::Patience { attempts: 1, ..Default::default() };
+    let once = stanchion_aws::RetryPolicy { attempts: 1, ..Default::default() };
     let cloud =
-        Cloud::Aws(stanchion_aws::Client::new(&account.settings().with_patience(once)).unwrap(), Arc::new(|| true));
-    let nodes = [sound_node("one", format!("aws:///us-east-1a/{}", account.instances()[0].id()))];
+        Cloud::Aws(stanchion_aws::Client::new(&account.settings().with_retry_policy(once)).unwrap(), Arc::new(|| true));
+    let nodes = [ready_node("one", format!("aws:///us-east-1a/{}", account.instances()[0].id()))];
     let moves = async || {
         let inventory = cloud.inventory(&Scope::Selected("role=web".into())).await.ok()?;
-        Some(planned(&rules(), &inventory, &nodes, &Hosts::default(), &Record::default()).moves.len())
+        Some(planned(&plan_config(), &inventory, &nodes, &PodNodes::default(), &Record::default()).moves.len())
     };
     for action in ["DescribeAddresses", "DescribeInstances"] {
         let intact = Arc::new(Mutex::new(String::new()));

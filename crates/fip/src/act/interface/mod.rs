@@ -27,13 +27,13 @@ enum Change {
 }
 
 /// Never returns. Of the addresses that are no longer managed, it removes those that this process added.
-pub async fn keep(interface: &str, mut record: watch::Receiver<Record>, writer: &Writer, telemetry: &Telemetry) {
+pub async fn maintain(interface: &str, mut record: watch::Receiver<Record>, writer: &Writer, telemetry: &Telemetry) {
     let mut added = BTreeSet::new();
     loop {
         let wanted: BTreeSet<IpAddr> =
-            record.borrow_and_update().addresses.iter().flat_map(|standing| &standing.hosts).copied().collect();
+            record.borrow_and_update().addresses.iter().flat_map(|status| &status.hosts).copied().collect();
         let stale: Vec<_> = added.difference(&wanted).map(|&ip| (Change::Remove, ip)).collect();
-        let mut obstacle = None;
+        let mut error_text = None;
         for (change, ip) in wanted.iter().map(|&ip| (Change::Add, ip)).chain(stale) {
             let (verb, what) = match change {
                 Change::Add => ("add", format!("{ip} to {interface}")),
@@ -55,11 +55,11 @@ pub async fn keep(interface: &str, mut record: watch::Receiver<Record>, writer: 
                 }
                 Err(error) => {
                     let needs = "configure_interface needs hostNetwork, root with NET_ADMIN, and the interface's name";
-                    obstacle.get_or_insert(format!("cannot {verb} {what}: {error}; {needs}"));
+                    error_text.get_or_insert(format!("cannot {verb} {what}: {error}; {needs}"));
                 }
             }
         }
-        telemetry.set_not_ready("interface", obstacle);
+        telemetry.set_not_ready("interface", error_text);
         let _ = tokio::time::timeout(RECHECK, record.changed()).await;
     }
 }
@@ -67,7 +67,11 @@ pub async fn keep(interface: &str, mut record: watch::Receiver<Record>, writer: 
 /// Returns whether anything changed.
 #[cfg(target_os = "linux")]
 fn apply(interface: &str, change: Change, ip: IpAddr) -> io::Result<bool> {
-    match netlink::send(interface, change, ip) {
+    let sent = match change {
+        Change::Add => netlink::add(interface, ip),
+        Change::Remove => netlink::remove(interface, ip),
+    };
+    match sent {
         Err(error) if matches!(error.kind(), io::ErrorKind::AlreadyExists | io::ErrorKind::AddrNotAvailable) => {
             Ok(false)
         }

@@ -1,52 +1,54 @@
-//! The Lease, as the replicas share it: the leader's record rides on it, and a better-placed standby asks for it.
+//! The election. The Lease also carries the leader's record, and a standby's request for a handover.
 //!
-//! When a node dies with both an address and the leader, the address waits for the Lease to lapse. So a standby on a
-//! node without an address that finds the leader on a node with one writes its name in an annotation. The leader then
-//! releases the Lease, and the others leave it to the volunteer for a moment. A lone leader never lets go. A
-//! leader that is cut off from the cloud gives way in the same manner, to a standby that is not.
+//! When a node dies with both an address and the leader, the address waits for the Lease to lapse. So if the leader's
+//! node has an address, a standby whose node has none writes its own name in an annotation. The leader then releases the
+//! Lease, and the other standbys give that one a head start. A leader without a standby never releases it.
+//!
+//! A leader that cannot reach the cloud hands over in the same way, to a standby that can.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::Lease;
+use stanchion_control::Backoff;
 use stanchion_control::lease::{self, Error, KubernetesLease, Lock, Store, StoreError, Stored, Timing};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::record::{self, Record};
-use crate::replica::Replica;
+use super::context::Context;
+use crate::api::keys::{HANDOVER_ANNOTATION, STATUS_ANNOTATION};
+use crate::record::Record;
 
-const VOLUNTEER: &str = "fip.stanchion.dev/volunteer";
 /// With jitter, a standby reads the Lease every 0.5 to 1.1 s.
 const POLL: Duration = Duration::from_millis(500);
 const HEAD_START: Duration = Duration::from_millis(1500);
-/// While the cloud is down for all, each standby reads it ever more seldom: there may be one on every node.
-const FIRST_RELIEF_PAUSE: Duration = Duration::from_secs(30);
-const LONGEST_RELIEF_PAUSE: Duration = Duration::from_mins(30);
+/// While the cloud is down for all, each standby reads it less and less often: there may be one on every node.
+const CLOUD_CHECK_BACKOFF: Backoff = Backoff::new(Duration::from_secs(30), Duration::from_mins(30));
 
 type Annotations = BTreeMap<String, String>;
 
-/// The Lease, with what a standby does on reading it.
+/// This replica's part in the election. As a `Store`, it is the Lease, with what a standby does on each read.
 #[derive(Clone)]
-pub struct Seat {
+pub struct Candidate {
     lease: KubernetesLease,
     identity: String,
     timing: Timing,
     seen: watch::Sender<Record>,
 }
 
-impl Store for Seat {
+impl Store for Candidate {
     type Payload = Annotations;
     type Version = Lease;
 
     async fn read(&self) -> Result<Option<Stored<Self>>, StoreError> {
         let mut stored = self.lease.read().await?;
         let is_promised = |stored: &Stored<KubernetesLease>| {
-            stored.record.holder.is_empty() && stored.payload.get(VOLUNTEER).is_some_and(|it| *it != self.identity)
+            stored.record.holder.is_empty()
+                && stored.payload.get(HANDOVER_ANNOTATION).is_some_and(|it| *it != self.identity)
         };
         if stored.as_ref().is_some_and(is_promised) {
-            // Well within the time that a read may take, in case the volunteer has died.
+            // Well within the time that a read may take, in case that standby has died.
             sleep(HEAD_START.min(self.timing.renew_deadline() / 4)).await;
             stored = self.lease.read().await?;
         }
@@ -66,53 +68,54 @@ impl Store for Seat {
     }
 }
 
-impl Seat {
-    pub fn new(replica: &Replica) -> Self {
-        let name = &replica.rules.lease;
+impl Candidate {
+    pub fn new(context: &Context) -> Self {
+        let name = &context.plan_config.lease;
         Self {
-            lease: KubernetesLease::new(replica.client.clone(), &name.namespace, &name.name),
-            identity: replica.rules.identity.clone(),
-            timing: replica.config.timing.polling_every(POLL),
+            lease: KubernetesLease::new(context.client.clone(), &name.namespace, &name.name),
+            identity: context.plan_config.identity.clone(),
+            timing: context.config.timing.polling_every(POLL),
             seen: watch::Sender::default(),
         }
     }
 
     /// Returns as the leader. Until then the replica probes what the leader's record says.
-    pub async fn stand_by(&self, replica: &Replica) -> Office {
+    pub async fn stand_by(&self, context: &Context) -> Leadership {
         // What was seen before a term of our own is long out of date.
         self.seen.send_replace(Record::default());
         let mut seen = self.seen.subscribe();
         let follow = async {
             while seen.changed().await.is_ok() {
                 let record = seen.borrow_and_update().clone();
-                replica.prober.aim_at(record.probed.iter().copied().collect());
-                replica.note(&record);
+                context.prober.set_targets(record.probed.iter().copied().collect());
+                context.set_record(&record);
             }
             std::future::pending().await
         };
         let lock = tokio::select! {
-            lock = self.acquire(replica) => lock,
+            lock = self.acquire(context) => lock,
             never = follow => never,
-            never = self.offer_relief(replica) => match never {},
+            never = self.request_handover_if_cut_off(context) => match never {},
         };
-        let office = Office { lock, patience: self.timing.renew_deadline() };
+        let leadership = Leadership { lock, wait_limit: self.timing.renew_deadline() };
         // A request to the previous leader is not one to us.
-        office.store(None).await;
-        office
+        leadership.store(None).await;
+        leadership
     }
 
-    async fn acquire(&self, replica: &Replica) -> Lock<Self> {
+    async fn acquire(&self, context: &Context) -> Lock<Self> {
         let mut leader = None;
         loop {
             // An older controller's Lease may last longer than ours.
-            let patience = (self.timing.duration() * 2).max(leader.as_ref().map_or(Duration::ZERO, |(_, left)| *left));
-            let attempt = Lock::acquire(self.clone(), &self.identity, self.timing, patience).await;
-            let obstacle = attempt.as_ref().err().filter(|error| matches!(error, Error::Store(_)));
-            replica.telemetry.set_not_ready("lease", obstacle.map(Error::to_string));
+            let wait_limit =
+                (self.timing.duration() * 2).max(leader.as_ref().map_or(Duration::ZERO, |(_, left)| *left));
+            let attempt = Lock::acquire(self.clone(), &self.identity, self.timing, wait_limit).await;
+            let error_text = attempt.as_ref().err().filter(|error| matches!(error, Error::Store(_)));
+            context.telemetry.set_not_ready("lease", error_text.map(Error::to_string));
             let (holder, needed) = match attempt {
                 Ok(lock) => return lock,
                 Err(Error::Held { holder, .. }) => (holder, Duration::ZERO),
-                Err(Error::NotLapsed { holder, lapses_in }) => (holder, (patience + lapses_in) * 2),
+                Err(Error::NotLapsed { holder, lapses_in }) => (holder, (wait_limit + lapses_in) * 2),
                 Err(_) => {
                     sleep(self.timing.retry()).await;
                     continue;
@@ -121,60 +124,61 @@ impl Seat {
             if leader.as_ref().is_none_or(|(known, _)| *known != holder) {
                 tracing::info!("standing by: {holder} leads");
             }
-            if self.is_better_placed(replica, &holder) {
-                let _ = timeout(self.timing.retry(), self.volunteer()).await;
+            if self.is_better_placed(context, &holder) {
+                let _ = timeout(self.timing.retry(), self.request_handover()).await;
             }
             leader = Some((holder, needed));
         }
     }
 
-    /// Only after a whole listing: the leader has an old one to fail over by, and a successor starts with none.
-    async fn offer_relief(&self, replica: &Replica) -> Infallible {
+    /// Asks only after this replica has listed the whole inventory. The leader can still fail over with its old one,
+    /// while a new leader starts with none.
+    async fn request_handover_if_cut_off(&self, context: &Context) -> Infallible {
         let is_wanted = || {
             let record = self.seen.borrow();
-            record.cut_off && record.leader != self.identity
+            record.is_cut_off && record.leader != self.identity
         };
-        let (mut pause, mut due, mut can_relieve) = (FIRST_RELIEF_PAUSE, Instant::now(), false);
+        let (mut checks, mut due, mut can_read_cloud) = (0, Instant::now(), false);
         loop {
             sleep(POLL).await;
             if !is_wanted() {
-                (pause, due) = (FIRST_RELIEF_PAUSE, Instant::now());
+                (checks, due) = (0, Instant::now());
             } else if Instant::now() >= due {
-                can_relieve = replica.can_read_cloud().await;
-                (due, pause) = (Instant::now() + pause, LONGEST_RELIEF_PAUSE.min(pause * 2));
-            } else if can_relieve {
-                let _ = timeout(self.timing.retry(), self.volunteer()).await;
+                can_read_cloud = context.can_read_cloud().await;
+                (due, checks) = (Instant::now() + CLOUD_CHECK_BACKOFF.pause(checks), checks.saturating_add(1));
+            } else if can_read_cloud {
+                let _ = timeout(self.timing.retry(), self.request_handover()).await;
             }
         }
     }
 
-    fn is_better_placed(&self, replica: &Replica, leader: &str) -> bool {
+    fn is_better_placed(&self, context: &Context, leader: &str) -> bool {
         let record = self.seen.borrow();
         record.leader == leader
-            && !record.cut_off
+            && !record.is_cut_off
             && record.is_holder(record.leader_node.as_deref())
-            && !record.is_holder(replica.rules.own_node.as_deref())
-            && replica.report.reaches_cloud()
+            && !record.is_holder(context.plan_config.own_node.as_deref())
+            && context.report.reaches_cloud()
     }
 
     /// Leaves the election's fields as they are, so it neither renews nor takes the Lease.
-    async fn volunteer(&self) -> Result<(), StoreError> {
+    async fn request_handover(&self) -> Result<(), StoreError> {
         let Some(Stored { record, mut payload, version }) = self.lease.read().await? else { return Ok(()) };
         let is_same_leader = self.seen.borrow().leader == record.holder;
-        if is_same_leader && payload.insert(VOLUNTEER.to_owned(), self.identity.clone()).is_none() {
+        if is_same_leader && payload.insert(HANDOVER_ANNOTATION.to_owned(), self.identity.clone()).is_none() {
             self.lease.replace(&record, &payload, &version).await?;
         }
         Ok(())
     }
 }
 
-/// The Lease, held.
-pub struct Office {
-    lock: Lock<Seat>,
-    patience: Duration,
+/// The Lease while this replica holds it.
+pub struct Leadership {
+    lock: Lock<Candidate>,
+    wait_limit: Duration,
 }
 
-impl Office {
+impl Leadership {
     pub fn is_held(&self) -> bool {
         self.lock.is_held()
     }
@@ -184,18 +188,18 @@ impl Office {
         Record::from_annotations(&self.lock.payload()).unwrap_or_default()
     }
 
-    pub fn volunteer(&self) -> Option<String> {
-        self.lock.payload().remove(VOLUNTEER)
+    pub fn handover_to(&self) -> Option<String> {
+        self.lock.payload().remove(HANDOVER_ANNOTATION)
     }
 
-    /// Stores the record, and drops a volunteer, who asks again if the record still gives cause.
+    /// Stores the record, and drops a request for a handover. The standby asks again if it still has a reason.
     pub async fn store(&self, record: Option<&Record>) {
         let mut annotations = self.lock.payload();
-        annotations.remove(VOLUNTEER);
+        annotations.remove(HANDOVER_ANNOTATION);
         let text = record.and_then(|record| serde_json::to_string(record).ok());
-        annotations.extend(text.map(|text| (record::ANNOTATION.to_owned(), text)));
+        annotations.extend(text.map(|text| (STATUS_ANNOTATION.to_owned(), text)));
         if annotations != self.lock.payload()
-            && let Err(error) = self.lock.save(&annotations, self.patience).await
+            && let Err(error) = self.lock.save(&annotations, self.wait_limit).await
         {
             tracing::debug!("cannot store the status: {error}");
         }

@@ -1,46 +1,29 @@
-//! Turns news into the log, Events, metrics, readiness and traces.
+//! Turns the loop's events into log lines, Kubernetes Events, metrics, readiness and traces.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::ObjectReference;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
-use stanchion_control::event::Events;
 use stanchion_control::telemetry::{Labels, Telemetry};
-use stanchion_control::write::Writer;
-use tokio::sync::{Mutex, mpsc};
 
-use crate::picture::Node;
+use super::environment::Event;
+use super::otlp::SpanExporter;
+use crate::act::events::LogEvent;
+use crate::api::event_reasons;
+use crate::cloud::{CloudError, ErrorKind};
 use crate::plan::Move;
-use crate::record::{Health, Record, Standing, left_alone};
-use crate::traces::Traces;
-use crate::world::{Failure, News};
+use crate::record::{AddressStatus, Health, Record, left_alone};
 
 /// Those of Prometheus's Go client, which existing dashboards assume.
 const BUCKETS: [f64; 11] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0];
-const EVENTS_QUEUED: usize = 64;
-
-/// One line for the log, and an Event too if it is about a node.
-pub struct Notice {
-    pub node: Option<String>,
-    is_warning: bool,
-    reason: String,
-    message: String,
-}
-
-impl Notice {
-    fn warning(node: Option<&String>, reason: &str, message: String) -> Self {
-        Self { node: node.cloned(), is_warning: true, reason: reason.to_owned(), message }
-    }
-}
 
 pub struct Report {
     telemetry: Telemetry,
-    traces: Option<Traces>,
+    traces: Option<SpanExporter>,
     reconciliations: Family<Labels, Counter>,
     durations: Histogram,
     reassignments: Counter,
@@ -49,12 +32,12 @@ pub struct Report {
     leader: Gauge,
     is_denied: Cell<bool>,
     reaches_cloud: Cell<bool>,
-    /// The lasting troubles that this process has logged.
+    /// The lasting problems that this process has logged.
     logged: RefCell<BTreeSet<String>>,
 }
 
 impl Report {
-    pub fn new(telemetry: Telemetry, traces: Option<Traces>) -> Self {
+    pub fn new(telemetry: Telemetry, traces: Option<SpanExporter>) -> Self {
         let report = Self {
             telemetry: telemetry.clone(),
             traces,
@@ -97,18 +80,18 @@ impl Report {
     }
 
     /// Notes how a reading of the cloud went. A spent quota is no fault of this replica's.
-    pub fn set_cloud_fault(&self, failure: Option<&Failure>) {
-        let fault = failure.filter(|failure| !matches!(failure, Failure::RateLimited(_)));
-        self.is_denied.set(matches!(fault, Some(Failure::Denied(_))));
+    pub fn set_cloud_error(&self, failure: Option<&CloudError>) {
+        let fault = failure.filter(|failure| failure.kind != ErrorKind::RateLimited);
+        self.is_denied.set(fault.is_some_and(|error| error.kind == ErrorKind::Denied));
         self.reaches_cloud.set(fault.is_none());
-        self.set_not_ready("cloud", fault.map(Failure::to_string));
+        self.set_not_ready("cloud", fault.map(CloudError::to_string));
         self.telemetry.set_starting("fip", false);
     }
 
     /// Fails `/readyz`, which logs the cause. [`Self::show`] will not log it again.
-    pub fn set_not_ready(&self, part: &'static str, obstacle: Option<String>) {
-        self.logged.borrow_mut().extend(obstacle.clone());
-        self.telemetry.set_not_ready(part, obstacle);
+    pub fn set_not_ready(&self, part: &'static str, error_text: Option<String>) {
+        self.logged.borrow_mut().extend(error_text.clone());
+        self.telemetry.set_not_ready(part, error_text);
     }
 
     /// Whether this replica's latest call to the cloud was answered and not denied.
@@ -116,9 +99,9 @@ impl Report {
         self.reaches_cloud.get() && !self.is_denied.get()
     }
 
-    /// Brings the gauges up to date, and logs each lasting trouble once.
+    /// Brings the gauges up to date, and logs each lasting problem once.
     pub fn show(&self, record: &Record) {
-        let series = record.addresses.iter().map(|Standing { address, node, health, .. }| {
+        let series = record.addresses.iter().map(|AddressStatus { address, node, health, .. }| {
             (
                 vec![
                     ("address", address.clone()),
@@ -133,31 +116,31 @@ impl Report {
         self.managed.set(i64::try_from(managed).unwrap_or(i64::MAX));
         let foreign = record.foreign.iter().map(|(address, server)| left_alone(address, server));
         let skipped = record.skipped.iter().map(|(node, why)| format!("node {node} is skipped: {why}"));
-        let troubles: BTreeSet<_> = record.problems.iter().cloned().chain(skipped).chain(foreign).collect();
-        troubles.difference(&self.logged.borrow()).for_each(|trouble| tracing::warn!("{trouble}"));
-        self.logged.replace(troubles);
+        let problems: BTreeSet<_> = record.problems.iter().cloned().chain(skipped).chain(foreign).collect();
+        problems.difference(&self.logged.borrow()).for_each(|problem| tracing::warn!("{problem}"));
+        self.logged.replace(problems);
     }
 
-    pub fn tell(&self, news: News<'_>) -> Vec<Notice> {
-        match news {
-            News::Listed { took, outcome } => {
-                self.set_cloud_fault(outcome.err());
+    pub fn emit(&self, event: Event<'_>) -> Vec<LogEvent> {
+        match event {
+            Event::Listed { took, outcome } => {
+                self.set_cloud_error(outcome.err());
                 self.count(took, None, outcome.err());
                 Vec::new()
             }
-            News::Moved { planned, took, failure } => {
+            Event::Moved { planned, took, failure } => {
                 self.count(took, Some(planned), failure);
-                if matches!(failure, None | Some(Failure::Denied(_))) {
-                    // A token that may only read shows no sooner than this.
-                    self.telemetry.set_not_ready("assignment", failure.map(Failure::to_string));
+                if failure.is_none_or(|error| error.kind == ErrorKind::Denied) {
+                    // A read-only token cannot be detected before the first assignment.
+                    self.telemetry.set_not_ready("assignment", failure.map(CloudError::to_string));
                 }
                 failure.is_none().then(|| self.moved(planned, took)).into_iter().collect()
             }
-            News::Changed { before, after } => changes(before, after),
+            Event::Changed { before, after } => changes(before, after),
         }
     }
 
-    fn count(&self, took: Duration, planned: Option<&Move>, failure: Option<&Failure>) {
+    fn count(&self, took: Duration, planned: Option<&Move>, failure: Option<&CloudError>) {
         let result = if failure.is_none() { "success" } else { "error" };
         self.reconciliations.get_or_create(&vec![("result", result.to_owned())]).inc();
         self.durations.observe(took.as_secs_f64());
@@ -166,82 +149,38 @@ impl Report {
         }
     }
 
-    fn moved(&self, Move { address, from, to, reason, .. }: &Move, took: Duration) -> Notice {
+    fn moved(&self, Move { address, from, to, reason, .. }: &Move, took: Duration) -> LogEvent {
         self.reassignments.inc();
         self.moves.get_or_create(&vec![("reason", format!("{reason:?}"))]).inc();
         let from = from.as_ref().map(|from| format!(" from {from}")).unwrap_or_default();
-        Notice {
+        LogEvent {
             node: Some(to.clone()),
             is_warning: false,
-            reason: "FloatingIPMoved".to_owned(),
+            reason: event_reasons::MOVED,
             message: format!("moved {}{from} to {to} in {took:.1?} because {reason} ({reason:?})", address.name()),
         }
     }
 }
 
 /// What is new since `before`, which may be a previous leader's record, so that a restart repeats no Event.
-fn changes(before: &Record, after: &Record) -> Vec<Notice> {
-    let mut notices = Vec::new();
-    for now @ Standing { address, node, health, .. } in &after.addresses {
-        let earlier = before.standing(address);
-        let is_news = |why: &&String| earlier.is_none_or(|earlier| earlier.waiting.as_ref() != Some(why));
-        if let (Some(why), Health::Troubled(reason)) = (now.waiting.as_ref().filter(is_news), health) {
+fn changes(before: &Record, after: &Record) -> Vec<LogEvent> {
+    let mut events = Vec::new();
+    for now @ AddressStatus { address, node, health, .. } in &after.addresses {
+        let earlier = before.status_of(address);
+        let is_new = |why: &&String| earlier.is_none_or(|earlier| earlier.waiting.as_ref() != Some(why));
+        if let (Some(why), Health::ShouldMove(reason)) = (now.waiting.as_ref().filter(is_new), health) {
             let message = format!("{address} should move because {reason}, but {why}");
-            notices.push(Notice::warning(node.as_ref(), "FloatingIPStuck", message));
+            events.push(LogEvent::warning(node.as_ref(), event_reasons::STUCK, message));
         }
         if *health == Health::Blocked && earlier.is_none_or(|earlier| earlier.health != Health::Blocked) {
             let message = format!("{address} is blocked by the cloud's operator, and no move will help");
-            notices.push(Notice::warning(node.as_ref(), "FloatingIPBlocked", message));
+            events.push(LogEvent::warning(node.as_ref(), event_reasons::BLOCKED, message));
         }
     }
     let skipped = after.skipped.iter().filter(|(node, _)| !before.skipped.contains_key(*node));
-    let unmatched = |(node, why)| Notice::warning(Some(node), "NoServer", format!("can take no floating IP: {why}"));
-    notices.extend(skipped.map(unmatched));
-    notices
-}
-
-/// Events on their way out. Nothing waits for them.
-pub struct Outbox {
-    events: Events,
-    sender: mpsc::Sender<(ObjectReference, Notice)>,
-    queue: Mutex<mpsc::Receiver<(ObjectReference, Notice)>>,
-}
-
-impl Outbox {
-    pub fn new(client: kube::Client, writer: Writer) -> Self {
-        let (sender, queue) = mpsc::channel(EVENTS_QUEUED);
-        Self { events: Events::new(client, "stanchion-fip", writer), sender, queue: Mutex::new(queue) }
-    }
-
-    /// Without a node to put an Event on, the notice is only logged.
-    pub fn post(&self, notice: Notice, node: Option<&Node>) {
-        match node.zip(self.sender.try_reserve().ok()) {
-            Some((node, slot)) => {
-                let [api_version, kind, name, uid] =
-                    ["v1", "Node", &node.name, &node.uid].map(|it| Some(it.to_owned()));
-                slot.send((ObjectReference { api_version, kind, name, uid, ..ObjectReference::default() }, notice));
-            }
-            // `Report::show` has logged it.
-            None if notice.reason == "NoServer" => {}
-            None if notice.is_warning => tracing::warn!("{}", notice.message),
-            None => tracing::info!("{}", notice.message),
-        }
-    }
-
-    /// Sends Events until `end` resolves and none is left.
-    pub async fn deliver(&self, end: impl Future<Output = ()>) {
-        let (mut queue, mut end) = (self.queue.lock().await, std::pin::pin!(end));
-        loop {
-            let (node, notice) = tokio::select! {
-                biased;
-                Some(next) = queue.recv() => next,
-                () = &mut end => return,
-            };
-            if notice.is_warning {
-                self.events.warn(&node, &notice.reason, &notice.message).await;
-            } else {
-                self.events.inform(&node, &notice.reason, &notice.message).await;
-            }
-        }
-    }
+    let unmatched = |(node, why)| {
+        LogEvent::warning(Some(node), event_reasons::NO_SERVER, format!("can take no floating IP: {why}"))
+    };
+    events.extend(skipped.map(unmatched));
+    events
 }

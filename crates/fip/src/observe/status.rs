@@ -57,7 +57,7 @@ mod tests {
     use crate::record::ANNOTATION;
 
     #[test]
-    fn a_record_without_a_live_author_is_marked() {
+    fn a_record_whose_leader_is_gone_is_marked_as_stale() {
         let stale = |holder: &str, second| {
             let spec = json!({"holderIdentity": holder, "leaseDurationSeconds": 15, "renewTime": "1970-01-01T00:00:00.000000Z"});
             let lease = json!({"metadata": {"annotations": {ANNOTATION: r#"{"leader": "a"}"#}}, "spec": spec});

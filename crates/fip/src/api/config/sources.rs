@@ -30,11 +30,11 @@ pub(super) struct Setting {
 
 #[derive(Default)]
 pub(super) struct Settings {
-    /// Weakest first.
+    /// In rising order of precedence.
     by_key: BTreeMap<&'static str, Vec<Setting>>,
     pub warnings: Vec<String>,
-    /// Something that may have been meant to narrow the job, and does not.
-    pub doubt: Option<String>,
+    /// A setting that may have been meant to choose the addresses, and does not.
+    pub suspect_setting: Option<String>,
 }
 
 impl Settings {
@@ -45,8 +45,8 @@ impl Settings {
             settings.add("hcloud_api_token", token, "HCLOUD_TOKEN".to_owned(), false);
         }
         if let Some((name, documents)) = file {
-            // As a template that failed leaves it.
-            settings.doubt = documents.is_empty().then(|| format!("{name} is empty"));
+            // A template that failed to render leaves an empty file.
+            settings.suspect_setting = documents.is_empty().then(|| format!("{name} is empty"));
             documents.iter().try_for_each(|document| settings.read_file(document))?;
         }
         settings.read_variables(&variables);
@@ -58,7 +58,7 @@ impl Settings {
 
     fn add(&mut self, key: &'static str, text: &str, origin: String, is_from_file: bool) {
         if text.trim().is_empty() && SCOPES.contains(&key) && !LISTS.contains(&key) && self.get(key).is_some() {
-            self.doubt.get_or_insert_with(|| format!("{origin} is empty, and overrides a selector"));
+            self.suspect_setting.get_or_insert_with(|| format!("{origin} is empty, and overrides a selector"));
         }
         self.by_key.entry(key).or_default().push(Setting { text: text.trim().to_owned(), origin, is_from_file });
     }
@@ -107,7 +107,7 @@ impl Settings {
             }
             set.into_iter().for_each(|(name, value)| self.add(key.name, &value, name, false));
         }
-        // Most variables are for other programs, so only a near miss is worth a word.
+        // Most variables are for other programs, so only a near miss gets a warning.
         for name in others.keys() {
             let (key, distance) = nearest(name);
             let is_about_addresses = ["FLOATING", "ELASTIC_IP", "FIP_LABEL", "HCLOUD_FIPS"]
@@ -122,12 +122,12 @@ impl Settings {
     fn warn_of_unknown(&mut self, origin: &str, nearest: String, may_narrow: bool) {
         let warning = format!("{origin} is not a known setting; the nearest is {nearest}");
         if may_narrow {
-            self.doubt.get_or_insert_with(|| warning.clone());
+            self.suspect_setting.get_or_insert_with(|| warning.clone());
         }
         self.warnings.push(warning);
     }
 
-    /// The strongest setting. An empty one still overrides, and then means the default.
+    /// The setting with the highest precedence. An empty one still overrides, and then means the default.
     pub fn get(&self, key: &str) -> Option<&Setting> {
         self.all(key).last().filter(|setting| !setting.text.is_empty())
     }

@@ -14,7 +14,7 @@ const fn key(name: &'static str, aliases: &'static [&'static str], help: &'stati
 /// Their values add up over file, variables and flags.
 pub const LISTS: [&str; 2] = ["hcloud_floating_ips", "aws_elastic_ips"];
 
-/// Each narrows the job. Misspelt, it would leave it at every address of the project.
+/// The settings that choose the addresses. If one is misspelt, the controller would fall back to discovery.
 pub(super) const SCOPES: [&str; 4] =
     ["hcloud_floating_ips", "floating_ip_label_selector", "aws_elastic_ips", "aws_elastic_ip_tag_selector"];
 

@@ -1,5 +1,6 @@
 //! The settings, checked. `docs/floating-ips.md` is their reference.
 
+mod error;
 mod keys;
 mod sources;
 
@@ -15,24 +16,15 @@ use stanchion_hetzner::{Backoff, DEFAULT_ENDPOINT};
 use stanchion_input::{go, is_plain_name};
 use tracing::Level;
 
+pub use error::Error;
 pub use keys::{KEYS, Key, LISTS};
 pub use sources::Sources;
 use sources::{Setting, Settings};
 
-use crate::selector;
+use crate::api::selector;
 
 const LEASE_DURATION: Duration = Duration::from_secs(15);
 const RENEW_DEADLINE: Duration = Duration::from_secs(10);
-
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(String);
-
-impl From<stanchion_input::Error> for Error {
-    fn from(error: stanchion_input::Error) -> Self {
-        Self(error.to_string())
-    }
-}
 
 /// It has no `Debug`, since it holds the token.
 pub struct Config {
@@ -79,9 +71,11 @@ impl Config {
     pub fn read(sources: Sources) -> Result<Self, Error> {
         let settings = Settings::gather(sources)?;
         // A misspelt key is the likely cause of whatever else is wrong.
-        Self::from_settings(&settings).map_err(|Error(message)| {
-            let unmentioned = settings.warnings.iter().filter(|warning| !message.contains(*warning));
-            Error(unmentioned.fold(message.clone(), |message, warning| format!("{message}. Note that {warning}")))
+        Self::from_settings(&settings).map_err(|error| {
+            let message = error.to_string();
+            let mut warnings = settings.warnings.clone();
+            warnings.retain(|warning| !message.contains(warning));
+            if warnings.is_empty() { error } else { Error::WithWarnings { error: Box::new(error), warnings } }
         })
     }
 
@@ -150,31 +144,24 @@ impl Settings {
 
 impl Setting {
     fn invalid(&self, remedy: impl Display) -> Error {
-        Error(format!("{}: {remedy}", self.origin))
+        Error::InvalidValue { origin: self.origin.clone(), remedy: remedy.to_string() }
     }
 }
 
 fn cloud(settings: &Settings) -> Result<(Provider, Scope), Error> {
     let at_hetzner = settings.scope("hcloud_floating_ips", "floating_ip_label_selector")?;
     let discovery = settings.parse("floating_ip_autodiscovery", go::parse_bool)?;
-    let narrow = "list the addresses in hcloud_floating_ips, or set floating_ip_label_selector";
     let scope = match (at_hetzner, settings.scope("aws_elastic_ips", "aws_elastic_ip_tag_selector")?) {
-        (Some(_), Some(_)) => return Err(Error("addresses of both Hetzner and AWS are set: keep one cloud's".into())),
+        (Some(_), Some(_)) => return Err(Error::TwoClouds),
         (None, Some(scope)) => return Ok((Provider::Aws, scope)),
         (Some(scope), None) => scope,
-        (None, None) => match (discovery, &settings.doubt) {
+        (None, None) => match (discovery, &settings.suspect_setting) {
             (Some(true), _) | (None, None) => Scope::WholeProject,
-            (Some(false), _) => return Err(Error(format!("floating_ip_autodiscovery is off, so {narrow}"))),
-            (None, Some(doubt)) => {
-                return Err(Error(format!(
-                    "{doubt}. As it is, every floating IP in the project would be managed: {narrow}, or confirm \
-                     with floating_ip_autodiscovery=true"
-                )));
-            }
+            (Some(false), _) => return Err(Error::NoAddresses),
+            (None, Some(suspect)) => return Err(Error::UnconfirmedDiscovery { suspect: suspect.clone() }),
         },
     };
-    let no_token = "no Hetzner API token is set: set HCLOUD_API_TOKEN, or for AWS set aws_elastic_ips";
-    let token = settings.get("hcloud_api_token").ok_or_else(|| Error(no_token.to_owned()))?.text.clone();
+    let token = settings.get("hcloud_api_token").ok_or(Error::NoToken)?.text.clone();
     let endpoint = settings.get("hcloud_endpoint").map_or(DEFAULT_ENDPOINT, |setting| &setting.text).to_owned();
     Ok((Provider::Hetzner { endpoint, token, backoff: backoff(settings)? }, scope))
 }
@@ -203,8 +190,7 @@ fn timing(settings: &Settings) -> Result<Timing, Error> {
     };
     let duration = settings.parse("lease_duration", seconds)?.unwrap_or(LEASE_DURATION);
     let deadline = settings.parse("lease_renew_deadline", seconds)?.unwrap_or(RENEW_DEADLINE.min(duration * 2 / 3));
-    Timing::new(duration, Some(deadline), None)
-        .map_err(|error| Error(format!("lease_duration and lease_renew_deadline: {error}")))
+    Timing::new(duration, Some(deadline), None).map_err(|error| Error::Timing(error.into()))
 }
 
 fn probe(settings: &Settings) -> Result<Probe, Error> {

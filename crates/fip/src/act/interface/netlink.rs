@@ -6,8 +6,6 @@ use std::time::Duration;
 
 use socket2::{Domain, Socket, Type};
 
-use super::Change;
-
 const AF_NETLINK: i32 = 16;
 const AF_INET: u8 = 2;
 const AF_INET6: u8 = 10;
@@ -20,15 +18,23 @@ const IFA_CACHEINFO: u16 = 6;
 const IFA_F_NODAD: u8 = 2;
 const HEADER_BYTES: usize = 16;
 
+pub(super) fn add(interface: &str, ip: IpAddr) -> io::Result<()> {
+    send(interface, RTM_NEWADDR, NLM_F_REQUEST_AND_ACK | NLM_F_CREATE_EXCLUSIVELY, ip)
+}
+
+pub(super) fn remove(interface: &str, ip: IpAddr) -> io::Result<()> {
+    send(interface, RTM_DELADDR, NLM_F_REQUEST_AND_ACK, ip)
+}
+
 /// The kernel answers within the call, so this does not block.
-pub(super) fn send(interface: &str, change: Change, ip: IpAddr) -> io::Result<()> {
+fn send(interface: &str, kind: u16, flags: u16, ip: IpAddr) -> io::Result<()> {
     let index = std::fs::read_to_string(format!("/sys/class/net/{interface}/ifindex"));
     let index = index.ok().and_then(|text| text.trim().parse().ok());
     let index = index.ok_or_else(|| io::Error::other("there is no such interface"))?;
 
     let mut socket = Socket::new(Domain::from(AF_NETLINK), Type::DGRAM, None)?;
     socket.set_read_timeout(Some(Duration::from_secs(1)))?;
-    socket.write_all(&request(index, change, ip))?;
+    socket.write_all(&request(index, kind, flags, ip))?;
     // The acknowledgement is a header, then zero or a negated errno.
     let mut reply = [0; HEADER_BYTES + 4];
     socket.read_exact(&mut reply)?;
@@ -39,7 +45,7 @@ pub(super) fn send(interface: &str, change: Change, ip: IpAddr) -> io::Result<()
     }
 }
 
-fn request(interface: u32, change: Change, ip: IpAddr) -> Vec<u8> {
+fn request(interface: u32, kind: u16, flags: u16, ip: IpAddr) -> Vec<u8> {
     // struct ifaddrmsg: family, prefix length, flags, scope and interface.
     let (head, attributes) = match ip {
         IpAddr::V4(ip) => ([AF_INET, 32, 0, 0], attribute(IFA_LOCAL, &ip.octets())),
@@ -51,10 +57,6 @@ fn request(interface: u32, change: Change, ip: IpAddr) -> Vec<u8> {
         }
     };
     let body = [&head, &interface.to_ne_bytes(), attributes.as_slice()].concat();
-    let (kind, flags) = match change {
-        Change::Add => (RTM_NEWADDR, NLM_F_REQUEST_AND_ACK | NLM_F_CREATE_EXCLUSIVELY),
-        Change::Remove => (RTM_DELADDR, NLM_F_REQUEST_AND_ACK),
-    };
     // struct nlmsghdr: length, type, flags, and a sequence number and a port that we have no use for.
     let length = (HEADER_BYTES + body.len()) as u32;
     [&length.to_ne_bytes(), kind.to_ne_bytes().as_slice(), &flags.to_ne_bytes(), &[0; 8], &body].concat()

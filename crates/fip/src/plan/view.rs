@@ -1,25 +1,27 @@
-//! Joins nodes, servers and probes, and judges an address's place.
+//! Joins nodes, servers and probes, and says whether an address should leave its node or may go to another.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
 use kube::core::SelectorExt;
 
-use super::{Picture, matching};
+use super::input::Picture;
+use super::matching::{self, NoServer};
 use crate::picture::{Address, KUBELET_PORT, Node, Power, Server, Streak};
-use crate::reason::{Reason, Unfit};
+use crate::reason::{Reason, UnfitReason};
 use crate::record::Health;
 
+/// A node with its server and its probe results.
 #[derive(Clone, Copy)]
-pub struct Member<'a> {
+pub struct NodeView<'a> {
     pub node: &'a Node,
-    pub server: Result<&'a Server, &'static str>,
+    pub server: Result<&'a Server, NoServer>,
     /// Where it is probed, if it is.
     pub target: Option<SocketAddr>,
     pub streak: Option<Streak>,
 }
 
-impl Member<'_> {
+impl NodeView<'_> {
     pub fn passes(&self, rounds: u32) -> bool {
         self.streak.is_some_and(|streak| streak.passes >= rounds)
     }
@@ -33,9 +35,9 @@ impl Member<'_> {
     }
 }
 
-pub struct Survey<'a> {
+pub struct ClusterView<'a> {
     pub picture: Picture<'a>,
-    pub members: Vec<Member<'a>>,
+    pub nodes: Vec<NodeView<'a>>,
     /// The inventory's addresses, without those that are [foreign](Self::is_foreign).
     pub addresses: Vec<&'a Address>,
     /// Whether the label that excludes a node from external load balancers applies. kubeadm gives it to every
@@ -45,26 +47,27 @@ pub struct Survey<'a> {
     pub arriving: BTreeMap<String, String>,
 }
 
-impl<'a> Survey<'a> {
+impl<'a> ClusterView<'a> {
     pub fn of(picture: Picture<'a>) -> Self {
-        let Picture { rules, inventory, probes, .. } = picture;
+        let Picture { config, inventory, probes, .. } = picture;
         let is_floating = |ip: &IpAddr| inventory.addresses.iter().any(|address| address.network.contains(ip));
-        let member = |node: &'a Node| {
+        let entry = |node: &'a Node| {
             let own: Vec<IpAddr> = node.addresses.iter().copied().filter(|ip| !is_floating(ip)).collect();
-            let port = rules.probe_port.or(node.kubelet_port).unwrap_or(KUBELET_PORT);
-            let target = own.first().filter(|_| rules.probe_failures > 0).map(|&ip| SocketAddr::new(ip, port));
+            let port = config.probe_port.or(node.kubelet_port).unwrap_or(KUBELET_PORT);
+            let target = own.first().filter(|_| config.probe_failures > 0).map(|&ip| SocketAddr::new(ip, port));
             let streak = target.and_then(|target| probes.get(&target).copied());
-            Member { node, server: matching::server_of(node, &own, &inventory.servers), target, streak }
+            NodeView { node, server: matching::server_of(node, &own, &inventory.servers), target, streak }
         };
-        let under_way = picture.attempts.iter().filter(|(_, attempt)| attempt.is_running || attempt.is_in_doubt);
-        let arriving = under_way.map(|(address, attempt)| (address.clone(), attempt.intent.to.clone())).collect();
-        let members = picture.nodes.iter().map(member).collect();
-        let mut survey = Self { picture, members, addresses: Vec::new(), honours_exclusion: false, arriving };
-        survey.addresses = inventory.addresses.iter().filter(|address| !survey.is_foreign(address)).collect();
-        survey.honours_exclusion = survey.members.iter().any(|Member { node, server, .. }| {
-            server.is_ok() && !node.is_excluded && survey.objection_by_config(node).is_none()
+        let in_progress =
+            picture.attempts.iter().filter(|(_, attempt)| attempt.is_running || attempt.may_have_succeeded);
+        let arriving = in_progress.map(|(address, attempt)| (address.clone(), attempt.intent.to.clone())).collect();
+        let nodes = picture.nodes.iter().map(entry).collect();
+        let mut view = Self { picture, nodes, addresses: Vec::new(), honours_exclusion: false, arriving };
+        view.addresses = inventory.addresses.iter().filter(|address| !view.is_foreign(address)).collect();
+        view.honours_exclusion = view.nodes.iter().any(|NodeView { node, server, .. }| {
+            server.is_ok() && !node.is_excluded && view.excluded_by_selectors(node).is_none()
         });
-        survey
+        view
     }
 
     /// Whether the address belongs to somebody else: nobody listed or selected it, and its server is not a node and
@@ -78,7 +81,7 @@ impl<'a> Survey<'a> {
 
     /// For a discovered address, the node that its server was before it left the cluster.
     pub fn former_node(&self, address: &Address) -> Option<&'a String> {
-        let before = self.picture.record.standing(&address.name())?;
+        let before = self.picture.record.status_of(&address.name())?;
         let has_left = before.server == address.server && self.holder(address).is_none();
         before
             .node
@@ -92,25 +95,25 @@ impl<'a> Survey<'a> {
     }
 
     /// A server that has rejoined under a new name has two nodes, of which the Ready one counts.
-    pub fn holder(&self, address: &Address) -> Option<Member<'a>> {
-        let holds = |member: &&Member<'_>| member.server.is_ok_and(|it| Some(&it.id) == address.server.as_ref());
-        self.members.iter().filter(holds).max_by_key(|member| member.node.is_ready).copied()
+    pub fn holder(&self, address: &Address) -> Option<NodeView<'a>> {
+        let holds = |entry: &&NodeView<'_>| entry.server.is_ok_and(|it| Some(&it.id) == address.server.as_ref());
+        self.nodes.iter().filter(holds).max_by_key(|entry| entry.node.is_ready).copied()
     }
 
     /// Why the address should not stay.
     ///
     /// A taint, or the absence of this controller's own pod, keeps new addresses away but drives none off: otherwise
     /// every rollout of the controller would move them.
-    pub fn trouble(&self, address: &Address) -> Option<Reason> {
-        let Picture { rules, hosts, .. } = self.picture;
+    pub fn reason_to_move(&self, address: &Address) -> Option<Reason> {
+        let Picture { config, pod_nodes, .. } = self.picture;
         if address.server.is_none() {
             return Some(Reason::Unassigned);
         }
         // A server that the listing lacks is newer than the listing, or not a server at all.
         let server = self.server(address)?;
         let Some(holder) = self.holder(address) else { return Some(Reason::NotInCluster) };
-        let eligible = hosts.eligible();
-        let has_lost_pod = hosts.are_followed && !eligible.is_empty() && !eligible.contains(&holder.node.name);
+        let eligible = pod_nodes.eligible();
+        let has_lost_pod = pod_nodes.are_followed && !eligible.is_empty() && !eligible.contains(&holder.node.name);
         first([
             // The listing can be a minute old.
             (server.power == Power::Off && !holder.is_alive(), Reason::ServerOff),
@@ -118,16 +121,16 @@ impl<'a> Survey<'a> {
             (holder.node.is_out_of_service, Reason::NodeOutOfService),
             (holder.node.is_network_unavailable, Reason::NetworkUnavailable),
             (holder.node.is_leaving, Reason::NodeLeaving),
-            (!rules.node_selector.matches(&holder.node.labels), Reason::NodeNotSelected),
+            (!config.node_selector.matches(&holder.node.labels), Reason::NodeNotSelected),
             (self.honours_exclusion && holder.node.is_excluded, Reason::NodeExcluded),
             (has_lost_pod, Reason::PodGone),
             (self.is_down(&holder), Reason::ProbeFailed),
         ])
     }
 
-    pub fn health(&self, address: &Address, trouble: Option<Reason>) -> Health {
-        match (trouble, self.holder(address)) {
-            (Some(reason), _) => Health::Troubled(reason),
+    pub fn health(&self, address: &Address, reason_to_move: Option<Reason>) -> Health {
+        match (reason_to_move, self.holder(address)) {
+            (Some(reason), _) => Health::ShouldMove(reason),
             _ if address.blocked => Health::Blocked,
             (None, None) => Health::Unknown,
             (None, Some(holder)) if holder.has_passed() => Health::Healthy,
@@ -136,52 +139,52 @@ impl<'a> Survey<'a> {
     }
 
     /// A node that never passed is behind a firewall for all we know.
-    pub fn is_down(&self, member: &Member<'_>) -> bool {
-        member.streak.is_some_and(|streak| streak.has_passed && streak.failures >= self.picture.rules.probe_failures)
+    pub fn is_down(&self, entry: &NodeView<'_>) -> bool {
+        entry.streak.is_some_and(|streak| streak.has_passed && streak.failures >= self.picture.config.probe_failures)
     }
 
-    pub fn is_own(&self, member: &Member<'_>) -> bool {
-        self.picture.rules.own_node.as_ref() == Some(&member.node.name)
+    pub fn is_own(&self, entry: &NodeView<'_>) -> bool {
+        self.picture.config.own_node.as_ref() == Some(&entry.node.name)
     }
 
-    /// Whether the node could take the address, probes aside. Lasting objections come first.
-    pub fn fitness(&self, member: &Member<'a>, address: &Address) -> Result<&'a Server, Unfit> {
-        let (inventory, node) = (self.picture.inventory, member.node);
-        let server = member.server.map_err(|_| Unfit::NoServer)?;
+    /// Whether the node could take the address, probes aside. Lasting reasons come first.
+    pub fn check_candidate(&self, entry: &NodeView<'a>, address: &Address) -> Result<&'a Server, UnfitReason> {
+        let (inventory, node) = (self.picture.inventory, entry.node);
+        let server = entry.server.map_err(|_| UnfitReason::NoServer)?;
         let is_elsewhere = server.zone.as_ref().zip(address.zone.as_ref()).is_some_and(|(own, needed)| own != needed);
         let has_family = if address.network.addr().is_ipv6() { server.takes_ipv6 } else { server.takes_ipv4 };
-        let is_occupied = inventory.one_a_server && (server.occupied || self.others_on(member, address) > 0);
-        let pods = self.picture.hosts.eligible();
-        let objection = self.objection_by_config(node).or(first([
-            (is_elsewhere, Unfit::OtherZone),
-            (!has_family, Unfit::NoPrimaryIp),
-            (is_occupied, Unfit::Occupied),
-            (node.is_leaving, Unfit::Leaving),
-            (self.honours_exclusion && node.is_excluded, Unfit::Excluded),
-            (!node.is_ready, Unfit::NotReady),
-            (node.is_out_of_service, Unfit::OutOfService),
-            (node.is_network_unavailable, Unfit::NetworkUnavailable),
-            (!pods.is_empty() && !pods.contains(&node.name), Unfit::PodNotReady),
-            (server.power != Power::Running, Unfit::NotRunning),
+        let is_occupied = inventory.is_one_per_server && (server.occupied || self.others_on(entry, address) > 0);
+        let pods = self.picture.pod_nodes.eligible();
+        let rejection = self.excluded_by_selectors(node).or(first([
+            (is_elsewhere, UnfitReason::OtherZone),
+            (!has_family, UnfitReason::NoPrimaryIp),
+            (is_occupied, UnfitReason::Occupied),
+            (node.is_leaving, UnfitReason::Leaving),
+            (self.honours_exclusion && node.is_excluded, UnfitReason::Excluded),
+            (!node.is_ready, UnfitReason::NotReady),
+            (node.is_out_of_service, UnfitReason::OutOfService),
+            (node.is_network_unavailable, UnfitReason::NetworkUnavailable),
+            (!pods.is_empty() && !pods.contains(&node.name), UnfitReason::PodNotReady),
+            (server.power != Power::Running, UnfitReason::NotRunning),
         ]));
-        objection.map_or(Ok(server), Err)
+        rejection.map_or(Ok(server), Err)
     }
 
     /// Why the selectors do not mean this node to have addresses.
-    fn objection_by_config(&self, node: &Node) -> Option<Unfit> {
-        let running = &self.picture.hosts.running;
+    fn excluded_by_selectors(&self, node: &Node) -> Option<UnfitReason> {
+        let running = &self.picture.pod_nodes.running;
         first([
-            (!self.picture.rules.node_selector.matches(&node.labels), Unfit::NotSelected),
-            (!running.is_empty() && !running.contains(&node.name), Unfit::NoPod),
-            (running.is_empty() && node.is_tainted, Unfit::Tainted),
+            (!self.picture.config.node_selector.matches(&node.labels), UnfitReason::NotSelected),
+            (!running.is_empty() && !running.contains(&node.name), UnfitReason::NoPod),
+            (running.is_empty() && node.is_tainted, UnfitReason::Tainted),
         ])
     }
 
     /// How many other addresses the node has or is about to get.
-    pub fn others_on(&self, member: &Member<'_>, address: &Address) -> usize {
+    pub fn others_on(&self, entry: &NodeView<'_>, address: &Address) -> usize {
         let is_here = |other: &&Address| {
-            member.server.is_ok_and(|server| Some(&server.id) == other.server.as_ref())
-                || self.arriving.get(&other.name()) == Some(&member.node.name)
+            entry.server.is_ok_and(|server| Some(&server.id) == other.server.as_ref())
+                || self.arriving.get(&other.name()) == Some(&entry.node.name)
         };
         self.picture.inventory.addresses.iter().filter(|other| other.id != address.id).filter(is_here).count()
     }

@@ -1,0 +1,6 @@
+//! Every write but those of the Lease: assignments, node patches, Events, and the addresses on this replica's node.
+
+mod cloud;
+pub mod events;
+pub mod interface;
+pub mod kubernetes;

@@ -1,0 +1,6 @@
+//! The reasons of the Events that the controller writes on nodes.
+
+pub const MOVED: &str = "FloatingIPMoved";
+pub const STUCK: &str = "FloatingIPStuck";
+pub const BLOCKED: &str = "FloatingIPBlocked";
+pub const NO_SERVER: &str = "NoServer";
