@@ -1,27 +1,31 @@
-//! Rolling node replacement and cluster validation.
+//! Rolling node replacement and cluster validation. `docs/rolling-update.md` is the manual.
 //!
 //! ```text
 //!   kops ──> observe ──> picture ──> plan ──> steps ──> act
 //!                                    │  ^
 //!                                    v  │
-//!                                   record <──> ledger
+//!                                   record <──> store
 //! ```
 //!
-//! [`run`] turns this loop against a [`run::World`]: the real one is [`live::Live`], and tests bring a simulated one.
+//! [`run`] repeats this against a [`run::Environment`]. The real one is in [`run::live`], and the tests have a simulated
+//! one. [`api`] has the settings and the keys, [`validate`] is kops's cluster validation, and [`status`] reads a roll's
+//! progress from the cluster alone.
 
 mod act;
 pub mod api;
+mod error;
 pub mod kops;
-mod ledger;
-pub mod live;
-pub mod marks;
 mod observe;
-pub mod options;
 pub mod picture;
 pub mod plan;
 pub mod reason;
 pub mod record;
 pub mod run;
+pub mod status;
 pub mod step;
-pub mod traces;
+mod store;
 pub mod validate;
+
+pub use error::Error;
+#[doc(hidden)]
+pub use status as traces;

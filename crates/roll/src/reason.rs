@@ -73,10 +73,11 @@ pub enum Reason {
     #[error("node {node} has not come back rebooted or rebuilt, nor has it been deleted")]
     NotRestarted { node: String },
 
+    #[serde(rename = "born-outdated")]
     #[error(
-        "replacement {instance} is outdated from birth ({detail}), so rolling would never end: correct the group's launch settings, or use --abort"
+        "replacement {instance} was already outdated at its launch ({detail}), so rolling would never end: correct the group's launch settings, or use --abort"
     )]
-    BornOutdated { instance: InstanceId, detail: String },
+    OutdatedAtLaunch { instance: InstanceId, detail: String },
     #[error(
         "new node {node} runs kubelet {kubelet}, which is newer than an API server ({api_server}): roll the control plane first"
     )]
@@ -95,13 +96,18 @@ pub enum Reason {
     #[error("the desired capacity was {from} before the roll raised it, and stays raised")]
     StaysGrown { from: usize },
 
-    #[error("no instance can be started on its way, and nothing is being waited for")]
+    #[error(
+        "the roll is stuck: the group has instances left to replace, but can start on none of them. Check that its \
+         instances are in service and its nodes Ready, and run the command again, or use --abort"
+    )]
     Stalled,
     #[error("cannot {what}: {error}")]
     Failed { what: String, error: String },
     #[error("nothing changed after the request to {what}")]
     NoEffect { what: String },
-    #[error("{holder} is rolling this cluster; its lock lapses within 15 seconds of its end")]
+    #[error(
+        "{holder} is rolling this cluster; if that process has ended, run the command again, which takes the lock over after 10 seconds"
+    )]
     Locked { holder: String },
 }
 

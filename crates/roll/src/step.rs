@@ -4,24 +4,24 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::picture::{Balancer, InstanceId};
+use crate::picture::{Balancer, CloudGroupName, InstanceId, Uid};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(tag = "action", rename_all = "kebab-case", rename_all_fields = "camelCase")]
 pub enum Step {
     ChangeNode {
         node: String,
-        uid: String,
+        uid: Uid,
         change: NodeChange,
     },
     Evict {
         namespace: String,
         pod: String,
-        uid: String,
+        uid: Uid,
     },
     DeleteNode {
         node: String,
-        uid: String,
+        uid: Uid,
     },
     MoveEtcdLeader {
         cluster: String,
@@ -31,17 +31,17 @@ pub enum Step {
         to_member: u64,
     },
     Grow {
-        cloud_group: String,
+        cloud_group: CloudGroupName,
         desired: usize,
     },
     /// Tags the instance and then detaches it. Unless the group shrinks, it launches a replacement.
     Detach {
-        cloud_group: String,
+        cloud_group: CloudGroupName,
         instance: InstanceId,
         shrink: bool,
     },
     Attach {
-        cloud_group: String,
+        cloud_group: CloudGroupName,
         instance: InstanceId,
     },
     RemoveDetachTag {
@@ -72,7 +72,7 @@ pub enum NodeChange {
     /// Also keeps the node out of the balancers of Services.
     Cordon,
     Uncordon,
-    /// From cluster-autoscaler's scale-down: an empty replacement is just what it looks for.
+    /// Disables cluster-autoscaler's scale-down, which would otherwise remove a replacement while it is still empty.
     Shield,
     Unshield,
 }

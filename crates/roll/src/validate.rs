@@ -112,8 +112,8 @@ impl<'a> Validation<'a> {
                     self.failures.push(Failure::new(Kind::Node, &node.name, message).on(group, instance));
                 }
             } else if group.role != Role::Bastion && instance.state.is_attached() {
-                let message = format!("machine {:?} has not yet joined cluster", instance.id);
-                self.failures.push(Failure::new(Kind::Machine, &instance.id, message).on(group, instance));
+                let message = format!("machine {:?} has not yet joined cluster", instance.id.as_str());
+                self.failures.push(Failure::new(Kind::Machine, instance.id.as_str(), message).on(group, instance));
             }
         }
     }

@@ -21,7 +21,7 @@ pub struct Cluster {
     pub pods: Vec<Pod>,
     /// Each volume's node, and when it detaches once its pod is gone.
     pub attachments: BTreeMap<String, (String, Option<u64>)>,
-    /// The seat of each etcd cluster's leader.
+    /// The slot of each etcd cluster's leader.
     pub leaders: BTreeMap<&'static str, usize>,
     /// A member that is in etcd's list and runs nowhere.
     pub stale_etcd_member: bool,
@@ -54,7 +54,7 @@ pub struct Pool {
     pub settings: RollingUpdate,
     /// What it is held to.
     pub may_surge: usize,
-    pub may_lack: usize,
+    pub may_be_unavailable: usize,
     /// Of its launch template.
     pub version: u32,
     pub balancer: Option<String>,
@@ -77,7 +77,7 @@ pub enum Defect {
     ApiServerFails,
     /// The controller manager's pod appears long after the node is Ready, and is Pending for as long again.
     LateStaticPod,
-    BornOutdated,
+    OutdatedAtLaunch,
     KubeletTooNew,
     FailsHealthCheck,
 }
@@ -93,7 +93,7 @@ pub struct Machine {
     pub defect: Option<Defect>,
     pub detach_tag: bool,
     /// Which etcd member it runs.
-    pub seat: Option<usize>,
+    pub etcd_slot: Option<usize>,
     /// When it was taken out of its pool's balancer.
     pub deregistered: Option<u64>,
 }
@@ -150,7 +150,7 @@ impl Cluster {
         let (groups, size) = if self.source == Source::Kops { (count, 1) } else { (1, count) };
         for zone in ('a'..='z').take(groups) {
             self = self.pool(&format!("master-{zone}"), Role::ControlPlane, size, |pool| {
-                (pool.may_surge, pool.may_lack, pool.max, pool.balancer) = (0, 1, size, Some("api".into()));
+                (pool.may_surge, pool.may_be_unavailable, pool.max, pool.balancer) = (0, 1, size, Some("api".into()));
             });
         }
         self
@@ -171,7 +171,7 @@ impl Cluster {
             max: size + 3,
             settings: RollingUpdate::default(),
             may_surge: surges.into(),
-            may_lack: (!surges).into(),
+            may_be_unavailable: (!surges).into(),
             version: 1,
             balancer: None,
             deregistration: 2,
@@ -240,7 +240,7 @@ impl Pool {
     pub fn limit(&mut self, surge: usize, unavailable: usize) {
         use stanchion_roll::api::Amount::Count;
         (self.settings.max_surge, self.settings.max_unavailable) = (Some(Count(surge)), Some(Count(unavailable)));
-        (self.may_surge, self.may_lack) = (surge, unavailable);
+        (self.may_surge, self.may_be_unavailable) = (surge, unavailable);
     }
 }
 

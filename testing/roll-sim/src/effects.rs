@@ -1,18 +1,18 @@
-//! What each of the roller's writes does, and whether it was safe to make.
+//! What each of the roll's writes does, and whether it was safe to make.
 
+use stanchion_roll::Error;
 use stanchion_roll::api::Role;
-use stanchion_roll::marks::UPDATE_TAINT;
+use stanchion_roll::api::keys::UPDATE_TAINT;
 use stanchion_roll::picture::{Source, Taint};
 use stanchion_roll::reason::Reason;
-use stanchion_roll::run::Fault;
 use stanchion_roll::step::{NodeChange, Step};
 
 use crate::cluster::{Cluster, Command, Machine, Place};
-use crate::life::{IN_SERVICE, PODS_READY};
+use crate::tick::{IN_SERVICE, PODS_READY};
 
 impl Cluster {
-    pub(crate) fn apply(&mut self, step: &Step) -> Result<(), Fault> {
-        let refused = |why: &str| Err(Fault::Passing(why.to_owned()));
+    pub(crate) fn apply(&mut self, step: &Step) -> Result<(), Error> {
+        let refused = |why: &str| Err(Error::transient(why));
         let now = self.now;
         match step {
             Step::ChangeNode { .. } | Step::Evict { .. } | Step::DeleteNode { .. } if !self.api_answers() => {
@@ -28,19 +28,23 @@ impl Cluster {
                 self.nodes.remove(node);
             }
             Step::MoveEtcdLeader { cluster, to, .. } => {
-                let seat = self.machine(to).and_then(|machine| machine.seat);
+                let etcd_slot = self.machine(to).and_then(|machine| machine.etcd_slot);
                 self.leaders
                     .iter_mut()
                     .filter(|(name, _)| *name == cluster)
-                    .zip(seat)
-                    .for_each(|((_, led), seat)| *led = seat);
+                    .zip(etcd_slot)
+                    .for_each(|((_, led), etcd_slot)| *led = etcd_slot);
             }
             Step::Grow { cloud_group, desired } => {
-                self.pools.iter_mut().filter(|pool| pool.name == *cloud_group).for_each(|pool| pool.desired = *desired);
+                self.pools
+                    .iter_mut()
+                    .filter(|pool| pool.name == cloud_group.as_str())
+                    .for_each(|pool| pool.desired = *desired);
             }
-            Step::Detach { instance, shrink, .. } => self.detach(instance, *shrink)?,
+            Step::Detach { instance, shrink, .. } => self.detach(instance.as_str(), *shrink)?,
             Step::Attach { instance, .. } => {
-                let Some(machine) = self.machine_mut(instance).filter(|machine| machine.place == Place::Detached)
+                let Some(machine) =
+                    self.machine_mut(instance.as_str()).filter(|machine| machine.place == Place::Detached)
                 else {
                     return refused("the instance is already part of a group");
                 };
@@ -48,14 +52,14 @@ impl Cluster {
                 let pool = machine.pool;
                 self.pools.get_mut(pool).into_iter().for_each(|pool| pool.desired += 1);
             }
-            Step::RemoveDetachTag { instance } => self.edit(instance, |machine| machine.detach_tag = false),
+            Step::RemoveDetachTag { instance } => self.edit(instance.as_str(), |machine| machine.detach_tag = false),
             Step::Deregister { instance, .. } => {
-                self.edit(instance, |machine| _ = machine.deregistered.get_or_insert(now))
+                self.edit(instance.as_str(), |machine| _ = machine.deregistered.get_or_insert(now))
             }
-            Step::Register { instance, .. } => self.edit(instance, |machine| machine.deregistered = None),
+            Step::Register { instance, .. } => self.edit(instance.as_str(), |machine| machine.deregistered = None),
             Step::Terminate { instance } => {
-                self.judge_end(instance);
-                self.power_off(instance);
+                self.check_termination(instance.as_str());
+                self.power_off(instance.as_str());
             }
             Step::RunCommand { node, .. } => self.run_command(step, node)?,
         }
@@ -73,7 +77,7 @@ impl Cluster {
 
     fn change_node(&mut self, name: &str, change: NodeChange) {
         if change == NodeChange::Cordon {
-            self.judge_capacity(name);
+            self.check_capacity(name);
         }
         let Some(node) = self.nodes.get_mut(name) else { return };
         match change {
@@ -89,10 +93,10 @@ impl Cluster {
         }
     }
 
-    fn evict(&mut self, name: &str) -> Result<(), Fault> {
+    fn evict(&mut self, name: &str) -> Result<(), Error> {
         let Some(pod) = self.pods.iter().find(|pod| pod.name == name && pod.deleted.is_none()) else { return Ok(()) };
         if self.is_pod_ready(pod) && self.disruptions_allowed(pod.deployment) == Some(0) {
-            return Err(Fault::Passing("Cannot evict pod as it would violate the pod's disruption budget".to_owned()));
+            return Err(Error::transient("Cannot evict pod as it would violate the pod's disruption budget"));
         }
         if let Some(node) = pod.placed.as_ref().and_then(|(node, _)| self.nodes.get(node)) {
             let harms = [(!node.cordoned, "before its cordon"), (!node.holds.is_empty(), "under a hold")];
@@ -107,11 +111,11 @@ impl Cluster {
         Some(self.available(deployment).saturating_sub(self.deployments.get(deployment)?.min_available?))
     }
 
-    fn detach(&mut self, id: &str, shrink: bool) -> Result<(), Fault> {
+    fn detach(&mut self, id: &str, shrink: bool) -> Result<(), Error> {
         let (now, refuses) = (self.now, self.undetachable.contains(id));
         self.edit(id, |machine| machine.detach_tag = true);
         let Some(machine) = self.machine_mut(id).filter(|machine| machine.place == Place::Attached && !refuses) else {
-            return Err(Fault::Passing("ValidationError: the instance is not in InService".to_owned()));
+            return Err(Error::transient("ValidationError: the instance is not in InService"));
         };
         (machine.place, machine.deregistered) = (Place::Detached, Some(now));
         let index = machine.pool;
@@ -124,8 +128,8 @@ impl Cluster {
         Ok(())
     }
 
-    fn run_command(&mut self, step: &Step, id: &str) -> Result<(), Fault> {
-        self.judge_end(id);
+    fn run_command(&mut self, step: &Step, id: &str) -> Result<(), Error> {
+        self.check_termination(id);
         let now = self.now;
         match self.command {
             Command::Reboots => self.edit(id, |machine| (machine.booted, machine.reboots) = (now, machine.reboots + 1)),
@@ -136,7 +140,7 @@ impl Cluster {
             Command::DoesNothing => {}
             Command::Fails => {
                 let error = "it ended with exit status: 1".to_owned();
-                return Err(Fault::Final(Reason::Failed { what: step.to_string(), error }));
+                return Err(Error::Fatal(Reason::Failed { what: step.to_string(), error }));
             }
         }
         Ok(())
@@ -151,16 +155,16 @@ impl Cluster {
         schedulable && self.is_ready(machine) && self.has_run(machine, PODS_READY)
     }
 
-    fn judge_capacity(&mut self, id: &str) {
+    fn check_capacity(&mut self, id: &str) {
         let Some(machine) = self.machine(id).filter(|machine| self.is_serving(machine)) else { return };
         let left = self.members(machine.pool).filter(|machine| self.is_serving(machine)).count() - 1;
-        if let Some(pool) = self.pools.get(machine.pool).filter(|pool| left + pool.may_lack < pool.desired) {
+        if let Some(pool) = self.pools.get(machine.pool).filter(|pool| left + pool.may_be_unavailable < pool.desired) {
             self.harm.insert(format!("{} was left with {left} of {} machines", pool.name, pool.desired));
         }
     }
 
-    fn judge_end(&mut self, id: &str) {
-        self.judge_capacity(id);
+    fn check_termination(&mut self, id: &str) {
+        self.check_capacity(id);
         // A command may be repeated while its node shows no sign of it.
         let just_rebooted = |machine: &Machine| machine.reboots > 0 && machine.booted + 1 >= self.now;
         let Some(machine) = self.machine(id).filter(|machine| machine.is_on() && !just_rebooted(machine)) else {
@@ -169,7 +173,8 @@ impl Cluster {
         let is_watched = !self.cloud_only && self.is_ready(machine);
         let balancer = self.pools.get(machine.pool).and_then(|pool| pool.balancer.as_deref());
         let others_serve = balancer.is_some_and(|name| self.healthy_targets(name).any(|other| other.id != id));
-        let leads = self.etcd_size() > 1 && self.leaders.values().any(|seat| machine.seat == Some(*seat));
+        let leads =
+            self.etcd_size() > 1 && self.leaders.values().any(|etcd_slot| machine.etcd_slot == Some(*etcd_slot));
         let harms = [
             (!self.is_old(machine), "though it was new"),
             (is_watched && self.pods_on(id).next().is_some(), "with pods on it"),

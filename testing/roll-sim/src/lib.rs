@@ -1,13 +1,13 @@
-//! A cluster in memory, for the real roller to roll.
+//! A cluster in memory, for the real loop to roll.
 //!
-//! It moves a second at a time on tokio's paused clock, and knows nothing of the planner: it judges each write by its
+//! It moves a second at a time on tokio's paused clock, and knows nothing of the planner: it checks each write against its
 //! own state, and lists the harm that a real cluster would have suffered in [`Cluster::harm`].
 
 mod cluster;
 mod effects;
-mod life;
 mod picture;
-mod roller;
+mod simulation;
+mod tick;
 
 pub use cluster::{Cluster, Command, Defect, Deployment, Machine, Place, Pod, Pool};
-pub use roller::{Report, Simulation};
+pub use simulation::{Report, Simulation};

@@ -1,15 +1,15 @@
-//! The cluster as the roller's observer would report it.
+//! The cluster as the roll's observer would report it.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use stanchion_roll::picture::{
-    self, Answer, Attachment, Balancer, Budget, Cause, DaemonSet, EtcdLayout, EtcdStatus, Group, Instance,
-    InstanceState, Labels, Minor, Outdated, Phase, Picture, Priority, Probes, Source, Workload,
+    self, Attachment, Balancer, Budget, Cause, DaemonSet, EtcdLayout, EtcdStatus, Group, Instance, InstanceId,
+    InstanceState, Labels, Minor, Outdated, Phase, Picture, Priority, ProbeResult, Probes, Source, Uid, Workload,
 };
 
 use crate::cluster::{Cluster, Defect, ETCD_CLUSTERS, Machine, Place, Pod, Pool};
-use crate::life::{IN_SERVICE, PODS_READY};
+use crate::tick::{IN_SERVICE, PODS_READY};
 
 const STATIC_PODS: [&str; 5] =
     ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "etcd-manager-main", "etcd-manager-events"];
@@ -22,7 +22,8 @@ impl Cluster {
         for (index, pool) in self.pools.iter().enumerate() {
             picture.groups.push(self.group(index, pool));
             if let Some(name) = &pool.balancer {
-                let targets = self.members(index).filter_map(|one| Some((one.id.clone(), self.registration(one)?)));
+                let targets =
+                    self.members(index).filter_map(|one| Some((InstanceId::new(&one.id), self.registration(one)?)));
                 picture.balancers.entry(Balancer::Classic(name.clone())).or_default().extend(targets);
             }
         }
@@ -67,7 +68,7 @@ impl Cluster {
             }
         };
         Instance {
-            id: machine.id.clone(),
+            id: InstanceId::new(&machine.id),
             state,
             weight: 1,
             drift: cause.map(|cause| Outdated { cause, detail: format!("has version {}", machine.version) }),
@@ -139,7 +140,7 @@ impl Cluster {
             controller: Some(Arc::new(workload("DaemonSet", "agent"))),
             ..plain_pod("default", format!("critical-{id}"), id, false)
         }));
-        for component in STATIC_PODS.iter().filter(|_| machine.seat.is_some()) {
+        for component in STATIC_PODS.iter().filter(|_| machine.etcd_slot.is_some()) {
             let late = *component == "kube-controller-manager" && machine.has(Defect::LateStaticPod);
             let ready = up && (!late || self.has_run(machine, 2 * LATE));
             pods.extend((!late || self.has_run(machine, LATE)).then(|| picture::Pod {
@@ -155,27 +156,28 @@ impl Cluster {
 
     fn probes(&self) -> Probes {
         let mut probes = Probes::default();
-        let member_id = |seat: usize| seat as u64 + 1;
+        let member_id = |etcd_slot: usize| etcd_slot as u64 + 1;
         let voters = 0..self.etcd_size() + usize::from(self.stale_etcd_member);
         for machine in self.machines.iter().filter(|machine| self.is_ready(machine)) {
-            let Some(seat) = machine.seat else { continue };
+            let Some(etcd_slot) = machine.etcd_slot else { continue };
             let api_server = if machine.has(Defect::ApiServerFails) {
-                Answer::Unhealthy("fails its checks: etcd".into())
+                ProbeResult::Unhealthy("fails its checks: etcd".into())
             } else {
-                Answer::Healthy(())
+                ProbeResult::Healthy(())
             };
             probes.api_servers.insert(machine.id.clone(), api_server);
             for (name, leader) in &self.leaders {
-                let voters = voters.clone().map(|seat| (member_id(seat), format!("etcd-{seat}"))).collect();
-                let answer = if self.healthy_seats().contains(&seat) {
-                    Answer::Healthy(EtcdStatus {
-                        id: member_id(seat),
+                let voters =
+                    voters.clone().map(|etcd_slot| (member_id(etcd_slot), format!("etcd-{etcd_slot}"))).collect();
+                let answer = if self.healthy_etcd_slots().contains(&etcd_slot) {
+                    ProbeResult::Healthy(EtcdStatus {
+                        id: member_id(etcd_slot),
                         can_hand_over: true,
                         leader: member_id(*leader),
                         voters,
                     })
                 } else {
-                    Answer::Unhealthy("has no leader".into())
+                    ProbeResult::Unhealthy("has no leader".into())
                 };
                 probes.etcd.insert(((*name).to_owned(), machine.id.clone()), answer);
             }
@@ -185,7 +187,7 @@ impl Cluster {
 }
 
 fn plain_pod(namespace: &str, name: String, node: &str, ready: bool) -> picture::Pod {
-    let (namespace, uid, node) = (namespace.to_owned(), format!("uid-{name}"), node.to_owned());
+    let (namespace, uid, node) = (namespace.to_owned(), Uid::new(format!("uid-{name}")), node.to_owned());
     picture::Pod { namespace, name, uid, node, ready, phase: Phase::Running, ..picture::Pod::default() }
 }
 

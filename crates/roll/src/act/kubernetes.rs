@@ -3,34 +3,29 @@
 use http::Method;
 use serde_json::{Value, json};
 
-use crate::marks::{DRAINING, EXCLUDE_FROM_BALANCERS, SCALE_DOWN_DISABLED, SHIELDED, UPDATE_TAINT};
-use crate::observe::{Connection, RequestError, api_version};
-use crate::picture::Minor;
+use crate::api::keys::{DRAINING, EXCLUDE_FROM_BALANCERS, SCALE_DOWN_DISABLED, SHIELDED, UPDATE_TAINT};
+use crate::observe::{ApiError, Connection, api_version};
+use crate::picture::{Minor, Uid};
 use crate::step::NodeChange;
 
 /// Kubelets and controllers write to a Node often.
 const CONFLICT_RETRIES: usize = 5;
 
 /// The patch is made from the Node as it is and applies only to that version, so it overwrites nobody's change.
-pub async fn change_node(
-    connection: &Connection,
-    name: &str,
-    uid: &str,
-    change: NodeChange,
-) -> Result<(), RequestError> {
+pub async fn change_node(connection: &Connection, name: &str, uid: &Uid, change: NodeChange) -> Result<(), ApiError> {
     let path = format!("/api/v1/nodes/{name}");
     let mut retries = 0..CONFLICT_RETRIES;
     loop {
         let node = connection.get(&path).await?.filter(|node| node.pointer("/metadata/uid") == Some(&json!(uid)));
         let Some(patch) = node.and_then(|node| patch(&node, change)) else { return Ok(()) };
         match connection.request(Method::PATCH, &path, Some(&patch)).await {
-            Err(error) if error.status == Some(409) && retries.next().is_some() => {}
+            Err(error) if error.status() == Some(409) && retries.next().is_some() => {}
             result => return unless_gone(result, &[404]),
         }
     }
 }
 
-pub async fn delete_node(connection: &Connection, name: &str, uid: &str) -> Result<(), RequestError> {
+pub async fn delete_node(connection: &Connection, name: &str, uid: &Uid) -> Result<(), ApiError> {
     let options = json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": uid}});
     unless_gone(connection.request(Method::DELETE, &format!("/api/v1/nodes/{name}"), Some(&options)).await, &[404, 409])
 }
@@ -42,8 +37,8 @@ pub async fn evict(
     version: Option<Minor>,
     namespace: &str,
     pod: &str,
-    uid: &str,
-) -> Result<(), RequestError> {
+    uid: &Uid,
+) -> Result<(), ApiError> {
     let eviction = json!({
         "apiVersion": format!("policy/{}", api_version(version, Minor(1, 22))),
         "kind": "Eviction",
@@ -55,10 +50,10 @@ pub async fn evict(
 }
 
 /// With a UID precondition, 409 says that the name now belongs to another object.
-fn unless_gone(result: Result<Value, RequestError>, gone: &[u16]) -> Result<(), RequestError> {
+fn unless_gone(result: Result<Value, ApiError>, gone: &[u16]) -> Result<(), ApiError> {
     result
         .map(drop)
-        .or_else(|error| if error.status.is_some_and(|status| gone.contains(&status)) { Ok(()) } else { Err(error) })
+        .or_else(|error| if error.status().is_some_and(|status| gone.contains(&status)) { Ok(()) } else { Err(error) })
 }
 
 /// A merge patch, or `None` if the node needs no change.

@@ -1,20 +1,21 @@
-//! Takes one step. An object that is already gone, or already as the step wants it, is a success.
+//! Executes one step. An object that is already gone, or already as the step wants it, is a success.
 
 mod aws;
 mod command;
+mod etcd;
 mod kubernetes;
 
 pub use aws::unless_gone;
 pub use command::Command;
 
+use crate::Error;
 use crate::observe::{Connection, Prober};
 use crate::picture::Picture;
 use crate::reason::Reason;
-use crate::run::Fault;
 use crate::step::Step;
 
-/// The means at hand. The planner asks only for steps that its picture's sources can take.
-pub struct Hands<'a> {
+/// The clients that this kind of roll has. The planner asks only for steps that they can execute.
+pub struct Executor<'a> {
     pub picture: &'a Picture,
     pub cloud: Option<&'a stanchion_aws::Client>,
     pub connection: Option<&'a Connection>,
@@ -22,10 +23,10 @@ pub struct Hands<'a> {
     pub command: Option<&'a Command>,
 }
 
-impl Hands<'_> {
-    pub async fn take(&self, step: &Step) -> Result<(), Fault> {
-        let failed = |error: String| Fault::Final(Reason::Failed { what: step.to_string(), error });
-        let lacking = || failed("this kind of roll has no means to".to_owned());
+impl Executor<'_> {
+    pub async fn execute(&self, step: &Step) -> Result<(), Error> {
+        let failed = |error: String| Error::Fatal(Reason::Failed { what: step.to_string(), error });
+        let lacking = || failed("this kind of roll has no client for it".to_owned());
         let (cloud, connection) = (self.cloud.ok_or_else(lacking), self.connection.ok_or_else(lacking));
         let cluster = self.picture.cluster.as_ref();
         match step {
@@ -36,19 +37,17 @@ impl Hands<'_> {
                     .await?;
             }
             Step::MoveEtcdLeader { cluster, from, to_member, .. } => {
-                self.prober
-                    .ok_or_else(lacking)?
-                    .move_leader(self.picture, cluster, from, *to_member)
-                    .await
-                    .map_err(Fault::Passing)?;
+                etcd::move_leader(self.prober.ok_or_else(lacking)?, self.picture, cluster, from, *to_member).await?;
             }
             Step::Grow { cloud_group, desired } => {
-                cloud?.set_desired_capacity(cloud_group, u32::try_from(*desired).unwrap_or(u32::MAX)).await?
+                cloud?.set_desired_capacity(cloud_group.as_str(), u32::try_from(*desired).unwrap_or(u32::MAX)).await?
             }
             Step::Detach { cloud_group, instance, shrink } => {
                 aws::detach(cloud?, cloud_group, instance, *shrink).await?
             }
-            Step::Attach { cloud_group, instance } => cloud?.attach_instances(cloud_group, &[instance]).await?,
+            Step::Attach { cloud_group, instance } => {
+                cloud?.attach_instances(cloud_group.as_str(), &[instance]).await?
+            }
             Step::RemoveDetachTag { instance } => aws::remove_detach_tag(cloud?, instance).await?,
             Step::Deregister { instance, balancer } => aws::deregister(cloud?, balancer, instance).await?,
             Step::Register { instance, balancer } => aws::register(cloud?, balancer, instance).await?,
@@ -56,7 +55,7 @@ impl Hands<'_> {
             // We cannot know what a failed command has done, so a person decides whether it runs again.
             Step::RunCommand { group, node } => {
                 let node = cluster.and_then(|cluster| cluster.nodes.get(node)).ok_or_else(lacking)?;
-                self.command.ok_or_else(lacking)?.run(group, node).await.map_err(failed)?;
+                self.command.ok_or_else(lacking)?.run(group, node).await.map_err(|error| failed(error.to_string()))?;
             }
         }
         Ok(())

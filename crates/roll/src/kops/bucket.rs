@@ -7,8 +7,8 @@ use object_store::path::Path;
 use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
 use stanchion_control::error_chain;
 
-use super::error::Failure;
-use super::store::{File, Listing, Version, too_large};
+use super::error::BackendError;
+use super::file::{File, Listing, Version, too_large};
 
 #[derive(Clone)]
 pub(super) struct Bucket {
@@ -17,15 +17,15 @@ pub(super) struct Bucket {
 }
 
 impl Bucket {
-    pub(super) async fn open(aws: &stanchion_aws::Settings, bucket: &str, prefix: &str) -> Result<Self, Failure> {
+    pub(super) async fn open(aws: &stanchion_aws::Settings, bucket: &str, prefix: &str) -> Result<Self, BackendError> {
         match stanchion_aws::s3_store(aws, bucket).await {
             Ok(objects) => Ok(Self { objects, prefix: prefix.to_owned() }),
-            Err(error) if error.is_transient() => Err(Failure::Transient(error.to_string())),
-            Err(error) => Err(Failure::Permanent(error.to_string())),
+            Err(error) if error.is_transient() => Err(BackendError::Transient(error.to_string())),
+            Err(error) => Err(BackendError::Permanent(error.to_string())),
         }
     }
 
-    pub(super) async fn read(&self, path: &str) -> Result<Option<File>, Failure> {
+    pub(super) async fn read(&self, path: &str) -> Result<Option<File>, BackendError> {
         let object = match self.objects.get(&self.key(path)?).await {
             Err(error) if is_absent(&error) => return Ok(None),
             object => object?,
@@ -37,7 +37,7 @@ impl Bucket {
         Ok(Some(File { bytes: object.bytes().await?.into(), version }))
     }
 
-    pub(super) async fn list(&self, path: &str) -> Result<Listing, Failure> {
+    pub(super) async fn list(&self, path: &str) -> Result<Listing, BackendError> {
         let folder = self.key(path)?;
         let listed = self.objects.list_with_delimiter(Some(&folder)).await?;
         // The S3 console marks a folder with an empty object of the folder's own name.
@@ -48,16 +48,21 @@ impl Bucket {
         })
     }
 
-    pub(super) async fn write(&self, path: &str, bytes: Vec<u8>, over: Option<&Version>) -> Result<Version, Failure> {
+    pub(super) async fn write(
+        &self,
+        path: &str,
+        bytes: Vec<u8>,
+        over: Option<&Version>,
+    ) -> Result<Version, BackendError> {
         let mode = over.map_or(PutMode::Create, |Version(e_tag)| {
             PutMode::Update(UpdateVersion { e_tag: Some(e_tag.clone()), version: None })
         });
         version(self.objects.put_opts(&self.key(path)?, bytes.into(), mode.into()).await?.e_tag)
     }
 
-    pub(super) async fn delete(&self, path: &str, expected: &Version) -> Result<(), Failure> {
+    pub(super) async fn delete(&self, path: &str, expected: &Version) -> Result<(), BackendError> {
         match self.read(path).await? {
-            Some(file) if file.version != *expected => Err(Failure::Conflict),
+            Some(file) if file.version != *expected => Err(BackendError::Conflict),
             Some(_) => match self.objects.delete(&self.key(path)?).await {
                 Err(error) if !is_absent(&error) => Err(error.into()),
                 _ => Ok(()),
@@ -66,13 +71,15 @@ impl Bucket {
         }
     }
 
-    fn key(&self, path: &str) -> Result<Path, Failure> {
-        Path::parse(format!("{}/{path}", self.prefix)).map_err(|error| Failure::Permanent(error.to_string()))
+    fn key(&self, path: &str) -> Result<Path, BackendError> {
+        Path::parse(format!("{}/{path}", self.prefix)).map_err(|error| BackendError::Permanent(error.to_string()))
     }
 }
 
-fn version(e_tag: Option<String>) -> Result<Version, Failure> {
-    e_tag.map(Version).ok_or_else(|| Failure::Permanent("the server sent no ETag, which safe writes need".to_owned()))
+fn version(e_tag: Option<String>) -> Result<Version, BackendError> {
+    e_tag
+        .map(Version)
+        .ok_or_else(|| BackendError::Permanent("the server sent no ETag, which safe writes need".to_owned()))
 }
 
 /// A missing bucket is a 404 too.
@@ -80,7 +87,7 @@ fn is_absent(error: &Error) -> bool {
     matches!(error, Error::NotFound { .. }) && !error_chain(error).contains("NoSuchBucket")
 }
 
-impl From<Error> for Failure {
+impl From<Error> for BackendError {
     fn from(error: Error) -> Self {
         let text = error_chain(&error);
         if text.contains("NoSuchBucket") {

@@ -1,8 +1,5 @@
 //! A kops cluster on AWS, as plain data that is the same for every API version.
 
-use stanchion_input::Document;
-
-use super::{Error, manifest};
 use crate::api::{Role, RollingUpdate};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,14 +16,6 @@ pub struct Cluster {
     pub etcd_clusters: Vec<EtcdCluster>,
     /// Sorted by name, and never empty.
     pub groups: Vec<InstanceGroup>,
-}
-
-impl Cluster {
-    /// Objects from a state store come with the name of their folder or file, which stands in for an absent name.
-    pub fn read(config: &Document, folder: Option<&str>, groups: &[(Document, Option<String>)]) -> Result<Self, Error> {
-        let cluster = manifest::without_groups(config, folder)?;
-        Ok(Self { groups: manifest::instance_groups(config, &cluster.name, groups)?, ..cluster })
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -13,8 +13,8 @@ use base64::prelude::BASE64_STANDARD;
 use sha2::{Digest, Sha256};
 use stanchion_input::MAX_BYTES;
 
-use super::error::Failure;
-use super::store::{File, Listing, Version, too_large};
+use super::error::BackendError;
+use super::file::{File, Listing, Version, too_large};
 
 const LOCK_POLL: Duration = Duration::from_millis(10);
 
@@ -28,11 +28,11 @@ impl Disk {
         Self { root: root.to_owned() }
     }
 
-    pub(super) async fn read(&self, path: &str) -> Result<Option<File>, Failure> {
+    pub(super) async fn read(&self, path: &str) -> Result<Option<File>, BackendError> {
         self.blocking(path, read).await
     }
 
-    pub(super) async fn list(&self, path: &str) -> Result<Listing, Failure> {
+    pub(super) async fn list(&self, path: &str) -> Result<Listing, BackendError> {
         self.blocking(path, |folder| {
             let mut listing = Listing::default();
             for entry in unless_absent(fs::read_dir(folder))?.into_iter().flatten() {
@@ -45,12 +45,17 @@ impl Disk {
         .await
     }
 
-    pub(super) async fn write(&self, path: &str, bytes: Vec<u8>, over: Option<&Version>) -> Result<Version, Failure> {
+    pub(super) async fn write(
+        &self,
+        path: &str,
+        bytes: Vec<u8>,
+        over: Option<&Version>,
+    ) -> Result<Version, BackendError> {
         let expected = over.cloned();
         let folder = self.lock_folder_of(path).await?;
         self.blocking(path, move |path| {
             if read(path)?.map(|file| file.version) != expected {
-                return Err(Failure::Conflict);
+                return Err(BackendError::Conflict);
             }
             let draft = path.with_file_name(".stanchion-draft");
             let mut file = fs::File::create(&draft)?;
@@ -63,11 +68,11 @@ impl Disk {
         .await
     }
 
-    pub(super) async fn delete(&self, path: &str, expected: &Version) -> Result<(), Failure> {
+    pub(super) async fn delete(&self, path: &str, expected: &Version) -> Result<(), BackendError> {
         let expected = expected.clone();
         let folder = self.lock_folder_of(path).await?;
         self.blocking(path, move |path| match read(path)? {
-            Some(file) if file.version != expected => Err(Failure::Conflict),
+            Some(file) if file.version != expected => Err(BackendError::Conflict),
             Some(_) => Ok(fs::remove_file(path).and_then(|()| folder.sync_all())?),
             None => Ok(()),
         })
@@ -75,7 +80,7 @@ impl Disk {
     }
 
     /// Polls, so that the caller's deadline can end the wait: a blocked thread would write long after it.
-    async fn lock_folder_of(&self, path: &str) -> Result<fs::File, Failure> {
+    async fn lock_folder_of(&self, path: &str) -> Result<fs::File, BackendError> {
         let open = |path: &Path| {
             let folder = path.parent().unwrap_or(path);
             fs::create_dir_all(folder)?;
@@ -95,18 +100,18 @@ impl Disk {
     async fn blocking<T: Send + 'static>(
         &self,
         path: &str,
-        work: impl FnOnce(&Path) -> Result<T, Failure> + Send + 'static,
-    ) -> Result<T, Failure> {
+        work: impl FnOnce(&Path) -> Result<T, BackendError> + Send + 'static,
+    ) -> Result<T, BackendError> {
         let (root, path) = (self.root.clone(), self.root.join(path));
         let task = tokio::task::spawn_blocking(move || match unless_absent(fs::metadata(&root))? {
             Some(metadata) if metadata.is_dir() => work(&path),
-            _ => Err(Failure::Permanent(format!("there is no folder {}: check --state", root.display()))),
+            _ => Err(BackendError::Permanent(format!("there is no folder {}: check --state", root.display()))),
         });
-        task.await.unwrap_or_else(|error| Err(Failure::Transient(error.to_string())))
+        task.await.unwrap_or_else(|error| Err(BackendError::Transient(error.to_string())))
     }
 }
 
-fn read(path: &Path) -> Result<Option<File>, Failure> {
+fn read(path: &Path) -> Result<Option<File>, BackendError> {
     let Some(file) = unless_absent(fs::File::open(path))? else { return Ok(None) };
     let mut bytes = Vec::new();
     if file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)? > MAX_BYTES {
@@ -126,7 +131,7 @@ fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-impl From<io::Error> for Failure {
+impl From<io::Error> for BackendError {
     fn from(error: io::Error) -> Self {
         match error.kind() {
             ErrorKind::Interrupted

@@ -41,13 +41,13 @@ fn other_clusters(known: &[String]) -> String {
 }
 
 /// A backend's failure, before the store adds what it was doing and where.
-pub(super) enum Failure {
+pub(super) enum BackendError {
     Conflict,
     Transient(String),
     Permanent(String),
 }
 
-impl Failure {
+impl BackendError {
     pub(super) fn during(self, action: &'static str, url: String) -> Error {
         match self {
             Self::Conflict => Error::Conflict(url),

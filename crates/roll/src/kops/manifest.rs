@@ -179,7 +179,15 @@ impl Object {
     }
 }
 
-pub(super) fn without_groups(document: &Document, folder: Option<&str>) -> Result<Cluster, Error> {
+impl Cluster {
+    /// Objects from a state store come with the name of their folder or file, which stands in for an absent name.
+    pub fn read(config: &Document, folder: Option<&str>, groups: &[(Document, Option<String>)]) -> Result<Self, Error> {
+        let cluster = without_groups(config, folder)?;
+        Ok(Self { groups: instance_groups(config, &cluster.name, groups)?, ..cluster })
+    }
+}
+
+fn without_groups(document: &Document, folder: Option<&str>) -> Result<Cluster, Error> {
     let name = metadata(document, "Cluster", folder)?.name;
     if let Some(folder) = folder.filter(|folder| *folder != name) {
         let message = format!("this is cluster {name}, but its folder is named {folder}: make them agree");
@@ -299,7 +307,7 @@ impl EtcdClusterSpec {
     }
 }
 
-pub(super) fn instance_groups(
+fn instance_groups(
     cluster_document: &Document,
     cluster: &str,
     documents: &[(Document, Option<String>)],

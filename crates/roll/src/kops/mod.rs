@@ -10,6 +10,7 @@ mod bucket;
 mod cluster;
 mod disk;
 mod error;
+mod file;
 mod location;
 mod manifest;
 mod pki;
@@ -18,7 +19,8 @@ mod store;
 
 pub use cluster::{Cluster, EtcdCluster, EtcdMember, InstanceGroup, Manager};
 pub use error::Error;
+pub use file::{File, Version};
 pub use location::{Location, configured_state_store};
 pub use manifest::Object;
 pub use pki::Credentials;
-pub use store::{ClusterFolder, File, StateStore, Version};
+pub use store::{ClusterFolder, StateStore};

@@ -1,4 +1,4 @@
-//! The files of a state store, wherever it is. Every call has a deadline, and no failure passes for absence.
+//! The files of a state store, wherever it is. Every call has a deadline, and a failed read is never taken for a missing file.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,28 +8,12 @@ use stanchion_input::Document;
 
 use super::bucket::Bucket;
 use super::disk::Disk;
-use super::error::Failure;
+use super::error::BackendError;
+use super::file::{File, Listing, Version};
 use super::{Cluster, Error, Location};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 const CONCURRENT_READS: usize = 16;
-
-/// Identifies a file's content, for a conditional write.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Version(pub(super) String);
-
-/// It has no `Debug`, since it may hold keys.
-pub struct File {
-    pub bytes: Vec<u8>,
-    pub version: Version,
-}
-
-/// The names directly inside a folder.
-#[derive(Default)]
-pub(super) struct Listing {
-    pub(super) files: Vec<String>,
-    pub(super) folders: Vec<String>,
-}
 
 #[derive(Clone)]
 enum Backend {
@@ -100,7 +84,7 @@ impl StateStore {
         &self,
         action: &'static str,
         path: &str,
-        call: impl Future<Output = Result<T, Failure>>,
+        call: impl Future<Output = Result<T, BackendError>>,
     ) -> Result<T, Error> {
         with_timeout(self.deadline, call)
             .await
@@ -126,7 +110,8 @@ impl ClusterFolder {
         };
         let read_group = |name: String| async move {
             let path = format!("instancegroup/{name}");
-            let vanished = || Failure::Transient("it was listed, but is gone".into()).during("read", self.url(&path));
+            let vanished =
+                || BackendError::Transient("it was listed, but is gone".into()).during("read", self.url(&path));
             Ok::<_, Error>((self.document(&path).await?.ok_or_else(vanished)?, Some(name)))
         };
         let names = stream::iter(self.list("instancegroup").await?);
@@ -207,11 +192,10 @@ fn is_path_segment(name: &str) -> bool {
     !matches!(name, "" | "." | "..") && !name.contains(|character: char| character == '/' || character.is_control())
 }
 
-pub(super) fn too_large() -> Failure {
-    Failure::Permanent(format!("it is larger than {} MiB", stanchion_input::MAX_BYTES >> 20))
-}
-
-async fn with_timeout<T>(deadline: Duration, call: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    let timed_out = |_| Err(Failure::Transient(format!("no answer within {deadline:?}")));
+async fn with_timeout<T>(
+    deadline: Duration,
+    call: impl Future<Output = Result<T, BackendError>>,
+) -> Result<T, BackendError> {
+    let timed_out = |_| Err(BackendError::Transient(format!("no answer within {deadline:?}")));
     tokio::time::timeout(deadline, call).await.unwrap_or_else(timed_out)
 }

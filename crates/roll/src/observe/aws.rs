@@ -6,16 +6,19 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use futures::{StreamExt, TryStreamExt, stream};
 use stanchion_aws::{self as aws, Client, Filter, TagFilter, TargetState};
 
-use super::Error;
-use super::drift::{self, Launch};
+use super::drift::{self, Launch, LaunchError};
+use super::error::Error;
 use crate::api::Role;
+use crate::api::keys::DETACHED_FROM;
 use crate::kops;
-use crate::marks::DETACHED_FROM;
-use crate::picture::{Balancer, EtcdLayout, Group, Instance, InstanceState, Manifest, Picture, Registration, Source};
+use crate::picture::{
+    Balancer, CloudGroupName, EtcdLayout, Group, Instance, InstanceId, InstanceState, Manifest, Picture, Registration,
+    Source,
+};
 use crate::record::{GroupRecord, Record};
 use crate::validate::attached_capacity;
 
-const VALUES_A_FILTER: usize = 200;
+const VALUES_PER_FILTER: usize = 200;
 const CONCURRENT_CALLS: usize = 4;
 
 /// Which groups are the cluster's.
@@ -32,14 +35,14 @@ pub struct Cloud {
     pub catalog: Catalog,
 }
 
-type Machines = HashMap<String, aws::Instance>;
+type InstancesById = HashMap<String, aws::Instance>;
 
 impl Cloud {
     /// The cloud's half of a picture, and each instance's host name.
     pub async fn read(&self, record: &Record) -> Result<(Picture, HashMap<String, String>), Error> {
         let mut scaling_groups = self.scaling_groups().await?;
         let mut picture = self.outline(&scaling_groups);
-        scaling_groups.retain(|asg| picture.groups.iter().any(|group| group.cloud_name == asg.name));
+        scaling_groups.retain(|asg| picture.groups.iter().any(|group| group.cloud_name.as_str() == asg.name));
         self.add_warm_pools(&mut scaling_groups).await?;
         let (machines, templates, balancers) = tokio::try_join!(
             self.machines(&picture, &scaling_groups, record),
@@ -50,17 +53,17 @@ impl Cloud {
 
         for group in &mut picture.groups {
             let entry = record.groups.get(&group.name);
-            match scaling_groups.iter().find(|asg| asg.name == group.cloud_name) {
+            match scaling_groups.iter().find(|asg| asg.name == group.cloud_name.as_str()) {
                 Some(asg) => {
                     let launch = Launch::of(asg, &templates);
-                    picture.left_out.extend(launch.as_ref().err().map(|why| (group.name.clone(), why.clone())));
+                    picture.left_out.extend(launch.as_ref().err().map(|why| (group.name.clone(), why.to_string())));
                     fill(group, asg, launch, &machines, entry)?;
                 }
                 None => group.exists = false,
             }
             add_detached(group, &machines, entry);
             if record.groups.contains_key(&group.name) && attached_capacity(group) < group.desired {
-                group.launch_failure = self.launch_failure(&group.cloud_name).await;
+                group.launch_failure = self.launch_failure(group.cloud_name.as_str()).await;
             }
         }
         Ok((picture, machines.into_iter().filter_map(|(id, machine)| Some((id, machine.private_dns_name?))).collect()))
@@ -79,11 +82,9 @@ impl Cloud {
         groups.retain(|group| group.status.is_none());
         groups.sort_by(|a, b| a.name.cmp(&b.name));
         match &self.catalog {
-            Catalog::Tagged(name) if groups.is_empty() => Err(Error::Cloud(format!(
-                "no Auto Scaling group in {} has the tag kubernetes.io/cluster/{name}: check the name and the region, \
-                 give --state for a kops cluster, or --replace-with outside AWS",
-                self.client.region()
-            ))),
+            Catalog::Tagged(name) if groups.is_empty() => {
+                Err(Error::NoTaggedGroup { region: self.client.region().to_owned(), cluster: name.clone() })
+            }
             _ => Ok(groups),
         }
     }
@@ -131,10 +132,10 @@ impl Cloud {
 
     /// Found by tags that AWS and we set, not by ones that users may have left off. Tags take a moment to be
     /// searchable, so whatever should be there and is not gets asked for by ID before it counts as gone.
-    async fn machines(&self, picture: &Picture, groups: &[aws::Group], record: &Record) -> aws::Result<Machines> {
+    async fn machines(&self, picture: &Picture, groups: &[aws::Group], record: &Record) -> aws::Result<InstancesById> {
         let names: Vec<_> = picture.groups.iter().map(|group| group.cloud_name.as_str()).collect();
-        let mut machines = Machines::new();
-        for names in names.chunks(VALUES_A_FILTER) {
+        let mut machines = InstancesById::new();
+        for names in names.chunks(VALUES_PER_FILTER) {
             let (members, detached) = (
                 [Filter::new("tag:aws:autoscaling:groupName", names)],
                 [Filter::new(&format!("tag:{DETACHED_FROM}"), names)],
@@ -146,8 +147,8 @@ impl Cloud {
         let expected = groups
             .iter()
             .flat_map(|group| &group.instances)
-            .map(|member| &member.id)
-            .chain(record.targets().map(|(id, _)| id));
+            .map(|member| member.id.as_str())
+            .chain(record.targets().map(|(id, _)| id.as_str()));
         let missing: Vec<_> =
             expected.filter(|id| !machines.contains_key(*id)).collect::<BTreeSet<_>>().into_iter().collect();
         machines.extend(
@@ -172,7 +173,7 @@ impl Cloud {
     async fn balancers(
         &self,
         groups: &[aws::Group],
-    ) -> aws::Result<BTreeMap<Balancer, BTreeMap<String, Registration>>> {
+    ) -> aws::Result<BTreeMap<Balancer, BTreeMap<InstanceId, Registration>>> {
         let balancers: BTreeSet<_> = groups.iter().flat_map(aws::Group::balancers).collect();
         let read = |balancer: aws::Balancer| async move {
             match self.client.target_health(&balancer).await {
@@ -195,7 +196,7 @@ impl Cloud {
 
 fn kops_group(cluster: &kops::Cluster, group: &kops::InstanceGroup) -> Group {
     Group {
-        cloud_name: group.auto_scaling_group.clone(),
+        cloud_name: CloudGroupName::new(&group.auto_scaling_group),
         settings: group.rolling_update.or(cluster.rolling_update),
         manifest: Manifest {
             machine_type: group.machine_type.clone(),
@@ -241,18 +242,16 @@ fn foreign_tags(asg: &aws::Group) -> Option<&'static str> {
 fn fill(
     group: &mut Group,
     asg: &aws::Group,
-    launch: Result<Launch<'_>, String>,
-    machines: &Machines,
+    launch: Result<Launch<'_>, LaunchError>,
+    machines: &InstancesById,
     entry: Option<&GroupRecord>,
 ) -> Result<(), Error> {
-    let desired = asg
-        .desired_capacity
-        .ok_or_else(|| Error::Cloud(format!("Auto Scaling gave no desired capacity for {}", asg.name)))?;
+    let desired = asg.desired_capacity.ok_or_else(|| Error::NoDesiredCapacity { group: asg.name.clone() })?;
     group.desired = size(desired);
     group.min = asg.min_size.map_or(0, size);
     group.max = asg.max_size.map_or(group.desired, size);
     group.balancers = asg.balancers().map(our_balancer).collect();
-    // Instances are ended through EC2, so their group has to notice before it replaces them.
+    // Instances are terminated through EC2, so their group has to notice before it replaces them.
     let needed = |process: &&String| match process.as_str() {
         "AddToLoadBalancer" => !group.balancers.is_empty(),
         other => ["Launch", "Terminate", "HealthCheck", "ReplaceUnhealthy"].contains(&other),
@@ -261,7 +260,7 @@ fn fill(
     group.cannot_launch = launch
         .as_ref()
         .err()
-        .cloned()
+        .map(ToString::to_string)
         .or_else(|| suspended.map(|process| format!("its {process} process is suspended; resume it")));
     let launch = launch.ok();
     group.configuration = launch.as_ref().map(Launch::fingerprint).unwrap_or_default();
@@ -272,34 +271,41 @@ fn fill(
             continue;
         };
         let detach_tag = machine.is_some_and(|machine| machine.tags.contains_key(DETACHED_FROM));
-        if state != InstanceState::Detached || detach_tag || is_in_hand(entry, &member.id) {
+        if state != InstanceState::Detached || detach_tag || is_being_replaced(entry, &member.id) {
             let drift = launch.as_ref().and_then(|launch| launch.drift(member, machine.map(|machine| &machine.tags)));
             let weight = member.weighted_capacity.map_or(1, size).max(1);
-            group.instances.push(Instance { id: member.id.clone(), state, weight, drift, detach_tag, node: None });
+            group.instances.push(Instance {
+                id: InstanceId::new(&member.id),
+                state,
+                weight,
+                drift,
+                detach_tag,
+                node: None,
+            });
         }
     }
     Ok(())
 }
 
 /// Instances that a roll has detached. One that somebody else detached, to examine it say, is theirs.
-fn add_detached(group: &mut Group, machines: &Machines, entry: Option<&GroupRecord>) {
+fn add_detached(group: &mut Group, machines: &InstancesById, entry: Option<&GroupRecord>) {
     let members: HashSet<&str> = group.instances.iter().map(|instance| instance.id.as_str()).collect();
     let detached = machines.values().filter_map(|machine| {
-        let detach_tag = machine.tags.get(DETACHED_FROM) == Some(&group.cloud_name);
-        let ours = (detach_tag || is_in_hand(entry, &machine.id)) && !members.contains(machine.id.as_str());
+        let detach_tag = machine.tags.get(DETACHED_FROM).is_some_and(|name| name == group.cloud_name.as_str());
+        let ours = (detach_tag || is_being_replaced(entry, &machine.id)) && !members.contains(machine.id.as_str());
         let state = state("Detached", Some(&machine.state)).filter(|_| ours)?;
-        Some(Instance { id: machine.id.clone(), state, weight: 1, drift: None, detach_tag, node: None })
+        Some(Instance { id: InstanceId::new(&machine.id), state, weight: 1, drift: None, detach_tag, node: None })
     });
     let detached: Vec<_> = detached.collect();
     group.instances.extend(detached);
     group.instances.sort_by(|a, b| a.id.cmp(&b.id));
 }
 
-fn is_in_hand(entry: Option<&GroupRecord>, instance: &str) -> bool {
-    entry.and_then(|entry| entry.targets.get(instance)).is_some_and(|target| target.surged || target.is_in_flight())
+fn is_being_replaced(entry: Option<&GroupRecord>, instance: &str) -> bool {
+    entry.and_then(|entry| entry.targets.get(instance)).is_some_and(|target| target.surged || target.is_in_progress())
 }
 
-/// `None` once it is gone. EC2 knows of an end before the group does.
+/// `None` once it is gone. EC2 knows of a termination before the group does.
 fn state(lifecycle: &str, ec2: Option<&str>) -> Option<InstanceState> {
     Some(match (lifecycle, ec2) {
         (_, Some("terminated")) | ("Terminated" | "Warmed:Terminated", None) => return None,
@@ -314,7 +320,7 @@ fn state(lifecycle: &str, ec2: Option<&str>) -> Option<InstanceState> {
 }
 
 /// An instance that is registered on several ports counts by the one that gets the most traffic.
-fn registrations(targets: Vec<aws::TargetHealth>) -> BTreeMap<String, Registration> {
+fn registrations(targets: Vec<aws::TargetHealth>) -> BTreeMap<InstanceId, Registration> {
     let mut registrations = BTreeMap::new();
     for health in targets {
         let registration = match health.state {
@@ -322,7 +328,7 @@ fn registrations(targets: Vec<aws::TargetHealth>) -> BTreeMap<String, Registrati
             TargetState::Initial | TargetState::Unhealthy | TargetState::Unused => Registration::Unhealthy,
             TargetState::Draining => Registration::Draining,
         };
-        let known = registrations.entry(health.target.id).or_insert(registration);
+        let known = registrations.entry(InstanceId::new(health.target.id)).or_insert(registration);
         *known = registration.max(*known);
     }
     registrations

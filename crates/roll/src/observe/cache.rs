@@ -10,12 +10,12 @@ use kube::api::{Api, ApiResource, ObjectMeta};
 use kube::runtime::watcher::{self, Event};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
-use stanchion_control::error_chain;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
-use super::decode::{Decode, Pool, text};
+use super::decode::{Decode, Interner, text};
+use super::error::ApiError;
 
 /// The server ends each watch after this long. A connection that stays silent longer has lost its API server.
 const WATCH_SECONDS: u32 = 5;
@@ -32,7 +32,7 @@ pub struct Cache<T> {
 enum State<T> {
     Listing,
     Current(BTreeMap<Box<str>, Arc<T>>),
-    Failed(String),
+    Failed { plural: String, cause: Arc<dyn std::error::Error + Send + Sync> },
 }
 
 impl<T: Decode> Cache<T> {
@@ -43,18 +43,20 @@ impl<T: Decode> Cache<T> {
         let (sender, state) = watch::channel(State::Listing);
         let task = tokio::spawn(async move {
             let error = follow(Api::all_with(client, &resource), config, &sender, &changed).await;
-            sender.send_replace(State::Failed(format!("cannot watch {}: {error}", resource.plural)));
+            sender.send_replace(State::Failed { plural: resource.plural, cause: error.into() });
             changed.notify_one();
         });
         Self { state, task }
     }
 
     /// Waits for the first list, or for one that the server has asked for.
-    pub async fn objects(&mut self) -> Result<Vec<Arc<T>>, String> {
+    pub async fn objects(&mut self) -> Result<Vec<Arc<T>>, ApiError> {
         match self.state.wait_for(|state| !matches!(state, State::Listing)).await.as_deref() {
             Ok(State::Current(objects)) => Ok(objects.values().cloned().collect()),
-            Ok(State::Failed(error)) => Err(error.clone()),
-            Ok(State::Listing) | Err(_) => Err("a watch ended unexpectedly".to_owned()),
+            Ok(State::Failed { plural, cause }) => {
+                Err(ApiError::Watch { plural: plural.clone(), cause: Arc::clone(cause) })
+            }
+            Ok(State::Listing) | Err(_) => Err(ApiError::WatchEnded),
         }
     }
 }
@@ -71,9 +73,9 @@ async fn follow<T: Decode>(
     config: watcher::Config,
     state: &watch::Sender<State<T>>,
     changed: &Notify,
-) -> String {
+) -> Box<dyn std::error::Error + Send + Sync> {
     let mut events = watcher::watcher(api, config).boxed();
-    let (mut listed, mut pool, mut refusals) = (BTreeMap::new(), Pool::default(), Refusals::default());
+    let (mut listed, mut interner, mut refusals) = (BTreeMap::new(), Interner::default(), Refusals::default());
     while let Some(event) = events.next().await {
         let edit = |key: Box<str>, object: Option<Arc<T>>| {
             state.send_if_modified(|state| match (state, object) {
@@ -88,7 +90,7 @@ async fn follow<T: Decode>(
                 *state = State::Listing;
                 true
             }),
-            // Starting over would list everything again, from a server that is short of breath already.
+            // Starting over would list everything again, from a server that is overloaded already.
             Err(
                 watcher::Error::InitialListFailed(kube::Error::Api(status))
                 | watcher::Error::WatchStartFailed(kube::Error::Api(status)),
@@ -101,29 +103,29 @@ async fn follow<T: Decode>(
                 | watcher::Error::WatchStartFailed(error)
                 | watcher::Error::WatchFailed(error),
             ) => {
-                return error_chain(&error);
+                return error.into();
             }
-            Err(error) => return error_chain(&error),
+            Err(error) => return error.into(),
             Ok(Event::Init) => {
-                (listed, pool) = (BTreeMap::new(), Pool::default());
+                (listed, interner) = (BTreeMap::new(), Interner::default());
                 false
             }
             Ok(Event::InitApply(object)) => {
-                listed.insert(object.key(), object.into_shared(&mut pool));
+                listed.insert(object.key(), object.into_shared(&mut interner));
                 false
             }
             Ok(Event::InitDone) => {
                 state.send_replace(State::Current(std::mem::take(&mut listed)));
                 true
             }
-            Ok(Event::Apply(object)) => edit(object.key(), Some(object.into_shared(&mut pool))),
+            Ok(Event::Apply(object)) => edit(object.key(), Some(object.into_shared(&mut interner))),
             Ok(Event::Delete(object)) => edit(object.key(), None),
         };
         if differs {
             changed.notify_one();
         }
     }
-    "the watch ended".to_owned()
+    "the watch ended".into()
 }
 
 /// When the last one came, and how many there have been in quick succession.
@@ -153,8 +155,8 @@ impl<T: Decode> Slim<T> {
         format!("{}/{}", namespace.as_deref().unwrap_or(""), name.as_deref().unwrap_or("")).into()
     }
 
-    fn into_shared(mut self, pool: &mut Pool) -> Arc<T> {
-        self.kept.share(pool);
+    fn into_shared(mut self, interner: &mut Interner) -> Arc<T> {
+        self.kept.intern(interner);
         Arc::new(self.kept)
     }
 }

@@ -1,11 +1,11 @@
-//! The way to the cluster's API.
+//! The connection to the Kubernetes API.
 //!
 //! Which cluster that is gets decided once. Its credentials are read again after each failure, since they may have
-//! been renewed; if they cannot be read then, the ones in hand stay. So nothing that happens to the kubeconfig
+//! been renewed; if they cannot be read then, the old ones stay in use. So nothing that happens to the kubeconfig
 //! mid-roll can end a roll, or point it at another cluster.
 
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -15,11 +15,11 @@ use http::{Method, Request};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use serde_json::{Value, json};
-use stanchion_control::{connect, error_chain, read_kubeconfig};
+use stanchion_control::{connect, read_kubeconfig};
 use tokio::sync::watch;
 
-use super::Error;
 use super::cache::SILENCE_TIMEOUT;
+use super::error::{ApiError, ConnectError, Error};
 use crate::kops::{self, ClusterFolder};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -62,12 +62,12 @@ impl Connection {
         access: &Access,
         name: Option<&str>,
         kops: Option<(&kops::Cluster, &ClusterFolder)>,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, ConnectError> {
         let checks_dns = kops.is_some_and(|(cluster, _)| cluster.uses_placeholder_dns);
-        let file = read_kubeconfig(access.kubeconfig.as_deref());
-        if let (Err(error), Some(_)) = (&file, &access.kubeconfig) {
-            return Err(error.clone());
-        }
+        let file = match load_kubeconfig(access.kubeconfig.as_deref()) {
+            Err(error) if access.kubeconfig.is_some() => return Err(error),
+            file => file,
+        };
         let has_context =
             |name: &&str| file.as_ref().is_ok_and(|file| file.contexts.iter().any(|context| context.name == *name));
         let context = access.context.as_deref().or(name.filter(has_context));
@@ -89,8 +89,7 @@ impl Connection {
             let public = format!("https://{}:{}", cluster.api_host, cluster.api_port);
             let server = access.api_server.as_deref().or(named.is_none().then_some(&public));
             let minted = if named.is_none() && access.api_server.is_none() && !cluster.uses_placeholder_dns {
-                Err("this cluster's API has no DNS name: to mint credentials, give its address with --api-server"
-                    .into())
+                Err(ConnectError::NoDnsName)
             } else {
                 Self::of(origin, server, named.as_ref().map(Self::config), checks_dns).await
             };
@@ -103,14 +102,17 @@ impl Connection {
             (Some(connection), _) => Ok(connection),
             (None, Ok(Some(current))) => of_context(&current).await,
             (None, _) if std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() => open(Origin::ServiceAccount).await,
-            (None, Ok(None)) => {
-                Err("the kubeconfig has no context for this cluster and no current one: give --context".to_owned())
-            }
+            (None, Ok(None)) => Err(ConnectError::NoContext),
             (None, Err(error)) => Err(error),
         }
     }
 
-    async fn of(origin: Origin, server: Option<&str>, route: Option<Config>, checks_dns: bool) -> Result<Self, String> {
+    async fn of(
+        origin: Origin,
+        server: Option<&str>,
+        route: Option<Config>,
+        checks_dns: bool,
+    ) -> Result<Self, ConnectError> {
         let mut config = origin.load().await?;
         if let Some(mut route) = route {
             route.auth_info = config.auth_info;
@@ -120,14 +122,13 @@ impl Connection {
         if let Some(server) = server {
             let url = if server.contains("://") { server.to_owned() } else { format!("https://{server}") };
             config.cluster_url =
-                url.parse().map_err(|error| format!("{server:?} is not an API server's address: {error}"))?;
+                url.parse().map_err(|cause| ConnectError::InvalidServer { server: server.to_owned(), cause })?;
         }
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         config.read_timeout = Some(SILENCE_TIMEOUT);
         // kube would retry an eviction that a budget refuses, out of our sight.
         config.default_retry = false;
-        let client =
-            connect(config.clone()).map_err(|error| format!("cannot use the cluster's credentials: {error}"))?;
+        let client = connect(config.clone()).map_err(|error| ConnectError::Credentials(error.into()))?;
         Ok(Self { origin, unreadable: false.into(), checks_dns, current: watch::Sender::new((config, client)) })
     }
 
@@ -147,7 +148,7 @@ impl Connection {
         match fresh {
             Ok(fresh) => renewed.auth_info = fresh.auth_info,
             Err(_) if was_unreadable => {}
-            Err(error) => tracing::warn!("{error}; keeping the credentials in hand"),
+            Err(error) => tracing::warn!("{error}; keeping the credentials that are in use"),
         }
         let usable = [renewed, kept].into_iter().find_map(|config| Some((config.clone(), connect(config).ok()?)));
         usable.into_iter().for_each(|usable| drop(self.current.send_replace(usable)));
@@ -159,7 +160,7 @@ impl Connection {
             return false;
         }
         let answer = self.request(Method::GET, "/api/v1/nodes?limit=1", None).await;
-        answer.is_err_and(|error| matches!(error.status, Some(401 | 403)))
+        answer.is_err_and(|error| matches!(error.status(), Some(401 | 403)))
     }
 
     /// A name that does not resolve here may still be reached through a proxy, so only the placeholder is an error.
@@ -177,66 +178,48 @@ impl Connection {
     }
 
     /// One request with a JSON body, under a deadline. A `PATCH` is a merge patch.
-    pub async fn request(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Value, RequestError> {
-        let failed = |message| RequestError { status: None, message };
+    pub async fn request(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Value, ApiError> {
         let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
         let request = Request::builder().method(method).uri(path).header(http::header::CONTENT_TYPE, content_type);
-        let request = request
-            .body(body.map(Value::to_string).unwrap_or_default().into_bytes())
-            .map_err(|error| failed(error.to_string()))?;
+        let request = request.body(body.map(Value::to_string).unwrap_or_default().into_bytes())?;
         match tokio::time::timeout(REQUEST_TIMEOUT, self.client().request(request)).await {
-            Ok(Ok(reply)) => Ok(reply),
-            Ok(Err(error)) => {
-                let status = if let kube::Error::Api(status) = &error { Some(status.code) } else { None };
-                Err(RequestError { status, message: error_chain(&error) })
-            }
-            Err(_) => Err(failed(format!("no answer within {REQUEST_TIMEOUT:?}"))),
+            Ok(reply) => reply.map_err(|error| ApiError::Request(Box::new(error))),
+            Err(_) => Err(ApiError::TimedOut(REQUEST_TIMEOUT)),
         }
     }
 
     /// `None` if the server says that there is no such object.
-    pub async fn get(&self, path: &str) -> Result<Option<Value>, RequestError> {
+    pub async fn get(&self, path: &str) -> Result<Option<Value>, ApiError> {
         match self.request(Method::GET, path, None).await {
-            Err(error) if error.status == Some(404) => Ok(None),
+            Err(error) if error.status() == Some(404) => Ok(None),
             reply => reply.map(Some),
         }
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("{message}")]
-pub struct RequestError {
-    pub status: Option<u16>,
-    message: String,
-}
-
-impl RequestError {
-    pub fn unexpected(wanted: &str) -> Self {
-        Self { status: None, message: format!("the reply is not {wanted}") }
-    }
-}
-
 impl Origin {
-    async fn load(&self) -> Result<Config, String> {
+    async fn load(&self) -> Result<Config, ConnectError> {
         let (file, context) = match self {
-            Self::Kubeconfig { path, context } => (read_kubeconfig(path.as_deref())?, context.as_str()),
+            Self::Kubeconfig { path, context } => (load_kubeconfig(path.as_deref())?, context.as_str()),
             Self::Minted { folder, lifetime } => (minted_kubeconfig(folder, *lifetime).await?, "minted"),
             Self::ServiceAccount => {
-                return Config::incluster()
-                    .map_err(|error| format!("cannot use the service account: {}", error_chain(&error)));
+                return Config::incluster().map_err(|error| ConnectError::ServiceAccount(error.into()));
             }
         };
         let options = KubeConfigOptions { context: Some(context.to_owned()), ..KubeConfigOptions::default() };
         let config = Config::from_custom_kubeconfig(file, &options).await;
-        config.map_err(|error| format!("cannot use the kubeconfig's context {context}: {}", error_chain(&error)))
+        config.map_err(|error| ConnectError::Context { context: context.to_owned(), cause: error.into() })
     }
 }
 
+fn load_kubeconfig(path: Option<&Path>) -> Result<Kubeconfig, ConnectError> {
+    read_kubeconfig(path).map_err(|error| ConnectError::Kubeconfig(error.into()))
+}
+
 /// It exists only in memory. The caller sets the server.
-async fn minted_kubeconfig(folder: &ClusterFolder, lifetime: Duration) -> Result<Kubeconfig, String> {
-    let cannot = |why: String| format!("cannot mint credentials from the state store: {why}");
-    let minted = folder.admin_credentials(lifetime).await.map_err(|error| cannot(error.to_string()))?;
-    let minted = minted.ok_or_else(|| cannot("it holds no CA".to_owned()))?;
+async fn minted_kubeconfig(folder: &ClusterFolder, lifetime: Duration) -> Result<Kubeconfig, ConnectError> {
+    let minted = folder.admin_credentials(lifetime).await.map_err(|error| ConnectError::Mint(error.into()))?;
+    let minted = minted.ok_or_else(|| ConnectError::Mint("it holds no CA".into()))?;
     let file = json!({
         "contexts": [{"name": "minted", "context": {"cluster": "minted", "user": "minted"}}],
         "clusters": [{"name": "minted", "cluster": {"server": "https://localhost", "certificate-authority-data": STANDARD.encode(minted.ca)}}],
@@ -245,5 +228,5 @@ async fn minted_kubeconfig(folder: &ClusterFolder, lifetime: Duration) -> Result
             "client-key-data": STANDARD.encode(minted.key),
         }}],
     });
-    serde_json::from_value(file).map_err(|error| cannot(error.to_string()))
+    serde_json::from_value(file).map_err(|error| ConnectError::Mint(error.into()))
 }

@@ -10,21 +10,21 @@ use serde::Deserialize;
 use serde_json::Value;
 use stanchion_control::hold::Hold;
 
-use crate::marks;
+use crate::api::keys;
 use crate::picture::{
     Attachment, Budget, Container, DaemonSet, Labels, Minor, Node, NodeTerm, Phase, Pod, Priority, Readiness,
-    Requirement, Service, Taint, Toleration, Workload,
+    Requirement, Service, Taint, Toleration, Uid, Workload,
 };
 
 pub trait Decode: PartialEq + Clone + std::fmt::Debug + Send + Sync + 'static {
     fn decode(object: &Value) -> Self;
 
     /// Swaps its parts for equal ones that are in memory already.
-    fn share(&mut self, _pool: &mut Pool) {}
+    fn intern(&mut self, _interner: &mut Interner) {}
 }
 
 #[derive(Default)]
-pub struct Pool {
+pub struct Interner {
     labels: HashSet<Arc<Labels>>,
     workloads: HashSet<Arc<Workload>>,
 }
@@ -82,7 +82,7 @@ impl Decode for Node {
             |entry| Taint { key: text(entry, "/key"), value: text(entry, "/value"), effect: text(entry, "/effect") };
         Self {
             name: text(node, "/metadata/name"),
-            uid: text(node, "/metadata/uid"),
+            uid: Uid::new(text(node, "/metadata/uid")),
             labels: strings(node, "/metadata/labels"),
             taints: list(node, "/spec/taints").map(taint).collect(),
             provider_id: text(node, "/spec/providerID"),
@@ -97,16 +97,16 @@ impl Decode for Node {
             },
             network_unavailable: condition(node, "NetworkUnavailable") == "True",
             cordoned: flag(node, "/spec/unschedulable"),
-            scale_down_disabled: annotations.contains_key(marks::SCALE_DOWN_DISABLED),
-            needs_update: annotations.contains_key(marks::NEEDS_UPDATE),
+            scale_down_disabled: annotations.contains_key(keys::SCALE_DOWN_DISABLED),
+            needs_update: annotations.contains_key(keys::NEEDS_UPDATE),
             holds: annotations.iter().filter_map(|(key, value)| Hold::from_annotation(key, value)).collect(),
             in_tree_volumes: list(node, "/status/volumesAttached")
                 .map(|volume| text(volume, "/name"))
                 .filter(|name| !name.starts_with("kubernetes.io/csi/"))
                 .map(|name| (name.clone(), list(node, "/status/volumesInUse").any(|mounted| *mounted == name)))
                 .collect(),
-            draining: annotations.contains_key(marks::DRAINING),
-            shielded: annotations.contains_key(marks::SHIELDED),
+            draining: annotations.contains_key(keys::DRAINING),
+            shielded: annotations.contains_key(keys::SHIELDED),
         }
     }
 }
@@ -131,7 +131,7 @@ impl Decode for Pod {
         let mut pod = Self {
             namespace,
             name: text(object, "/metadata/name"),
-            uid: text(object, "/metadata/uid"),
+            uid: Uid::new(text(object, "/metadata/uid")),
             node: text(object, "/spec/nodeName"),
             labels: Arc::new(strings(object, "/metadata/labels")),
             controller: controller.map(Arc::new),
@@ -168,15 +168,15 @@ impl Decode for Pod {
         pod
     }
 
-    fn share(&mut self, pool: &mut Pool) {
-        fn share<T: Eq + std::hash::Hash>(value: &mut Arc<T>, known: &mut HashSet<Arc<T>>) {
+    fn intern(&mut self, interner: &mut Interner) {
+        fn intern<T: Eq + std::hash::Hash>(value: &mut Arc<T>, known: &mut HashSet<Arc<T>>) {
             match known.get(value) {
                 Some(equal) => *value = Arc::clone(equal),
                 None => drop(known.insert(Arc::clone(value))),
             }
         }
-        share(&mut self.labels, &mut pool.labels);
-        self.controller.iter_mut().for_each(|controller| share(controller, &mut pool.workloads));
+        intern(&mut self.labels, &mut interner.labels);
+        self.controller.iter_mut().for_each(|controller| intern(controller, &mut interner.workloads));
     }
 }
 

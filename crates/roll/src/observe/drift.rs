@@ -22,6 +22,17 @@ pub struct Version<'a> {
     number: u64,
 }
 
+/// Why it is not known what a group would launch.
+#[derive(Debug, thiserror::Error)]
+pub enum LaunchError {
+    #[error("it has neither a launch template nor a launch configuration")]
+    NoSettings,
+    #[error("its launch template {0} does not exist")]
+    NoSuchTemplate(String),
+    #[error("the version of its launch template {0} is unknown")]
+    UnknownVersion(String),
+}
+
 pub fn templates_of(group: &Group) -> impl Iterator<Item = &TemplateRef> {
     let overrides = group.mixed_policy.iter().flat_map(|policy| &policy.overrides);
     base_template(group).into_iter().chain(overrides.filter_map(|entry| entry.launch_template.as_ref()))
@@ -32,11 +43,11 @@ fn base_template(group: &Group) -> Option<&TemplateRef> {
 }
 
 impl<'a> Launch<'a> {
-    pub fn of(group: &'a Group, templates: &'a [LaunchTemplate]) -> Result<Self, String> {
+    pub fn of(group: &'a Group, templates: &'a [LaunchTemplate]) -> Result<Self, LaunchError> {
         if let Some(name) = &group.launch_configuration {
             return Ok(Self::Configuration(name));
         }
-        let base = base_template(group).ok_or("it has neither a launch template nor a launch configuration")?;
+        let base = base_template(group).ok_or(LaunchError::NoSettings)?;
         let overrides = group.mixed_policy.iter().flat_map(|policy| &policy.overrides);
         let overrides = overrides.filter_map(|entry| {
             Some(
@@ -119,18 +130,15 @@ impl Version<'_> {
     }
 }
 
-fn resolve<'a>(reference: &TemplateRef, templates: &'a [LaunchTemplate]) -> Result<Version<'a>, String> {
+fn resolve<'a>(reference: &TemplateRef, templates: &'a [LaunchTemplate]) -> Result<Version<'a>, LaunchError> {
     let template = templates.iter().find(|template| names(reference, template));
-    let template = template.ok_or_else(|| format!("its launch template {} does not exist", label(reference)))?;
+    let template = template.ok_or_else(|| LaunchError::NoSuchTemplate(label(reference).to_owned()))?;
     let number = match reference.version.as_deref() {
         Some("$Latest") => template.latest_version,
         Some("$Default" | "") | None => template.default_version,
         Some(_) => number(reference),
     };
-    Ok(Version {
-        template,
-        number: number.ok_or_else(|| format!("the version of its launch template {} is unknown", template.name))?,
-    })
+    Ok(Version { template, number: number.ok_or_else(|| LaunchError::UnknownVersion(template.name.clone()))? })
 }
 
 /// The ID decides where there is one: a template that was deleted and made again keeps only its name.

@@ -9,10 +9,10 @@ use http::Method;
 use kube::api::{ApiResource, GroupVersionKind};
 use tokio::sync::Notify;
 
-use super::Error;
 use super::cache::Cache;
-use super::connection::{Connection, RequestError};
+use super::connection::Connection;
 use super::decode::{Decode, count, list, text};
+use super::error::{ApiError, Error};
 use crate::picture::{Attachment, Budget, Cluster, DaemonSet, Minor, Node, Pod, Service, Workload};
 use crate::record::Record;
 
@@ -65,20 +65,19 @@ impl Kubernetes {
         if self.caches.is_none() {
             self.connection.check_dns().await?;
         }
-        let timed_out = |_| Err(format!("its objects were not listed within {LIST_TIMEOUT:?}"));
+        let timed_out = |_| Err(ApiError::ListTimedOut(LIST_TIMEOUT));
         let cluster = tokio::time::timeout(LIST_TIMEOUT, self.snapshot()).await.unwrap_or_else(timed_out);
-        cluster.map_err(|error| self.fail(&error))
+        cluster.map_err(|error| self.fail(error))
     }
 
-    fn fail(&mut self, error: &str) -> Error {
+    fn fail(&mut self, cause: ApiError) -> Error {
         self.failed = true;
-        Error::Kubernetes(format!("Kubernetes at {}: {error}", self.connection.config().cluster_url))
+        Error::Kubernetes { server: self.connection.config().cluster_url.to_string(), cause }
     }
 
-    async fn snapshot(&mut self) -> Result<Cluster, String> {
+    async fn snapshot(&mut self) -> Result<Cluster, ApiError> {
         // Also the proof that the API answers now, which a quiet watch is not.
-        let version =
-            self.connection.request(Method::GET, "/version", None).await.map_err(|error| error.to_string())?;
+        let version = self.connection.request(Method::GET, "/version", None).await?;
         let version = Minor::parse(&text(&version, "/gitVersion"));
         let caches = match &mut self.caches {
             Some(caches) => caches,
@@ -119,9 +118,9 @@ impl Kubernetes {
             }
             let replicas = try_join_all(workloads.into_iter().map(|workload| replicas(connection, workload))).await?;
             cluster.replicas = replicas.into_iter().flatten().collect();
-            Ok::<_, RequestError>(())
+            Ok::<_, ApiError>(())
         };
-        read.await.map_err(|error| self.fail(&error.to_string()))
+        read.await.map_err(|error| self.fail(error))
     }
 }
 
@@ -161,28 +160,28 @@ pub fn api_version(cluster: Option<Minor>, stable_since: Minor) -> &'static str 
 }
 
 /// The node first: once it shows the cordon, the list of pods is final.
-async fn node_with_pods(connection: &Connection, name: &str) -> Result<(Option<Node>, Vec<Pod>), RequestError> {
+async fn node_with_pods(connection: &Connection, name: &str) -> Result<(Option<Node>, Vec<Pod>), ApiError> {
     let node = connection.get(&format!("/api/v1/nodes/{name}")).await?;
     let pods =
         connection.request(Method::GET, &format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{name}"), None).await?;
     if !pods.get("items").is_some_and(|items| items.is_array() || items.is_null()) {
-        return Err(RequestError::unexpected("a list of pods"));
+        return Err(ApiError::UnexpectedReply("a list of pods"));
     }
     Ok((node.as_ref().map(Node::decode), list(&pods, "/items").map(Pod::decode).collect()))
 }
 
 /// The volumes of the pods that will stay on a node.
-async fn volumes(connection: &Connection, pods: &[Pod]) -> Result<Vec<(String, String)>, RequestError> {
+async fn volumes(connection: &Connection, pods: &[Pod]) -> Result<Vec<(String, String)>, ApiError> {
     let staying = pods.iter().filter(|pod| pod.tolerates_cordon || pod.mirror);
     let claims = staying.flat_map(|pod| pod.claims.iter().map(move |claim| (&pod.namespace, claim)));
     let volume = |(namespace, claim)| async move {
         let object = connection.get(&format!("/api/v1/namespaces/{namespace}/persistentvolumeclaims/{claim}")).await?;
-        Ok(object.map(|object| (format!("{namespace}/{claim}"), text(&object, "/spec/volumeName"))))
+        Ok::<_, ApiError>(object.map(|object| (format!("{namespace}/{claim}"), text(&object, "/spec/volumeName"))))
     };
     Ok(try_join_all(claims.map(volume)).await?.into_iter().flatten().collect())
 }
 
-async fn replicas(connection: &Connection, workload: &Workload) -> Result<Option<(Workload, usize)>, RequestError> {
+async fn replicas(connection: &Connection, workload: &Workload) -> Result<Option<(Workload, usize)>, ApiError> {
     let Workload { api_version, kind, namespace, name } = workload;
     let (api, plural) = match (api_version.split('/').next(), kind.as_str()) {
         (Some("apps" | "extensions"), "ReplicaSet") => ("apis/apps/v1", "replicasets"),

@@ -5,9 +5,10 @@ mod cache;
 mod connection;
 mod decode;
 mod drift;
+mod error;
 mod kubernetes;
 #[cfg(test)]
-mod mutation;
+mod mutation_tests;
 mod probes;
 
 use std::collections::{BTreeSet, HashMap};
@@ -15,28 +16,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use aws::{Catalog, Cloud, aws_balancer};
-pub use connection::{Access, Connection, RequestError, current_context};
+pub use connection::{Access, Connection, current_context};
+pub use error::{ApiError, ConnectError, Error};
 pub use kubernetes::{Kubernetes, api_version};
 pub use probes::{EtcdAccess, Prober};
 
 use crate::api::Role;
-use crate::picture::{Cause, Cluster, Group, Instance, InstanceState, Node, Outdated, Picture, Source};
+use crate::picture::{Cause, Cluster, Group, Instance, InstanceId, InstanceState, Node, Outdated, Picture, Source};
 use crate::record::{Record, Stage};
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error(transparent)]
-    Aws(#[from] stanchion_aws::Error),
-    #[error("{0}")]
-    Cloud(String),
-    #[error("{0}")]
-    Kubernetes(String),
-    #[error(
-        "the API's name {host} still resolves to kops's placeholder address {address}; \
-         dns-controller replaces it some minutes after the control plane has started"
-    )]
-    PlaceholderDns { host: String, address: std::net::IpAddr },
-}
 
 pub struct Observer {
     /// `None` when the user's command replaces the nodes.
@@ -55,14 +42,14 @@ impl Observer {
         let Some(kubernetes) = &mut self.kubernetes else { return Ok(picture) };
         let mut cluster = kubernetes.cached().await?;
 
-        // What we are about to end is read afresh, since a cache can lag behind a pod that has just arrived.
-        let in_hand: BTreeSet<&str> =
+        // What we are about to terminate is read afresh, since a cache can lag behind a pod that has just arrived.
+        let started: BTreeSet<&str> =
             record.targets().filter(|(_, target)| target.stage != Stage::Queued).map(|(id, _)| id.as_str()).collect();
         let fresh: Vec<String> = match picture.source {
-            Source::Command => in_hand.into_iter().map(str::to_owned).collect(),
+            Source::Command => started.into_iter().map(str::to_owned).collect(),
             Source::Kops | Source::Tags => {
                 let nodes = NodeIndex::new(&cluster, &hostnames);
-                in_hand.into_iter().filter_map(|id| nodes.of(id)).map(|node| node.name.clone()).collect()
+                started.into_iter().filter_map(|id| nodes.of(id)).map(|node| node.name.clone()).collect()
             }
         };
         kubernetes.refresh(&mut cluster, &fresh, record).await?;
@@ -110,7 +97,7 @@ impl<'a> NodeIndex<'a> {
 fn join(picture: &mut Picture, nodes: &NodeIndex<'_>, record: &Record) {
     for group in &mut picture.groups {
         for instance in &mut group.instances {
-            let node = nodes.of(&instance.id);
+            let node = nodes.of(instance.id.as_str());
             instance.node = node.map(|node| node.name.clone());
             if picture.source == Source::Tags && node.is_some_and(|node| node.is_control_plane()) {
                 group.role = Role::ControlPlane;
@@ -118,7 +105,7 @@ fn join(picture: &mut Picture, nodes: &NodeIndex<'_>, record: &Record) {
         }
     }
 
-    // The cluster's tag is also put on machines that are no nodes, and that we could neither drain nor check.
+    // The cluster's tag is also put on machines that are not nodes, and that we could neither drain nor check.
     let has_nodes = |group: &Group| group.instances.iter().any(|instance| instance.node.is_some());
     if picture.source == Source::Tags && picture.groups.iter().any(has_nodes) {
         let foreign = |group: &mut Group| {
@@ -142,7 +129,7 @@ fn node_groups(cluster: &Cluster, selected: &BTreeSet<String>, selector: &str, r
         let nodes = cluster.nodes.values().filter(|node| node.is_control_plane() == (role == Role::ControlPlane));
         let instances: Vec<_> = nodes
             .map(|node| Instance {
-                id: node.name.clone(),
+                id: InstanceId::new(&node.name),
                 state: InstanceState::InService,
                 weight: 1,
                 drift: selected
@@ -173,8 +160,14 @@ mod tests {
     fn a_tagged_group_without_nodes_is_left_out_even_if_its_instances_are_stopped_or_in_standby() {
         for state in [InstanceState::InService, InstanceState::Standby, InstanceState::Pending] {
             let group = |name: &str, state| {
-                let instance =
-                    Instance { id: name.into(), state, weight: 1, drift: None, detach_tag: false, node: None };
+                let instance = Instance {
+                    id: InstanceId::new(name),
+                    state,
+                    weight: 1,
+                    drift: None,
+                    detach_tag: false,
+                    node: None,
+                };
                 Group { instances: vec![instance], ..Group::new(name, Role::Node) }
             };
             let groups = vec![group("database", state), group("worker", InstanceState::InService)];

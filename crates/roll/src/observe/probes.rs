@@ -6,22 +6,23 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
-use http::Method;
-use serde_json::json;
+use stanchion_control::access::can_i;
 use stanchion_control::api_server::{Readiness, ask_api_server};
 use stanchion_control::tunnel::{PodPort, Tunnel};
-use stanchion_etcd_client::{Client, MemberId, Tls};
+use stanchion_etcd_client::{Client, Tls};
 use tokio::sync::OnceCell;
 
-use super::{Connection, Error};
-use crate::kops::ClusterFolder;
-use crate::picture::{Answer, EtcdStatus, InstanceState, Minor, Picture, Pod, Probes};
+use super::connection::Connection;
+use super::error::Error;
+use crate::kops::{self, ClusterFolder};
+use crate::picture::{EtcdStatus, InstanceState, Minor, Picture, Pod, ProbeResult, Probes, Uid};
 
 const DEADLINE: Duration = Duration::from_secs(10);
-/// Several plans in a row only keep the books, and asking again for each would cost nine tunnels.
-const ALL_CLEAR_STANDS: Duration = Duration::from_secs(3);
+/// Several plans in a row only update the record, and asking again for each would cost nine tunnels.
+const HEALTHY_RESULT_LIFETIME: Duration = Duration::from_secs(3);
 /// They are minted once a run, and a roll of the control plane takes hours at most.
 const CERTIFICATE_LIFETIME: Duration = Duration::from_hours(24);
+const GIVE_CERTIFICATES: &str = "give --etcd-cacert, --etcd-cert and --etcd-key";
 
 /// Where etcd's client certificates come from.
 #[derive(Clone)]
@@ -31,20 +32,63 @@ pub enum EtcdAccess {
     StateStore(ClusterFolder),
 }
 
+/// Why API servers or etcd members are judged only by the readiness of their pods.
+#[derive(Debug, thiserror::Error)]
+enum NotAskedReason {
+    #[error("--ask-control-plane is false")]
+    Disabled,
+    #[error("no permission to {verb} pods/portforward in kube-system")]
+    Forbidden { verb: &'static str },
+    #[error("no client certificate; {GIVE_CERTIFICATES}")]
+    NoCertificate,
+    #[error("the state store has no CA for etcd's clients; {GIVE_CERTIFICATES}")]
+    NoCa,
+    #[error("{0}; {GIVE_CERTIFICATES}")]
+    CannotMint(kops::Error),
+}
+
+/// Each message but the last follows the member's name.
+#[derive(Debug, thiserror::Error)]
+pub enum MemberError {
+    #[error("cannot be asked: {0}")]
+    Connect(Box<dyn std::error::Error + Send + Sync>),
+    #[error("is not healthy: {0}")]
+    Unhealthy(Box<dyn std::error::Error + Send + Sync>),
+    #[error("has the alarm {0}")]
+    Alarm(String),
+    #[error("has no leader")]
+    NoLeader,
+    #[error("the leader cannot be reached")]
+    Unreachable,
+}
+
+/// A client of one etcd member, through a port-forward.
+pub struct MemberClient {
+    pub client: Client,
+    tunnel: Tunnel,
+}
+
+impl MemberClient {
+    /// If the tunnel broke, its error says more than the client's.
+    pub fn cause_of(&self, error: stanchion_etcd_client::Error) -> Box<dyn std::error::Error + Send + Sync> {
+        self.tunnel.failure().map_or_else(|| error.into(), Into::into)
+    }
+}
+
 pub struct Prober {
     connection: Arc<Connection>,
     access: EtcdAccess,
     enabled: bool,
     /// Each is settled at the first need, with the reason if we have to do without.
-    may_forward: OnceCell<Result<(), String>>,
-    tls: OnceCell<Result<Tls, String>>,
-    all_clear: RefCell<Option<AllClear>>,
+    may_forward: OnceCell<Result<(), NotAskedReason>>,
+    tls: OnceCell<Result<Tls, NotAskedReason>>,
+    last_healthy: RefCell<Option<HealthyResult>>,
 }
 
 /// The latest answers, if none was unhealthy.
-struct AllClear {
+struct HealthyResult {
     probes: Probes,
-    pod_uids: Vec<String>,
+    pod_uids: Vec<Uid>,
     given: Instant,
 }
 
@@ -56,25 +100,30 @@ impl Prober {
             enabled,
             may_forward: OnceCell::new(),
             tls: OnceCell::new(),
-            all_clear: RefCell::default(),
+            last_healthy: RefCell::default(),
         }
     }
 
     /// For when something was done that may change the answers, or that must be followed by fresh ones.
     pub fn forget(&self) {
-        self.all_clear.take();
+        self.last_healthy.take();
     }
 
     pub async fn probe(&self, picture: &Picture) -> Result<Probes, Error> {
         let pods = control_plane_pods(picture);
         let pod_uids: Vec<_> = pods.iter().map(|pod| pod.uid.clone()).collect();
-        let stands = |known: &&AllClear| known.pod_uids == pod_uids && known.given.elapsed() < ALL_CLEAR_STANDS;
-        if let Some(known) = self.all_clear.borrow().as_ref().filter(stands) {
+        let is_current =
+            |known: &&HealthyResult| known.pod_uids == pod_uids && known.given.elapsed() < HEALTHY_RESULT_LIFETIME;
+        if let Some(known) = self.last_healthy.borrow().as_ref().filter(is_current) {
             return Ok(known.probes.clone());
         }
         let probes = self.ask_all(&pods).await?;
-        let is_clear = !pods.iter().any(|pod| probes.find_fault_with(&pod.node));
-        self.all_clear.replace(is_clear.then(|| AllClear { probes: probes.clone(), pod_uids, given: Instant::now() }));
+        let is_clear = !pods.iter().any(|pod| probes.reports_unhealthy(&pod.node));
+        self.last_healthy.replace(is_clear.then(|| HealthyResult {
+            probes: probes.clone(),
+            pod_uids,
+            given: Instant::now(),
+        }));
         Ok(probes)
     }
 
@@ -88,15 +137,20 @@ impl Prober {
         let api_servers = pods.iter().filter(|pod| pod.is_api_server()).map(|pod| async move {
             let answer = match permitted {
                 Ok(()) => self.ask_api_server(pod).await,
-                Err(why) => Answer::NotAsked(why.clone()),
+                Err(why) => ProbeResult::NotAsked(why.to_string()),
             };
             (pod.node.clone(), answer)
         });
         let members = pods.iter().filter_map(|pod| Some((pod, pod.etcd_cluster()?))).map(|(pod, cluster)| async move {
             let answer = match (permitted, tls) {
-                (Err(why), _) | (_, Err(why)) => Answer::NotAsked(why.clone()),
-                _ if !matches!(cluster, "main" | "events") => Answer::NotAsked("it has a CA of its own".to_owned()),
-                (Ok(()), Ok(tls)) => self.ask_member(pod, tls).await.map_or_else(Answer::Unhealthy, Answer::Healthy),
+                (Err(why), _) | (_, Err(why)) => ProbeResult::NotAsked(why.to_string()),
+                _ if !matches!(cluster, "main" | "events") => {
+                    ProbeResult::NotAsked("it has a CA of its own".to_owned())
+                }
+                (Ok(()), Ok(tls)) => self
+                    .ask_member(pod, tls)
+                    .await
+                    .map_or_else(|error| ProbeResult::Unhealthy(error.to_string()), ProbeResult::Healthy),
             };
             ((cluster.to_owned(), pod.node.clone()), answer)
         });
@@ -104,75 +158,61 @@ impl Prober {
         Ok(Probes { api_servers: api_servers.into_iter().collect(), etcd: etcd.into_iter().collect() })
     }
 
-    pub async fn move_leader(&self, picture: &Picture, cluster: &str, from: &str, to: u64) -> Result<(), String> {
+    /// Connects to the member of `cluster` on `node`, with the certificates of the last probe.
+    pub async fn connect(&self, picture: &Picture, cluster: &str, node: &str) -> Result<MemberClient, MemberError> {
         let pods = control_plane_pods(picture);
-        let pod = pods.iter().find(|pod| pod.node == from && pod.etcd_cluster() == Some(cluster));
-        let (Some(pod), Some(Ok(tls))) = (pod, self.tls.get()) else {
-            return Err("the leader cannot be reached".to_owned());
-        };
-        let (tunnel, client) = self.dial(pod, tls).await?;
-        match client.move_leader(MemberId(to)).await {
-            Ok(()) | Err(stanchion_etcd_client::Error::NotLeader) => Ok(()),
-            Err(error) => Err(tunnel.failure().unwrap_or_else(|| error.to_string())),
-        }
+        let pod = pods.iter().find(|pod| pod.node == node && pod.etcd_cluster() == Some(cluster));
+        let (Some(pod), Some(Ok(tls))) = (pod, self.tls.get()) else { return Err(MemberError::Unreachable) };
+        self.dial(pod, tls).await
     }
 
-    async fn review_access(&self) -> Result<Result<(), String>, Error> {
+    async fn review_access(&self) -> Result<Result<(), NotAskedReason>, Error> {
         if !self.enabled {
-            return Ok(Err("--ask-control-plane is false".to_owned()));
+            return Ok(Err(NotAskedReason::Disabled));
         }
         // A WebSocket starts as a GET, and newer servers also demand what kubectl's POST needs.
         for verb in ["get", "create"] {
-            let attributes =
-                json!({"namespace": "kube-system", "resource": "pods", "subresource": "portforward", "verb": verb});
-            let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview", "spec": {"resourceAttributes": attributes}});
-            let review = self
-                .connection
-                .request(Method::POST, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", Some(&review))
-                .await;
-            let review =
-                review.map_err(|error| Error::Kubernetes(format!("cannot check our own permissions: {error}")))?;
-            if review.pointer("/status/allowed") != Some(&json!(true)) {
-                return Ok(Err(format!("no permission to {verb} pods/portforward in kube-system")));
+            let allowed = can_i(&self.connection.client(), verb, "", "pods/portforward", Some("kube-system")).await;
+            if !allowed.map_err(Error::AccessReview)? {
+                return Ok(Err(NotAskedReason::Forbidden { verb }));
             }
         }
         Ok(Ok(()))
     }
 
-    async fn etcd_certificates(&self) -> Result<Result<Tls, String>, Error> {
-        let lacking = |why: &str| Ok(Err(format!("{why}; give --etcd-cacert, --etcd-cert and --etcd-key")));
-        match &self.access {
-            EtcdAccess::None => lacking("no client certificate"),
-            EtcdAccess::Given(tls) => Ok(Ok(tls.clone())),
+    async fn etcd_certificates(&self) -> Result<Result<Tls, NotAskedReason>, Error> {
+        Ok(match &self.access {
+            EtcdAccess::None => Err(NotAskedReason::NoCertificate),
+            EtcdAccess::Given(tls) => Ok(tls.clone()),
             EtcdAccess::StateStore(folder) => match folder.etcd_credentials(CERTIFICATE_LIFETIME).await {
                 Ok(Some(minted)) => {
-                    Ok(Ok(Tls { ca: minted.ca, certificate: minted.certificate, key: minted.key, server_name: None }))
+                    Ok(Tls { ca: minted.ca, certificate: minted.certificate, key: minted.key, server_name: None })
                 }
-                Ok(None) => lacking("the state store has no CA for etcd's clients"),
-                Err(error) if error.is_transient() => Err(Error::Cloud(error.to_string())),
-                Err(error) => lacking(&error.to_string()),
+                Ok(None) => Err(NotAskedReason::NoCa),
+                Err(error) if error.is_transient() => return Err(Error::StateStore(error)),
+                Err(error) => Err(NotAskedReason::CannotMint(error)),
             },
-        }
+        })
     }
 
-    async fn ask_api_server(&self, pod: &Pod) -> Answer<()> {
+    async fn ask_api_server(&self, pod: &Pod) -> ProbeResult<()> {
         match ask_api_server(&self.connection.config(), &pod_port(pod, 443), DEADLINE).await {
-            Readiness::Ready => Answer::Healthy(()),
-            Readiness::NotReady(checks) => Answer::Unhealthy(format!("fails its checks: {}", checks.join(", "))),
-            Readiness::Estranged(why) => Answer::NotAsked(why),
-            Readiness::Unknown(why) => Answer::Unhealthy(format!("does not answer: {why}")),
+            Readiness::Ready => ProbeResult::Healthy(()),
+            Readiness::NotReady(checks) => ProbeResult::Unhealthy(format!("fails its checks: {}", checks.join(", "))),
+            Readiness::Estranged(why) => ProbeResult::NotAsked(why),
+            Readiness::Unknown(why) => ProbeResult::Unhealthy(format!("does not answer: {why}")),
         }
     }
 
-    async fn ask_member(&self, pod: &Pod, tls: &Tls) -> Result<EtcdStatus, String> {
-        let (tunnel, client) = self.dial(pod, tls).await?;
+    async fn ask_member(&self, pod: &Pod, tls: &Tls) -> Result<EtcdStatus, MemberError> {
+        let member = self.dial(pod, tls).await?;
+        let client = &member.client;
         let answers =
             async { tokio::try_join!(client.check_health(), client.status(), client.members(), client.alarms()) };
-        let ((), status, members, alarms) = answers
-            .await
-            .map_err(|error| format!("is not healthy: {}", tunnel.failure().unwrap_or_else(|| error.to_string())))?;
+        let ((), status, members, alarms) =
+            answers.await.map_err(|error| MemberError::Unhealthy(member.cause_of(error)))?;
         if let Some(alarm) = alarms.iter().find(|alarm| alarm.member == status.member) {
-            return Err(format!("has the alarm {}", alarm.kind));
+            return Err(MemberError::Alarm(alarm.kind.to_string()));
         }
         let name = |member: &stanchion_etcd_client::Member| {
             if member.name.is_empty() { member.id.to_string() } else { member.name.clone() }
@@ -180,7 +220,7 @@ impl Prober {
         Ok(EtcdStatus {
             id: status.member.0,
             can_hand_over: Minor::parse(&status.version).is_none_or(|version| version >= Minor(3, 3)),
-            leader: status.leader.ok_or("has no leader")?.0,
+            leader: status.leader.ok_or(MemberError::NoLeader)?.0,
             voters: members
                 .iter()
                 .filter(|member| !member.is_learner)
@@ -190,12 +230,12 @@ impl Prober {
     }
 
     /// The certificates of kops and kubeadm both name 127.0.0.1, which is also where the tunnel starts.
-    async fn dial(&self, pod: &Pod, tls: &Tls) -> Result<(Tunnel, Client), String> {
+    async fn dial(&self, pod: &Pod, tls: &Tls) -> Result<MemberClient, MemberError> {
         let kops_port = if pod.etcd_cluster() == Some("events") { 4002 } else { 4001 };
         let tunnel = Tunnel::open(self.connection.client(), &pod_port(pod, kops_port)).await;
-        let tunnel = tunnel.map_err(|error| format!("cannot be asked: {error}"))?;
+        let tunnel = tunnel.map_err(|error| MemberError::Connect(error.into()))?;
         let client = Client::new(&format!("https://{}", tunnel.address()), Some(tls), DEADLINE);
-        Ok((tunnel, client.map_err(|error| format!("cannot be asked: {error}"))?))
+        Ok(MemberClient { client: client.map_err(|error| MemberError::Connect(error.into()))?, tunnel })
     }
 }
 

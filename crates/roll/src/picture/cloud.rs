@@ -4,15 +4,13 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::ids::{CloudGroupName, InstanceId};
 use crate::api::{Role, RollingUpdate};
-
-pub type InstanceId = String;
 
 #[derive(Clone, Debug)]
 pub struct Group {
     pub name: String,
-    /// The Auto Scaling group's name.
-    pub cloud_name: String,
+    pub cloud_name: CloudGroupName,
     /// False for an InstanceGroup that the cloud does not have.
     pub exists: bool,
     pub role: Role,
@@ -36,7 +34,7 @@ impl Group {
     pub fn new(name: &str, role: Role) -> Self {
         Self {
             name: name.to_owned(),
-            cloud_name: name.to_owned(),
+            cloud_name: CloudGroupName::new(name),
             exists: true,
             role,
             settings: RollingUpdate::default(),

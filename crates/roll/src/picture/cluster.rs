@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use kube::core::{Selector, SelectorExt};
 use serde::{Deserialize, Serialize};
-use stanchion_control::hold::Hold;
 
-use super::{DaemonSet, Minor, Taint};
-
-pub type Labels = BTreeMap<String, String>;
+use super::ids::Uid;
+use super::node::{Labels, Node};
+use super::scheduling::DaemonSet;
+use super::version::Minor;
 
 #[derive(Clone, Debug, Default)]
 pub struct Cluster {
@@ -30,76 +30,10 @@ pub struct Cluster {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Node {
-    pub name: String,
-    pub uid: String,
-    pub labels: Labels,
-    pub taints: Vec<Taint>,
-    pub provider_id: String,
-    pub internal_ip: String,
-    pub external_ip: String,
-    pub kubelet_version: String,
-    pub boot_id: String,
-    pub readiness: Readiness,
-    pub network_unavailable: bool,
-    pub cordoned: bool,
-    pub scale_down_disabled: bool,
-    pub needs_update: bool,
-    pub holds: Vec<Hold>,
-    /// Those of in-tree drivers, which have no VolumeAttachment, each with whether it is mounted.
-    pub in_tree_volumes: Vec<(String, bool)>,
-    /// A roll has taken it out of service, and noted on it what to undo.
-    pub draining: bool,
-    /// A roll has disabled its scale-down.
-    pub shielded: bool,
-}
-
-/// The status of a node's Ready condition.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub enum Readiness {
-    True,
-    False,
-    #[default]
-    Unknown,
-}
-
-impl Node {
-    pub fn is_ready(&self) -> bool {
-        self.readiness == Readiness::True && !self.network_unavailable
-    }
-
-    pub fn has_taint(&self, key: &str) -> bool {
-        self.taints.iter().any(|taint| taint.key == key)
-    }
-
-    pub fn is_control_plane(&self) -> bool {
-        ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"]
-            .iter()
-            .any(|label| self.labels.contains_key(*label))
-    }
-
-    /// The last segment of the provider ID.
-    pub fn instance_id(&self) -> Option<&str> {
-        self.provider_id.rsplit('/').next().filter(|id| !id.is_empty())
-    }
-
-    pub fn zone(&self) -> &str {
-        let zone = self.labels.get("topology.kubernetes.io/zone");
-        zone.or_else(|| self.labels.get("failure-domain.beta.kubernetes.io/zone")).map_or("", String::as_str)
-    }
-
-    /// Changes when the machine behind this name is rebooted or replaced. A new kubelet version would not do: it may
-    /// show just before the reboot that follows the upgrade.
-    pub fn incarnation(&self) -> String {
-        format!("{}/{}", self.uid, self.boot_id)
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
     pub namespace: String,
     pub name: String,
-    pub uid: String,
+    pub uid: Uid,
     /// Empty until scheduled.
     pub node: String,
     pub labels: Arc<Labels>,

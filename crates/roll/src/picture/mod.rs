@@ -4,16 +4,20 @@
 mod cloud;
 mod cluster;
 mod control_plane;
+mod ids;
+mod node;
 mod scheduling;
+mod version;
 
 use std::collections::BTreeMap;
 
-pub use cloud::{Balancer, Cause, Group, Instance, InstanceId, InstanceState, Manifest, Outdated, Registration};
-pub use cluster::{
-    Attachment, Budget, Cluster, Container, Labels, Node, Phase, Pod, Priority, Readiness, Service, Workload,
-};
-pub use control_plane::{Answer, EtcdLayout, EtcdStatus, Minor, Probes};
-pub use scheduling::{DaemonSet, NodeTerm, Requirement, Taint, Toleration};
+pub use cloud::{Balancer, Cause, Group, Instance, InstanceState, Manifest, Outdated, Registration};
+pub use cluster::{Attachment, Budget, Cluster, Container, Phase, Pod, Priority, Service, Workload};
+pub use control_plane::{EtcdLayout, EtcdStatus, ProbeResult, Probes};
+pub use ids::{CloudGroupName, InstanceId, Uid};
+pub use node::{Labels, Node, Readiness, Taint};
+pub use scheduling::{DaemonSet, NodeTerm, Requirement, Toleration};
+pub use version::Minor;
 
 #[derive(Clone, Debug, Default)]
 pub struct Picture {
@@ -42,13 +46,13 @@ pub enum Source {
 }
 
 impl Picture {
-    pub fn registration(&self, balancer: &Balancer, instance: &str) -> Option<Registration> {
+    pub fn registration(&self, balancer: &Balancer, instance: &InstanceId) -> Option<Registration> {
         self.balancers.get(balancer)?.get(instance).copied()
     }
 
     /// The instances to which `balancer` sends traffic.
-    pub fn healthy_targets(&self, balancer: &Balancer) -> impl Iterator<Item = &str> + use<'_> {
+    pub fn healthy_targets(&self, balancer: &Balancer) -> impl Iterator<Item = &InstanceId> + use<'_> {
         let targets = self.balancers.get(balancer).into_iter().flatten();
-        targets.filter(|(_, state)| **state == Registration::Healthy).map(|(id, _)| id.as_str())
+        targets.filter(|(_, state)| **state == Registration::Healthy).map(|(id, _)| id)
     }
 }

@@ -1,7 +1,7 @@
 //! Whether a DaemonSet wants a pod on a node. Its controller says so only by creating the pod, and a roll must not
 //! take "not created yet" for "not needed".
 
-use super::{Labels, Node};
+use super::node::{Labels, Node, Taint};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct DaemonSet {
@@ -22,26 +22,12 @@ impl DaemonSet {
     pub fn belongs_on(&self, node: &Node) -> bool {
         let repelled = node.taints.iter().any(|taint| {
             taint.effect != "PreferNoSchedule"
-                && !taint.is_passing()
+                && !taint.is_temporary()
                 && !self.tolerations.iter().any(|toleration| toleration.tolerates(taint))
         });
         !repelled
             && self.node_selector.iter().all(|(key, value)| node.labels.get(key) == Some(value))
             && (self.affinity.is_empty() || self.affinity.iter().any(|term| term.matches(node)))
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Taint {
-    pub key: String,
-    pub value: String,
-    pub effect: String,
-}
-
-impl Taint {
-    /// Kubernetes' own taints come and go with the node's state, so the pod will be wanted in a moment.
-    fn is_passing(&self) -> bool {
-        self.key.starts_with("node.kubernetes.io/") || self.key == "node.cloudprovider.kubernetes.io/uninitialized"
     }
 }
 

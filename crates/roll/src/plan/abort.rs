@@ -1,8 +1,8 @@
 //! `--abort`: gives every surviving instance back to service, and only then forgets the roll.
 
 use super::Planner;
-use super::survey::{GroupView, Member};
-use crate::marks::UPDATE_TAINT;
+use super::view::{GroupView, InstanceView};
+use crate::api::keys::UPDATE_TAINT;
 use crate::picture::{InstanceState, Source};
 use crate::reason::Reason;
 use crate::record::Stage;
@@ -10,26 +10,26 @@ use crate::step::{NodeChange, Step};
 
 impl<'a> Planner<'_, 'a> {
     pub(super) fn abort(&mut self) {
-        let survey = self.survey;
-        for view in survey.selected() {
+        let cluster_view = self.cluster_view;
+        for view in cluster_view.selected() {
             let mut room = view.group.max.saturating_sub(view.desired);
             for &member in view.members.iter().filter(|member| !member.is(InstanceState::Terminating)) {
                 self.unmark_node(view, member);
-                self.take_back(view, member, &mut room);
+                self.return_to_group(view, member, &mut room);
             }
-            if survey.picture.source != Source::Command {
-                self.delete_nodes_of_departed(view);
+            if cluster_view.picture.source != Source::Command {
+                self.delete_nodes_of_gone_targets(view);
             }
         }
         if self.plan.steps.is_empty() {
-            if survey.options.selection.is_everything() {
+            if cluster_view.options.selection.is_everything() {
                 self.plan.record.groups.clear();
             }
             self.finish();
         }
     }
 
-    fn unmark_node(&mut self, view: &GroupView<'a>, member: Member<'a>) {
+    fn unmark_node(&mut self, view: &GroupView<'a>, member: InstanceView<'a>) {
         let Some(node) = member.node else { return };
         let marks = [
             (NodeChange::Uncordon, node.draining),
@@ -42,8 +42,8 @@ impl<'a> Planner<'_, 'a> {
     }
 
     /// A detached instance is found only by its tag, so the tag stays unless the group has room to take it back.
-    fn take_back(&mut self, view: &GroupView<'a>, member: Member<'a>, room: &mut usize) {
-        let instance = member.id.to_owned();
+    fn return_to_group(&mut self, view: &GroupView<'a>, member: InstanceView<'a>, room: &mut usize) {
+        let instance = member.id.clone();
         if member.is(InstanceState::Detached) {
             match room.checked_sub(member.instance.weight) {
                 Some(left) => {

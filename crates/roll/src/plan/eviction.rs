@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::survey::Survey;
+use super::view::ClusterView;
 use crate::picture::{Budget, Node, Phase, Pod};
 use crate::reason::Reason;
 
 /// Everything but static pods and the pods of a DaemonSet that still exists, which would come straight back.
-pub fn must_leave(survey: &Survey<'_>, pod: &Pod) -> bool {
-    let mut daemon_sets = survey.picture.cluster.iter().flat_map(|cluster| &cluster.daemon_sets);
+pub fn must_leave(cluster_view: &ClusterView<'_>, pod: &Pod) -> bool {
+    let mut daemon_sets = cluster_view.picture.cluster.iter().flat_map(|cluster| &cluster.daemon_sets);
     let of_live_daemon_set = pod.controller.as_ref().is_some_and(|owner| {
         owner.kind == "DaemonSet" && daemon_sets.any(|set| set.namespace == owner.namespace && set.name == owner.name)
     });
@@ -22,11 +22,11 @@ pub struct Headroom<'a> {
 }
 
 impl<'a> Headroom<'a> {
-    pub fn claim(&mut self, survey: &Survey<'a>, pod: &Pod) -> Result<(), Reason> {
+    pub fn claim(&mut self, cluster_view: &ClusterView<'a>, pod: &Pod) -> Result<(), Reason> {
         if pod.phase == Phase::Pending || pod.is_finished() || pod.deleting.is_some() {
             return Ok(());
         }
-        let budgets = survey.picture.cluster.iter().flat_map(|cluster| &cluster.budgets);
+        let budgets = cluster_view.picture.cluster.iter().flat_map(|cluster| &cluster.budgets);
         let covering: Vec<&'a Budget> = budgets.map(AsRef::as_ref).filter(|budget| budget.covers(pod)).collect();
         let path = |budget: &Budget| format!("{}/{}", budget.namespace, budget.name);
         match covering.as_slice() {
@@ -51,13 +51,13 @@ impl<'a> Headroom<'a> {
 }
 
 /// The budgets that would refuse even the first eviction from this node.
-pub fn budgets_without_headroom(survey: &Survey<'_>, node: &Node) -> Vec<Reason> {
-    let pods = survey.pods_on(node).filter(|pod| must_leave(survey, pod));
-    pods.filter_map(|pod| Headroom::default().claim(survey, pod).err()).collect()
+pub fn budgets_without_headroom(cluster_view: &ClusterView<'_>, node: &Node) -> Vec<Reason> {
+    let pods = cluster_view.pods_on(node).filter(|pod| must_leave(cluster_view, pod));
+    pods.filter_map(|pod| Headroom::default().claim(cluster_view, pod).err()).collect()
 }
 
-pub fn holds(survey: &Survey<'_>, node: &Node) -> Vec<Reason> {
-    let holds = node.holds.iter().filter(|hold| !survey.options.ignored_holds.contains(&hold.name));
+pub fn holds(cluster_view: &ClusterView<'_>, node: &Node) -> Vec<Reason> {
+    let holds = node.holds.iter().filter(|hold| !cluster_view.options.ignored_holds.contains(&hold.name));
     holds
         .map(|hold| Reason::Hold {
             node: node.name.clone(),
@@ -70,17 +70,18 @@ pub fn holds(survey: &Survey<'_>, node: &Node) -> Vec<Reason> {
 }
 
 /// The volumes that evicted pods have left attached. Those of pods that stay will never detach.
-pub fn lingering_volumes(survey: &Survey<'_>, node: &Node) -> Vec<Reason> {
-    let Some(cluster) = &survey.picture.cluster else { return Vec::new() };
-    let claims =
-        survey.pods_on(node).flat_map(|pod| pod.claims.iter().map(move |claim| format!("{}/{claim}", pod.namespace)));
+pub fn volumes_still_attached(cluster_view: &ClusterView<'_>, node: &Node) -> Vec<Reason> {
+    let Some(cluster) = &cluster_view.picture.cluster else { return Vec::new() };
+    let claims = cluster_view
+        .pods_on(node)
+        .flat_map(|pod| pod.claims.iter().map(move |claim| format!("{}/{claim}", pod.namespace)));
     let in_use: BTreeSet<&String> = claims.filter_map(|claim| cluster.claims.get(&claim)).collect();
     let lingering = cluster
         .attachments
         .iter()
         .filter(|attachment| attachment.node == node.name && !in_use.contains(&attachment.volume));
     // These cannot be traced to a pod, so a mounted one is left alone if any pod that stays has a claim.
-    let some_stay = survey.pods_on(node).any(|pod| !pod.claims.is_empty());
+    let some_stay = cluster_view.pods_on(node).any(|pod| !pod.claims.is_empty());
     let in_tree = node.in_tree_volumes.iter().filter(|(_, mounted)| !(*mounted && some_stay)).map(|(volume, _)| volume);
     let volumes = lingering.map(|attachment| &attachment.volume).chain(in_tree);
     volumes.map(|volume| Reason::VolumeAttached { node: node.name.clone(), volume: volume.clone() }).collect()

@@ -3,36 +3,38 @@
 //! One plan, in order:
 //!
 //! 1. [`targets`] brings the record up to date: which instances are old.
-//! 2. [`marks`] makes the nodes' taints, cordons and shields agree with the record.
-//! 3. [`flight`] takes each instance that is already on its way out one step further. This comes before any validation,
+//! 2. [`node_changes`] makes the nodes' taints, cordons and shields agree with the record.
+//! 3. [`replace`] takes each instance that is already being replaced one step further. This comes before any validation,
 //!    which a half-drained node might fail for ever.
 //! 4. [`gate`] collects the evidence that the cluster has recovered from what was done so far.
-//! 5. Only then does [`advance`] disturb more: it surges, or sends the next instances of the [`queue`] on their way.
+//! 5. Only then does [`start`] disturb more: it surges, or begins to replace the next instances of the [`queue`].
 //!
 //! The plan's record is stored before its steps are taken, and a step is only planned from a stored intent.
 
+#![deny(clippy::disallowed_methods, clippy::disallowed_types)]
+
 mod abort;
-mod advance;
 mod control_plane;
 mod eviction;
-mod flight;
 mod gate;
 mod limits;
-mod marks;
-mod memory;
+mod node_changes;
 mod preview;
 mod queue;
 mod recovery;
-mod survey;
+mod replace;
+mod start;
 mod targets;
+mod timers;
+mod view;
 
 use std::time::Duration;
 
-pub use memory::Memory;
 pub use preview::{GroupPreview, InstancePreview, Preview};
-use survey::{GroupView, Survey};
+pub use timers::RunState;
+use view::{ClusterView, GroupView};
 
-use crate::options::Options;
+use crate::api::options::Options;
 use crate::picture::{InstanceId, Picture, Source};
 use crate::reason::Reason;
 use crate::record::{Record, Stage};
@@ -43,7 +45,7 @@ pub struct Plan {
     pub record: Record,
     pub steps: Vec<InGroup<Step>>,
     pub waits: Vec<Wait>,
-    /// What the roll goes on in spite of.
+    /// Problems that do not stop the roll.
     pub warnings: Vec<InGroup<Reason>>,
     /// Instances put back into service so that others can go first, with what blocked them.
     pub deferred: Vec<InGroup<(InstanceId, Reason)>>,
@@ -51,7 +53,7 @@ pub struct Plan {
     pub replaced: Vec<InGroup<InstanceId>>,
     /// Whether the next picture needs the control plane's own answers.
     pub wants_probes: bool,
-    /// When the plan will differ even if the world does not.
+    /// When the plan will differ even if nothing else changes.
     pub look_again_in: Option<Duration>,
     pub verdict: Verdict,
 }
@@ -61,6 +63,10 @@ pub struct InGroup<T> {
     /// Empty for what concerns the whole cluster.
     pub group: String,
     pub what: T,
+}
+
+fn in_group<T>(view: &GroupView<'_>, what: T) -> InGroup<T> {
+    InGroup { group: view.name.to_owned(), what }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -74,7 +80,7 @@ pub struct Wait {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Verdict {
     #[default]
-    GoOn,
+    Continue,
     Done,
     Stop(Stop),
 }
@@ -119,12 +125,13 @@ impl Deadline {
     }
 }
 
-pub fn plan(picture: &Picture, record: &Record, options: &Options, memory: &mut Memory, now: Duration) -> Plan {
-    memory.begin_plan(now);
-    let survey = Survey::new(picture, record, options);
-    let mut planner = Planner { survey: &survey, memory, plan: Plan { record: record.clone(), ..Plan::default() } };
+pub fn plan(picture: &Picture, record: &Record, options: &Options, run_state: &mut RunState, now: Duration) -> Plan {
+    run_state.begin_plan(now);
+    let cluster_view = ClusterView::new(picture, record, options);
+    let mut planner =
+        Planner { cluster_view: &cluster_view, run_state, plan: Plan { record: record.clone(), ..Plan::default() } };
     if let Some(reason) =
-        targets::wrong_cluster(&survey, record).or_else(|| targets::unconfirmed_groups(&survey, record))
+        targets::wrong_cluster(&cluster_view, record).or_else(|| targets::unconfirmed_groups(&cluster_view, record))
     {
         planner.stop(Stop::at_once(reason));
     } else if options.abort {
@@ -132,27 +139,27 @@ pub fn plan(picture: &Picture, record: &Record, options: &Options, memory: &mut 
     } else {
         planner.roll(record);
     }
-    planner.memory.end_plan();
+    planner.run_state.end_plan();
     planner.plan
 }
 
 struct Planner<'p, 'a> {
-    survey: &'p Survey<'a>,
-    memory: &'p mut Memory,
+    cluster_view: &'p ClusterView<'a>,
+    run_state: &'p mut RunState,
     plan: Plan,
 }
 
 impl Planner<'_, '_> {
     fn roll(&mut self, stored: &Record) {
-        let survey = self.survey;
-        targets::update(survey, &mut self.plan.record, self.memory.is_first_plan());
+        let cluster_view = self.cluster_view;
+        targets::update(cluster_view, &mut self.plan.record, self.run_state.is_first_plan());
         let targets_changed = self.plan.record != *stored;
         self.stop_for_bad_replacements();
-        self.reconcile_marks();
-        for view in survey.selected() {
-            self.fly(view);
+        self.reconcile_nodes();
+        for view in cluster_view.selected() {
+            self.advance_replacements(view);
         }
-        // The survey shows the stored record, so nothing new is begun from it once it is out of date.
+        // The view shows the stored record, so nothing new is begun from it once it is out of date.
         let settled = self.pass_gate(targets_changed || self.plan.record != *stored);
         if settled && self.plan.steps.is_empty() && self.plan.record == *stored && !self.announce_closing() {
             self.finish();
@@ -162,7 +169,7 @@ impl Planner<'_, '_> {
     /// Returns whether that has to be stored first.
     fn announce_closing(&mut self) -> bool {
         let mut announced = false;
-        for view in self.survey.selected().filter(|_| self.survey.picture.source == Source::Tags) {
+        for view in self.cluster_view.selected().filter(|_| self.cluster_view.picture.source == Source::Tags) {
             if let Some(entry) = self.plan.record.groups.get_mut(view.name).filter(|entry| entry.header.forced) {
                 announced |= !std::mem::replace(&mut entry.header.closing, true);
             }
@@ -171,14 +178,14 @@ impl Planner<'_, '_> {
     }
 
     fn finish(&mut self) {
-        for view in self.survey.selected() {
+        for view in self.cluster_view.selected() {
             if let Some(from) = view.entry.and_then(|entry| entry.header.grown_from).filter(|from| view.desired > *from)
             {
                 self.warn(view, Reason::StaysGrown { from });
             }
             self.plan.record.groups.remove(view.name);
         }
-        if self.plan.verdict == Verdict::GoOn {
+        if self.plan.verdict == Verdict::Continue {
             self.plan.verdict = Verdict::Done;
         }
     }
@@ -213,12 +220,12 @@ impl Planner<'_, '_> {
     }
 
     fn stop(&mut self, stop: Stop) {
-        if self.plan.verdict == Verdict::GoOn {
+        if self.plan.verdict == Verdict::Continue {
             self.plan.verdict = Verdict::Stop(stop);
         }
     }
 
-    fn set_stage(&mut self, view: &GroupView<'_>, instance: &str, stage: Stage) {
+    fn set_stage(&mut self, view: &GroupView<'_>, instance: &InstanceId, stage: Stage) {
         if let Some(target) = self.plan.record.target_mut(view.name, instance) {
             target.stage = stage;
         }

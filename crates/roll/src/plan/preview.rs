@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::survey::{GroupView, Member, Survey};
-use super::{advance, control_plane, gate, queue, targets};
+use super::view::{ClusterView, GroupView, InstanceView};
+use super::{control_plane, gate, queue, start, targets};
 use crate::api::Role;
-use crate::marks::UPDATE_TAINT;
-use crate::options::Options;
-use crate::picture::{Answer, Cause, InstanceState, Picture};
+use crate::api::keys::UPDATE_TAINT;
+use crate::api::options::Options;
+use crate::picture::{Cause, InstanceId, InstanceState, Picture, ProbeResult};
 use crate::reason::Reason;
 use crate::record::{Record, Stage};
 
@@ -57,13 +57,14 @@ pub struct GroupPreview {
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct InstancePreview {
-    pub id: String,
+    pub id: InstanceId,
     pub group: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
     pub cause: Cause,
     pub detail: String,
-    pub in_flight: bool,
+    #[serde(rename = "inFlight")]
+    pub in_progress: bool,
     #[serde(serialize_with = "explained")]
     pub blockers: Vec<Reason>,
     #[serde(serialize_with = "explained")]
@@ -75,31 +76,31 @@ impl Preview {
     pub fn of(picture: &Picture, stored: &Record, options: &Options) -> Result<Self, Reason> {
         let mut record = stored.clone();
         {
-            let survey = Survey::new(picture, stored, options);
-            targets::wrong_cluster(&survey, stored).map_or(Ok(()), Err)?;
-            targets::update(&survey, &mut record, true);
+            let cluster_view = ClusterView::new(picture, stored, options);
+            targets::wrong_cluster(&cluster_view, stored).map_or(Ok(()), Err)?;
+            targets::update(&cluster_view, &mut record, true);
         }
-        let survey = Survey::new(picture, &record, options);
-        let turns = queue::turns(&survey, &BTreeSet::new());
-        let in_order = turns.iter().flat_map(|turn| {
-            let queued = turn.queue.iter().map(|(_, member)| *member);
-            let returning = turn.view.targets().filter(|member| member.is_at(Stage::Returning));
-            turn.view.flights().chain(queued).chain(returning).map(|member| (turn.view, member))
+        let cluster_view = ClusterView::new(picture, &record, options);
+        let group_queues = queue::group_queues(&cluster_view, &BTreeSet::new());
+        let in_order = group_queues.iter().flat_map(|group_queue| {
+            let queued = group_queue.entries.iter().map(|(_, member)| *member);
+            let returning = group_queue.view.targets().filter(|member| member.is_at(Stage::Returning));
+            group_queue.view.in_progress().chain(queued).chain(returning).map(|member| (group_queue.view, member))
         });
         let in_order: Vec<_> = in_order.collect();
-        let nodes = survey.selected().flat_map(|view| &view.members).filter_map(|member| member.node);
-        let rolls_control_plane = turns.iter().any(|turn| turn.view.role.is_control_plane());
+        let nodes = cluster_view.selected().flat_map(|view| &view.members).filter_map(|member| member.node);
+        let rolls_control_plane = group_queues.iter().any(|group_queue| group_queue.view.role.is_control_plane());
         let first_blockers =
-            in_order.first().map(|(view, member)| blockers(&survey, view, *member)).unwrap_or_default();
+            in_order.first().map(|(view, member)| blockers(&cluster_view, view, *member)).unwrap_or_default();
         Ok(Self {
-            resumes: survey.selected().any(|view| stored.groups.contains_key(view.name)),
-            groups: survey.selected().map(|view| group(&survey, view)).collect(),
-            instances: in_order.iter().filter_map(|(view, member)| instance(&survey, view, *member)).collect(),
-            blockers: targets::unconfirmed_groups(&survey, stored).into_iter().chain(first_blockers).collect(),
-            control_plane_checks: if rolls_control_plane { checks(&survey) } else { Vec::new() },
-            balanced_service: turns
+            resumes: cluster_view.selected().any(|view| stored.groups.contains_key(view.name)),
+            groups: cluster_view.selected().map(|view| group(&cluster_view, view)).collect(),
+            instances: in_order.iter().filter_map(|(view, member)| instance(&cluster_view, view, *member)).collect(),
+            blockers: targets::unconfirmed_groups(&cluster_view, stored).into_iter().chain(first_blockers).collect(),
+            control_plane_checks: if rolls_control_plane { checks(&cluster_view) } else { Vec::new() },
+            balanced_service: group_queues
                 .iter()
-                .find_map(|turn| survey.balanced_service(turn.view))
+                .find_map(|group_queue| cluster_view.balanced_service(group_queue.view))
                 .cloned()
                 .filter(|_| !options.service_balancer_delay.is_zero()),
             left_out: picture.left_out.clone(),
@@ -117,7 +118,7 @@ impl Preview {
     }
 }
 
-fn group(survey: &Survey<'_>, view: &GroupView<'_>) -> GroupPreview {
+fn group(cluster_view: &ClusterView<'_>, view: &GroupView<'_>) -> GroupPreview {
     let present = || view.members.iter().filter(|member| !member.is(InstanceState::Terminating));
     let need_update = present().filter(|member| member.target.is_some()).count();
     GroupPreview {
@@ -129,62 +130,65 @@ fn group(survey: &Survey<'_>, view: &GroupView<'_>) -> GroupPreview {
         min: view.group.min,
         target: view.desired,
         max: view.group.max,
-        nodes: survey.picture.cluster.as_ref().map(|_| present().filter(|member| member.node.is_some()).count()),
+        nodes: cluster_view.picture.cluster.as_ref().map(|_| present().filter(|member| member.node.is_some()).count()),
         max_surge: view.limits.surge,
         max_unavailable: view.limits.unavailable,
         drain_and_terminate: view.limits.drain_and_terminate,
     }
 }
 
-fn instance(survey: &Survey<'_>, view: &GroupView<'_>, member: Member<'_>) -> Option<InstancePreview> {
+fn instance(cluster_view: &ClusterView<'_>, view: &GroupView<'_>, member: InstanceView<'_>) -> Option<InstancePreview> {
     let recorded = member.target?.cause;
     let otherwise = if recorded == Cause::Force { "--force" } else { "recorded by the unfinished roll" };
     let (cause, detail) = member.outdated().map_or((recorded, otherwise.to_owned()), |now| (now.cause, now.detail));
-    let only_target = survey.left_empty_by(view, member, &[]).filter(|_| !advance::can_grow(view));
+    let only_target = cluster_view.left_empty_by(view, member, &[]).filter(|_| !start::can_grow(view));
     let only_target =
-        only_target.map(|balancer| Reason::OnlyTarget { instance: member.id.to_owned(), balancer: balancer.clone() });
+        only_target.map(|balancer| Reason::OnlyTarget { instance: member.id.clone(), balancer: balancer.clone() });
     Some(InstancePreview {
-        id: member.id.to_owned(),
+        id: member.id.clone(),
         group: view.name.to_owned(),
         node: member.node.map(|node| node.name.clone()),
         cause,
         detail,
-        in_flight: member.is_in_flight(),
-        blockers: queue::obstacles(survey, member),
+        in_progress: member.is_in_progress(),
+        blockers: queue::obstacles(cluster_view, member),
         warnings: Vec::from_iter(only_target),
     })
 }
 
 /// The first instance's own gate, and what every later group would meet if nothing changed.
-fn blockers<'a>(survey: &Survey<'a>, first: &GroupView<'a>, next: Member<'a>) -> Vec<Reason> {
+fn blockers<'a>(cluster_view: &ClusterView<'a>, first: &GroupView<'a>, next: InstanceView<'a>) -> Vec<Reason> {
     let scope: Vec<_> =
-        survey.selected().filter(|view| view.is_under_way() || view.targets().next().is_some()).collect();
-    let failures = gate::blocking_failures(survey, &scope, Some(next.id)).filter(|_| survey.options.validate_count > 0);
+        cluster_view.selected().filter(|view| view.is_under_way() || view.targets().next().is_some()).collect();
+    let failures = gate::blocking_failures(cluster_view, &scope, Some(next.id))
+        .filter(|_| cluster_view.options.validate_count > 0);
     let mut blockers: Vec<_> =
         failures.map(|failure| Reason::Validation { failure: failure.message.clone() }).collect();
-    blockers.extend(scope.iter().filter_map(|view| advance::cannot_launch(view)));
-    blockers.extend(scope.iter().filter_map(|view| targets::kubelet_too_new(survey, view)));
+    blockers.extend(scope.iter().filter_map(|view| start::cannot_launch(view)));
+    blockers.extend(scope.iter().filter_map(|view| targets::kubelet_too_new(cluster_view, view)));
     if scope.iter().any(|view| view.role.is_control_plane()) {
         let going = first.role.is_control_plane().then_some(next.id);
         blockers.extend(
-            control_plane::problems(survey, going).into_iter().filter(|reason| *reason != Reason::AskingControlPlane),
+            control_plane::problems(cluster_view, going)
+                .into_iter()
+                .filter(|reason| *reason != Reason::AskingControlPlane),
         );
     }
     blockers
 }
 
-fn checks(survey: &Survey<'_>) -> Vec<String> {
-    fn not_asked<'a, T: 'a>(mut answers: impl Iterator<Item = &'a Answer<T>>) -> Option<&'a String> {
-        answers.find_map(|answer| if let Answer::NotAsked(why) = answer { Some(why) } else { None })
+fn checks(cluster_view: &ClusterView<'_>) -> Vec<String> {
+    fn not_asked<'a, T: 'a>(mut answers: impl Iterator<Item = &'a ProbeResult<T>>) -> Option<&'a String> {
+        answers.find_map(|answer| if let ProbeResult::NotAsked(why) = answer { Some(why) } else { None })
     }
 
-    if survey.picture.cluster.is_none() {
+    if cluster_view.picture.cluster.is_none() {
         return vec![
             "none: --cloudonly cannot see etcd, so give --control-plane-interval time for a member to rejoin"
                 .to_owned(),
         ];
     }
-    let probes = survey.picture.probes.clone().unwrap_or_default();
+    let probes = cluster_view.picture.probes.clone().unwrap_or_default();
     let mut checks = vec![match not_asked(probes.api_servers.values()) {
         _ if probes.api_servers.is_empty() => {
             "API servers: only their nodes must be ready, as they run in no pod".to_owned()
@@ -192,13 +196,14 @@ fn checks(survey: &Survey<'_>) -> Vec<String> {
         Some(why) => format!("API servers: only their pods must be ready ({why})"),
         None => "API servers: each is asked whether it is ready".to_owned(),
     }];
-    let clusters = control_plane::etcd_clusters(survey);
+    let clusters = control_plane::etcd_clusters(cluster_view);
     checks
         .extend(clusters.is_empty().then(|| "etcd: not checked, as no member runs in a pod on these nodes".to_owned()));
     for cluster in clusters {
-        let size = control_plane::etcd_size(survey, cluster);
+        let size = control_plane::etcd_size(cluster_view, cluster);
         let answers = probes.etcd.iter().filter(|((name, _), _)| name == cluster).map(|(_, answer)| answer);
-        let is_old = answers.clone().any(|answer| matches!(answer, Answer::Healthy(status) if !status.can_hand_over));
+        let is_old =
+            answers.clone().any(|answer| matches!(answer, ProbeResult::Healthy(status) if !status.can_hand_over));
         let how = match not_asked(answers) {
             _ if size < 3 => "it has no member to spare, so it is down while one is replaced".to_owned(),
             Some(why) => format!("each member's pod must be ready; the members are not asked ({why})"),

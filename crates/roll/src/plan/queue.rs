@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::eviction;
-use super::survey::{GroupView, Member, Survey};
+use super::view::{ClusterView, GroupView, InstanceView};
 use crate::api::Role;
 use crate::picture::{InstanceId, InstanceState};
 use crate::reason::Reason;
@@ -14,8 +14,8 @@ use crate::record::Stage;
 pub enum Rank {
     /// A stale warm instance would come back as the next replacement.
     Warm,
-    /// Replacing it is the cure, and validation cannot pass until then.
-    Sick,
+    /// Validation cannot pass until it is replaced.
+    Unhealthy,
     Ordinary,
     /// It is the surge that the others use.
     Extra,
@@ -26,12 +26,16 @@ pub enum Rank {
 }
 
 /// The group's targets that have yet to start leaving, first to last.
-pub fn of<'a>(survey: &Survey<'a>, view: &GroupView<'a>, deferred: &BTreeSet<InstanceId>) -> Vec<(Rank, Member<'a>)> {
-    let rank = |member: Member<'a>| match member {
+pub fn of<'a>(
+    cluster_view: &ClusterView<'a>,
+    view: &GroupView<'a>,
+    deferred: &BTreeSet<InstanceId>,
+) -> Vec<(Rank, InstanceView<'a>)> {
+    let rank = |member: InstanceView<'a>| match member {
         _ if member.is(InstanceState::Warm) => Rank::Warm,
         _ if deferred.contains(member.id) => Rank::Deferred,
-        _ if member.sick => Rank::Sick,
-        _ if obstacles(survey, member).iter().any(is_lasting) => Rank::Blocked,
+        _ if member.is_unhealthy => Rank::Unhealthy,
+        _ if obstacles(cluster_view, member).iter().any(is_lasting) => Rank::Blocked,
         _ if member.is_extra() => Rank::Extra,
         _ => Rank::Ordinary,
     };
@@ -42,9 +46,10 @@ pub fn of<'a>(survey: &Survey<'a>, view: &GroupView<'a>, deferred: &BTreeSet<Ins
 }
 
 /// What a drain of this member would have to wait for.
-pub fn obstacles(survey: &Survey<'_>, member: Member<'_>) -> Vec<Reason> {
-    let of_node =
-        |node| eviction::holds(survey, node).into_iter().chain(eviction::budgets_without_headroom(survey, node));
+pub fn obstacles(cluster_view: &ClusterView<'_>, member: InstanceView<'_>) -> Vec<Reason> {
+    let of_node = |node| {
+        eviction::holds(cluster_view, node).into_iter().chain(eviction::budgets_without_headroom(cluster_view, node))
+    };
     member.node.into_iter().flat_map(of_node).collect()
 }
 
@@ -54,20 +59,20 @@ fn is_lasting(obstacle: &Reason) -> bool {
 }
 
 /// Groups sort by this: by role, then those that can move before those that cannot, then the one that is under way.
-/// In the control plane a sick instance is the only one that can safely go, so its group is first.
-pub fn precedence<'a>(view: &GroupView<'a>, queue: &[(Rank, Member<'_>)]) -> impl Ord + use<'a> {
-    let standing = match queue.first().map(|(rank, _)| *rank) {
-        Some(Rank::Sick) if view.role.is_control_plane() => Rank::Sick,
+/// In the control plane an unhealthy instance is the only one that can safely go, so its group is first.
+pub fn precedence<'a>(view: &GroupView<'a>, queue: &[(Rank, InstanceView<'_>)]) -> impl Ord + use<'a> {
+    let rank = match queue.first().map(|(rank, _)| *rank) {
+        Some(Rank::Unhealthy) if view.role.is_control_plane() => Rank::Unhealthy,
         Some(rank @ (Rank::Blocked | Rank::Deferred)) => rank,
         _ => Rank::Ordinary,
     };
-    (view.role, view.flights().next().is_none(), standing, !view.has_begun(), view.name)
+    (view.role, view.in_progress().next().is_none(), rank, !view.has_begun(), view.name)
 }
 
 /// Whether the roll has anything left to start in this group.
-pub fn has_work(view: &GroupView<'_>, queue: &[(Rank, Member<'_>)]) -> bool {
+pub fn has_work(view: &GroupView<'_>, queue: &[(Rank, InstanceView<'_>)]) -> bool {
     if view.limits.drain_and_terminate {
-        return !queue.is_empty() || view.flights().next().is_some();
+        return !queue.is_empty() || view.in_progress().next().is_some();
     }
     let surge_missing =
         view.targets().filter(|member| member.is_extra()).count() < view.limits.surge && view.desired > 0;
@@ -78,23 +83,28 @@ pub fn has_work(view: &GroupView<'_>, queue: &[(Rank, Member<'_>)]) -> bool {
     })
 }
 
-pub struct Turn<'s, 'a> {
+pub struct GroupQueue<'s, 'a> {
     pub view: &'s GroupView<'a>,
-    pub queue: Vec<(Rank, Member<'a>)>,
+    pub entries: Vec<(Rank, InstanceView<'a>)>,
 }
 
 /// Every selected group that has work left, first to last.
-pub fn turns<'s, 'a>(survey: &'s Survey<'a>, deferred: &BTreeSet<InstanceId>) -> Vec<Turn<'s, 'a>> {
-    let turns = survey.selected().map(|view| Turn { view, queue: of(survey, view, deferred) });
-    let mut turns: Vec<_> = turns.filter(|turn| has_work(turn.view, &turn.queue)).collect();
-    turns.sort_by_cached_key(|turn| precedence(turn.view, &turn.queue));
-    turns
+pub fn group_queues<'s, 'a>(
+    cluster_view: &'s ClusterView<'a>,
+    deferred: &BTreeSet<InstanceId>,
+) -> Vec<GroupQueue<'s, 'a>> {
+    let group_queues =
+        cluster_view.selected().map(|view| GroupQueue { view, entries: of(cluster_view, view, deferred) });
+    let mut group_queues: Vec<_> =
+        group_queues.filter(|group_queue| has_work(group_queue.view, &group_queue.entries)).collect();
+    group_queues.sort_by_cached_key(|group_queue| precedence(group_queue.view, &group_queue.entries));
+    group_queues
 }
 
-/// The groups whose turn it is: all bastions together, or else one group.
-pub fn current<'s, 'a>(survey: &'s Survey<'a>, deferred: &BTreeSet<InstanceId>) -> Vec<Turn<'s, 'a>> {
-    let mut turns = turns(survey, deferred);
-    let bastions = turns.iter().filter(|turn| turn.view.role == Role::Bastion).count();
-    turns.truncate(bastions.max(1));
-    turns
+/// The groups to work on now: all bastions together, or else one group.
+pub fn current<'s, 'a>(cluster_view: &'s ClusterView<'a>, deferred: &BTreeSet<InstanceId>) -> Vec<GroupQueue<'s, 'a>> {
+    let mut group_queues = group_queues(cluster_view, deferred);
+    let bastions = group_queues.iter().filter(|group_queue| group_queue.view.role == Role::Bastion).count();
+    group_queues.truncate(bastions.max(1));
+    group_queues
 }

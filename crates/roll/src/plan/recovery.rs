@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::Planner;
-use super::memory::Stopwatch;
-use super::survey::{GroupView, Member, Survey};
+use super::timers::Timer;
+use super::view::{ClusterView, GroupView, InstanceView};
 use crate::picture::{InstanceState, Node, Pod, Registration, Workload};
 use crate::reason::Reason;
 use crate::record::Availability;
@@ -12,7 +12,7 @@ use crate::validate::attached_capacity;
 
 /// An upgrade may drop a static pod on purpose, so one that never appears ends in a warning.
 const STATIC_POD_WAIT: Duration = Duration::from_mins(1);
-/// Replacing a node is the cure for what stays wrong on it.
+/// The node is to be replaced anyway, so a pod that stays unready on it ends in a warning.
 const TARGET_POD_WAIT: Duration = Duration::from_mins(1);
 /// Under `externalTrafficPolicy: Local` a node is healthy only once the right pod lands on it, which may be never.
 const BALANCER_WAIT: Duration = Duration::from_mins(5);
@@ -20,11 +20,11 @@ const BALANCER_WAIT: Duration = Duration::from_mins(5);
 impl<'a> Planner<'_, 'a> {
     /// What is still missing; empty once the group has recovered.
     pub(super) fn missing_evidence(&mut self, view: &GroupView<'a>) -> Vec<Reason> {
-        let survey = self.survey;
+        let cluster_view = self.cluster_view;
         let going = view.targets().filter(|member| member.is(InstanceState::Terminating));
         // A lifecycle hook can keep an instance for hours. Unless we ended it, its replacement is evidence enough.
-        let ours = going.filter(|member| member.is_in_flight());
-        let mut missing: Vec<_> = ours.map(|member| Reason::ShuttingDown { instance: member.id.to_owned() }).collect();
+        let ours = going.filter(|member| member.is_in_progress());
+        let mut missing: Vec<_> = ours.map(|member| Reason::ShuttingDown { instance: member.id.clone() }).collect();
 
         let have = attached_capacity(view.group);
         if have < view.desired {
@@ -34,35 +34,37 @@ impl<'a> Planner<'_, 'a> {
                 launch_failure: view.group.launch_failure.clone(),
             });
         }
-        for member in view.keepers() {
-            missing.extend(self.unproven(view, member));
+        for member in view.retained() {
+            missing.extend(self.missing_from_replacement(view, member));
         }
         // A replacement that a second change has made a target counts as capacity too, and may still be starting.
-        for member in view.targets().filter(|member| member.is_serving() && !member.sick) {
-            for reason in member.node.map(|node| starting_pods(survey, view, node)).unwrap_or_default() {
-                missing.extend(self.for_a_while(view, member, reason, TARGET_POD_WAIT));
+        for member in view.targets().filter(|member| member.is_serving() && !member.is_unhealthy) {
+            for reason in member.node.map(|node| starting_pods(cluster_view, view, node)).unwrap_or_default() {
+                missing.extend(self.wait_then_warn(view, member, reason, TARGET_POD_WAIT));
             }
         }
         let evicted = view.baseline().into_iter().flat_map(|baseline| &baseline.evicted);
         // Also of a node that was put back: its drain may have got halfway.
-        let drains_over = evicted.filter(|(id, _)| view.flights().all(|member| member.id != *id));
+        let drains_over = evicted.filter(|(id, _)| view.in_progress().all(|member| member.id != *id));
         missing.extend(
-            drains_over.flat_map(|(_, workloads)| workloads).filter_map(|before| still_unavailable(survey, before)),
+            drains_over
+                .flat_map(|(_, workloads)| workloads)
+                .filter_map(|before| still_unavailable(cluster_view, before)),
         );
         missing
     }
 
     /// What is left of the interval that the user asked for after each instance.
     pub(super) fn interval_left(&mut self, view: &GroupView<'a>) -> Option<(Reason, Duration)> {
-        let interval = self.survey.options.intervals.of(view.role);
-        let ended = view.departed.iter().filter(|(_, target)| target.is_in_flight()).map(|(id, _)| (*id).to_owned());
-        let left = ended.map(|id| (interval.saturating_sub(self.memory.elapsed(Stopwatch::Departed(id.clone()))), id));
+        let interval = self.cluster_view.options.intervals.of(view.role);
+        let ended = view.gone.iter().filter(|(_, target)| target.is_in_progress()).map(|(id, _)| (*id).clone());
+        let left = ended.map(|id| (interval.saturating_sub(self.run_state.elapsed(Timer::Gone(id.clone()))), id));
         left.max().filter(|(left, _)| !left.is_zero()).map(|(left, instance)| (Reason::Interval { instance }, left))
     }
 
-    fn unproven(&mut self, view: &GroupView<'a>, member: Member<'a>) -> Vec<Reason> {
-        let survey = self.survey;
-        let instance = member.id.to_owned();
+    fn missing_from_replacement(&mut self, view: &GroupView<'a>, member: InstanceView<'a>) -> Vec<Reason> {
+        let cluster_view = self.cluster_view;
+        let instance = member.id.clone();
         match member.node {
             _ if member.is(InstanceState::Pending) => return vec![Reason::Starting { instance }],
             None if member.needs_node => return vec![Reason::NotJoined { instance }],
@@ -70,38 +72,38 @@ impl<'a> Planner<'_, 'a> {
             _ => {}
         }
         if let Some(drift) = member.instance.drift.as_ref().filter(|drift| drift.cause.is_launch_drift()) {
-            return vec![Reason::BornOutdated { instance, detail: drift.detail.clone() }];
+            return vec![Reason::OutdatedAtLaunch { instance, detail: drift.detail.clone() }];
         }
         let Some(baseline) = view.baseline() else { return Vec::new() };
 
         let mut missing = Vec::new();
         if let Some(node) = member.node {
-            missing.extend(starting_pods(survey, view, node));
-            let present: Vec<_> = survey.pods_on(node).filter_map(Pod::static_name).collect();
+            missing.extend(starting_pods(cluster_view, view, node));
+            let present: Vec<_> = cluster_view.pods_on(node).filter_map(Pod::static_name).collect();
             for pod in baseline.static_pods.iter().filter(|pod| !present.contains(pod)) {
                 let reason = Reason::StaticPodNotReady { node: node.name.clone(), pod: pod.clone() };
-                missing.extend(self.for_a_while(view, member, reason, STATIC_POD_WAIT));
+                missing.extend(self.wait_then_warn(view, member, reason, STATIC_POD_WAIT));
             }
         }
         for balancer in baseline.balancers.iter().filter(|balancer| view.group.balancers.contains(balancer)) {
-            if survey.picture.registration(balancer, member.id) != Some(Registration::Healthy) {
+            if cluster_view.picture.registration(balancer, member.id) != Some(Registration::Healthy) {
                 let reason = Reason::UnhealthyInBalancer { instance: instance.clone(), balancer: balancer.clone() };
-                missing.extend(self.for_a_while(view, member, reason, BALANCER_WAIT));
+                missing.extend(self.wait_then_warn(view, member, reason, BALANCER_WAIT));
             }
         }
         missing
     }
 
     /// `reason` until its time is up, and a warning from then on.
-    fn for_a_while(
+    fn wait_then_warn(
         &mut self,
         view: &GroupView<'a>,
-        member: Member<'a>,
+        member: InstanceView<'a>,
         reason: Reason,
         time: Duration,
     ) -> Option<Reason> {
-        if self.memory.elapsed(Stopwatch::Missing(member.id.to_owned(), reason.to_string()))
-            < self.survey.options.patience(time)
+        if self.run_state.elapsed(Timer::Missing(member.id.clone(), reason.to_string()))
+            < self.cluster_view.options.soft_timeout(time)
         {
             return Some(reason);
         }
@@ -111,16 +113,20 @@ impl<'a> Planner<'_, 'a> {
 }
 
 /// Without those that were failing before the roll.
-fn starting_pods(survey: &Survey<'_>, view: &GroupView<'_>, node: &Node) -> Vec<Reason> {
+fn starting_pods(cluster_view: &ClusterView<'_>, view: &GroupView<'_>, node: &Node) -> Vec<Reason> {
     let excused = |name: &String| view.baseline().is_some_and(|baseline| baseline.excused.contains(name));
-    unready_node_pods(survey, node).into_iter().filter(|(name, _)| !excused(name)).map(|(_, reason)| reason).collect()
+    unready_node_pods(cluster_view, node)
+        .into_iter()
+        .filter(|(name, _)| !excused(name))
+        .map(|(_, reason)| reason)
+        .collect()
 }
 
 /// The DaemonSets and static pods that belong on the node and are not ready there, each by name.
-pub fn unready_node_pods(survey: &Survey<'_>, node: &Node) -> Vec<(String, Reason)> {
+pub fn unready_node_pods(cluster_view: &ClusterView<'_>, node: &Node) -> Vec<(String, Reason)> {
     let ready_owners =
-        || survey.pods_on(node).filter(|pod| pod.is_available()).filter_map(|pod| pod.controller.as_deref());
-    let daemon_sets = survey.picture.cluster.iter().flat_map(|cluster| &cluster.daemon_sets);
+        || cluster_view.pods_on(node).filter(|pod| pod.is_available()).filter_map(|pod| pod.controller.as_deref());
+    let daemon_sets = cluster_view.picture.cluster.iter().flat_map(|cluster| &cluster.daemon_sets);
     let daemons = daemon_sets
         .filter(|set| set.belongs_on(node))
         .filter(|set| {
@@ -128,7 +134,7 @@ pub fn unready_node_pods(survey: &Survey<'_>, node: &Node) -> Vec<(String, Reaso
                 .any(|owner| owner.kind == "DaemonSet" && owner.namespace == set.namespace && owner.name == set.name)
         })
         .map(|set| (set.path(), Reason::DaemonNotReady { node: node.name.clone(), daemon_set: set.path() }));
-    let statics = survey
+    let statics = cluster_view
         .pods_on(node)
         .filter(|pod| !pod.ready && !pod.is_finished())
         .filter_map(Pod::static_name)
@@ -137,8 +143,8 @@ pub fn unready_node_pods(survey: &Survey<'_>, node: &Node) -> Vec<(String, Reaso
 }
 
 /// The workload's pods, without those left behind on a node that no longer exists.
-pub fn pods_of<'a>(survey: &Survey<'a>, workload: &Workload) -> impl Iterator<Item = &'a Pod> {
-    survey.picture.cluster.iter().flat_map(move |cluster| {
+pub fn pods_of<'a>(cluster_view: &ClusterView<'a>, workload: &Workload) -> impl Iterator<Item = &'a Pod> {
+    cluster_view.picture.cluster.iter().flat_map(move |cluster| {
         let owned = cluster
             .pods
             .iter()
@@ -150,10 +156,11 @@ pub fn pods_of<'a>(survey: &Survey<'a>, workload: &Workload) -> impl Iterator<It
 
 /// A workload that was scaled down meanwhile owes only what it wants now. For a kind without `spec.replicas` that is
 /// the pods it has.
-fn still_unavailable(survey: &Survey<'_>, before: &Availability) -> Option<Reason> {
+fn still_unavailable(cluster_view: &ClusterView<'_>, before: &Availability) -> Option<Reason> {
     let workload = &before.workload;
-    let pods = || pods_of(survey, workload).filter(|pod| pod.deleting.is_none() && !pod.is_finished());
-    let wanted = survey.picture.cluster.as_ref()?.replicas.get(workload).copied().unwrap_or_else(|| pods().count());
+    let pods = || pods_of(cluster_view, workload).filter(|pod| pod.deleting.is_none() && !pod.is_finished());
+    let wanted =
+        cluster_view.picture.cluster.as_ref()?.replicas.get(workload).copied().unwrap_or_else(|| pods().count());
     let (ready, needed) = (pods().filter(|pod| pod.ready).count(), before.ready.min(wanted));
     (ready < needed).then(|| Reason::WorkloadUnavailable { workload: workload.clone(), ready, needed })
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::memory::Stopwatch;
-use super::survey::{GroupView, Member, Survey};
+use super::timers::Timer;
+use super::view::{ClusterView, GroupView, InstanceView};
 use super::{Planner, Stop, recovery};
 use crate::api::Role;
 use crate::picture::{Cause, InstanceState, Minor, Registration, Source};
@@ -15,13 +15,13 @@ use crate::record::{Baseline, GroupRecord, Header, Record, Stage, Target};
 const TEMPLATE_LAG: Duration = Duration::from_secs(10);
 
 /// Credentials for another cluster would make every instance look as if it had nothing to drain.
-pub fn wrong_cluster(survey: &Survey<'_>, record: &Record) -> Option<Reason> {
-    let cluster = survey.picture.cluster.as_ref()?;
-    let members = || survey.groups.iter().flat_map(|view| &view.members).filter(|member| member.needs_node);
+pub fn wrong_cluster(cluster_view: &ClusterView<'_>, record: &Record) -> Option<Reason> {
+    let cluster = cluster_view.picture.cluster.as_ref()?;
+    let members = || cluster_view.groups.iter().flat_map(|view| &view.members).filter(|member| member.needs_node);
     // Mid-roll, the only instance may be a replacement that has yet to join.
-    let established = |member: &&Member<'_>| member.target.is_some() || record.is_empty();
+    let established = |member: &&InstanceView<'_>| member.target.is_some() || record.is_empty();
     let running =
-        |member: &&Member<'_>| !matches!(member.instance.state, InstanceState::Warm | InstanceState::Terminating);
+        |member: &&InstanceView<'_>| !matches!(member.instance.state, InstanceState::Warm | InstanceState::Terminating);
     let instances = members().filter(running).filter(established).count();
     (instances > 0 && members().all(|member| member.node.is_none()))
         .then_some(Reason::WrongCluster { nodes: cluster.nodes.len(), instances })
@@ -29,14 +29,14 @@ pub fn wrong_cluster(survey: &Survey<'_>, record: &Record) -> Option<Reason> {
 
 /// The cluster's tag is also put on machines that are not nodes, such as databases. Only Kubernetes can tell them from
 /// workers, so under `--cloudonly` the user must name the groups, unless a single one can be the workers.
-pub fn unconfirmed_groups(survey: &Survey<'_>, stored: &Record) -> Option<Reason> {
-    let (picture, options) = (survey.picture, survey.options);
+pub fn unconfirmed_groups(cluster_view: &ClusterView<'_>, stored: &Record) -> Option<Reason> {
+    let (picture, options) = (cluster_view.picture, cluster_view.options);
     let is_guess = picture.source == Source::Tags && picture.cluster.is_none() && options.selection.groups.is_empty();
-    let workers = || survey.groups.iter().filter(|view| view.role == Role::Node);
+    let workers = || cluster_view.groups.iter().filter(|view| view.role == Role::Node);
     if !is_guess || options.abort || workers().count() + picture.left_out.len() < 2 {
         return None;
     }
-    let is_due = |member: &Member<'_>| options.force || member.outdated().is_some();
+    let is_due = |member: &InstanceView<'_>| options.force || member.outdated().is_some();
     let groups: Vec<_> = workers()
         .filter(|view| view.selected && !stored.groups.contains_key(view.name) && view.members.iter().any(is_due))
         .map(|view| view.name.to_owned())
@@ -45,13 +45,13 @@ pub fn unconfirmed_groups(survey: &Survey<'_>, stored: &Record) -> Option<Reason
 }
 
 /// `fresh` says that the user has just started this run, and so may have annotated more nodes.
-pub fn update(survey: &Survey<'_>, record: &mut Record, fresh: bool) {
-    if survey.options.selection.is_everything() {
-        record.groups.retain(|name, _| survey.groups.iter().any(|view| view.name == name));
+pub fn update(cluster_view: &ClusterView<'_>, record: &mut Record, fresh: bool) {
+    if cluster_view.options.selection.is_everything() {
+        record.groups.retain(|name, _| cluster_view.groups.iter().any(|view| view.name == name));
     }
-    let closing = survey.selected().any(|view| view.entry.is_some_and(|entry| entry.header.closing));
-    let forces = survey.options.force && !closing && survey.picture.source != Source::Command;
-    for view in survey.selected() {
+    let closing = cluster_view.selected().any(|view| view.entry.is_some_and(|entry| entry.header.closing));
+    let forces = cluster_view.options.force && !closing && cluster_view.picture.source != Source::Command;
+    for view in cluster_view.selected() {
         let mut entry = view.entry.cloned().unwrap_or_else(|| GroupRecord::new(new_header(view)));
         adopt(view, &mut entry, forces, fresh);
         release(view, &mut entry);
@@ -59,7 +59,7 @@ pub fn update(survey: &Survey<'_>, record: &mut Record, fresh: bool) {
         if view.entry.is_some()
             || !entry.targets.is_empty()
             || entry.header.forced
-            || survey.picture.source == Source::Command
+            || cluster_view.picture.source == Source::Command
         {
             record.groups.insert(view.name.to_owned(), entry);
         }
@@ -85,7 +85,7 @@ fn adopt(view: &GroupView<'_>, entry: &mut GroupRecord, forces: bool, fresh: boo
             _ => cause.is_launch_drift() && !entry.header.begun,
         };
         if let Some(cause) = cause.filter(wanted) {
-            entry.targets.entry(member.id.to_owned()).or_insert_with(|| Target::queued(cause));
+            entry.targets.entry(member.id.clone()).or_insert_with(|| Target::queued(cause));
         }
     }
     entry.header.forced |= forcing;
@@ -93,10 +93,10 @@ fn adopt(view: &GroupView<'_>, entry: &mut GroupRecord, forces: bool, fresh: boo
     entry.header.begun &= !was_finished || entry.targets.is_empty();
 }
 
-/// Lets go of targets that vanished before their turn, and of those that a reverted change has made current again.
+/// Lets go of targets that vanished before their group began, and of those that a reverted change has made current again.
 fn release(view: &GroupView<'_>, entry: &mut GroupRecord) {
     if !entry.header.begun {
-        view.departed.keys().for_each(|id| entry.remove_target(id));
+        view.gone.keys().for_each(|id| entry.remove_target(id));
     }
     for member in view.targets().filter(|member| member.outdated().is_none() && !member.is(InstanceState::Terminating))
     {
@@ -114,37 +114,40 @@ fn release(view: &GroupView<'_>, entry: &mut GroupRecord) {
 }
 
 /// What works in the group now, just before the roll first disturbs it.
-pub fn baseline(survey: &Survey<'_>, view: &GroupView<'_>) -> Baseline {
+pub fn baseline(cluster_view: &ClusterView<'_>, view: &GroupView<'_>) -> Baseline {
     let up = || view.members.iter().filter(|member| member.is_up());
     let nodes = || up().filter_map(|member| member.node);
     let static_pods = |node| {
-        survey.pods_on(node).filter(|pod| pod.ready).filter_map(|pod| pod.static_name()).collect::<BTreeSet<_>>()
+        cluster_view.pods_on(node).filter(|pod| pod.ready).filter_map(|pod| pod.static_name()).collect::<BTreeSet<_>>()
     };
     // One odd instance must not switch the evidence off. With more, health depends on which pods a node runs.
     let expects_health = |balancer: &&_| {
         let old = up().filter(|member| member.target.is_some() && member.instance.state.is_attached());
-        let (healthy, failing): (Vec<&Member<'_>>, Vec<_>) =
-            old.partition(|member| survey.picture.registration(balancer, member.id) == Some(Registration::Healthy));
+        let (healthy, failing): (Vec<&InstanceView<'_>>, Vec<_>) = old
+            .partition(|member| cluster_view.picture.registration(balancer, member.id) == Some(Registration::Healthy));
         failing.len() <= 1 && healthy.len() > failing.len()
     };
     Baseline {
         static_pods: nodes().map(static_pods).reduce(|common, more| &common & &more).unwrap_or_default(),
-        excused: nodes().flat_map(|node| recovery::unready_node_pods(survey, node)).map(|(name, _)| name).collect(),
+        excused: nodes()
+            .flat_map(|node| recovery::unready_node_pods(cluster_view, node))
+            .map(|(name, _)| name)
+            .collect(),
         balancers: view.group.balancers.iter().filter(expects_health).cloned().collect(),
         evicted: view.baseline().map(|baseline| baseline.evicted.clone()).unwrap_or_default(),
     }
 }
 
 /// A new worker whose kubelet is outside the version skew policy.
-pub fn kubelet_too_new(survey: &Survey<'_>, view: &GroupView<'_>) -> Option<Reason> {
-    let cluster = survey.picture.cluster.as_ref().filter(|_| view.role == Role::Node)?;
-    let api_nodes = survey.groups.iter().filter(|view| view.role.serves_api()).flat_map(|view| &view.members);
+pub fn kubelet_too_new(cluster_view: &ClusterView<'_>, view: &GroupView<'_>) -> Option<Reason> {
+    let cluster = cluster_view.picture.cluster.as_ref().filter(|_| view.role == Role::Node)?;
+    let api_nodes = cluster_view.groups.iter().filter(|view| view.role.serves_api()).flat_map(|view| &view.members);
     let api_pods = api_nodes
         .filter_map(|member| member.node)
-        .flat_map(|node| survey.pods_on(node))
+        .flat_map(|node| cluster_view.pods_on(node))
         .filter(|pod| pod.is_api_server());
     let oldest = api_pods.filter_map(|pod| pod.container.as_ref()?.version).chain(cluster.version).min()?;
-    let mut nodes = view.keepers().filter_map(|member| member.node);
+    let mut nodes = view.retained().filter_map(|member| member.node);
     let node = nodes.find(|node| Minor::parse(&node.kubelet_version).is_some_and(|kubelet| kubelet > oldest))?;
     Some(Reason::KubeletTooNew {
         node: node.name.clone(),
@@ -156,9 +159,9 @@ pub fn kubelet_too_new(survey: &Survey<'_>, view: &GroupView<'_>) -> Option<Reas
 impl Planner<'_, '_> {
     /// Stops where going on would only make more replacements like the last.
     pub(super) fn stop_for_bad_replacements(&mut self) {
-        let survey = self.survey;
-        for view in survey.groups.iter().filter(|view| view.is_under_way()) {
-            for member in view.keepers() {
+        let cluster_view = self.cluster_view;
+        for view in cluster_view.groups.iter().filter(|view| view.is_under_way()) {
+            for member in view.retained() {
                 let Some(outdated) = member.instance.drift.as_ref().filter(|drift| drift.cause.is_launch_drift())
                 else {
                     continue;
@@ -166,18 +169,18 @@ impl Planner<'_, '_> {
                 if self.plan.record.target_mut(view.name, member.id).is_some() {
                     continue;
                 }
-                if self.memory.elapsed(Stopwatch::BornOutdated(member.id.to_owned()))
-                    >= survey.options.patience(TEMPLATE_LAG)
+                if self.run_state.elapsed(Timer::OutdatedAtLaunch(member.id.clone()))
+                    >= cluster_view.options.soft_timeout(TEMPLATE_LAG)
                 {
-                    self.stop(Stop::at_once(Reason::BornOutdated {
-                        instance: member.id.to_owned(),
+                    self.stop(Stop::at_once(Reason::OutdatedAtLaunch {
+                        instance: member.id.clone(),
                         detail: outdated.detail.clone(),
                     }));
                 }
             }
-            // After a rollback the offender has just become a target, and replacing it is the cure.
+            // After a rollback that node has just become a target, and replacing it is the fix.
             if self.plan.record.groups.get(view.name) == view.entry
-                && let Some(reason) = kubelet_too_new(survey, view)
+                && let Some(reason) = kubelet_too_new(cluster_view, view)
             {
                 self.stop(Stop::at_once(reason));
             }

@@ -1,18 +1,20 @@
 //! The intent of a roll, stored before each action so that any later run, on any machine, can go on with it.
 //!
-//! It holds only what the world cannot tell afterwards: which instances are old, which one is on its way out, and what
+//! It holds only what cannot be observed afterwards: which instances are old, which one is being replaced, and what
 //! ran before. Users keep these across upgrades, so fields are only ever added, with defaults.
 
-mod pieces;
+mod fragments;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-pub use pieces::{Layout, Mark, PieceWrite, Pieces};
+pub use fragments::{FragmentWrite, Fragments, Layout, Mark};
 
+use crate::Error;
 use crate::api::Role;
 use crate::picture::{Balancer, Cause, InstanceId, Workload};
+use crate::reason::Reason;
 
 const FORMAT: u64 = 1;
 
@@ -73,7 +75,7 @@ pub struct Target {
 pub enum Stage {
     #[default]
     Queued,
-    /// Being drained and ended.
+    /// Being drained and terminated.
     Leaving,
     /// Going back into service, to be queued again.
     Returning,
@@ -107,11 +109,17 @@ pub struct Availability {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Unreadable {
+pub enum DecodeError {
     #[error("it has format {0}, which a newer Stanchion wrote: use that version to finish or abort the roll")]
     Newer(u64),
     #[error("it is damaged ({0}): remove it to start afresh; outdated instances will be found again")]
     Damaged(#[from] serde_json::Error),
+}
+
+impl DecodeError {
+    pub(crate) fn in_place(&self, place: &str) -> Error {
+        Error::Fatal(Reason::Failed { what: format!("read the roll's record in {place}"), error: self.to_string() })
+    }
 }
 
 impl Record {
@@ -123,7 +131,7 @@ impl Record {
         self.groups.values().flat_map(|group| &group.targets)
     }
 
-    pub fn target_mut(&mut self, group: &str, instance: &str) -> Option<&mut Target> {
+    pub fn target_mut(&mut self, group: &str, instance: &InstanceId) -> Option<&mut Target> {
         self.groups.get_mut(group)?.targets.get_mut(instance)
     }
 
@@ -132,7 +140,7 @@ impl Record {
         (!self.is_empty()).then(|| encode(self)).transpose()
     }
 
-    pub fn decode(text: Option<&str>) -> Result<Self, Unreadable> {
+    pub fn decode(text: Option<&str>) -> Result<Self, DecodeError> {
         text.map_or_else(|| Ok(Self::default()), decode)
     }
 }
@@ -142,7 +150,7 @@ impl GroupRecord {
         Self { header, targets: BTreeMap::new(), baseline: Baseline::default() }
     }
 
-    pub fn remove_target(&mut self, instance: &str) {
+    pub fn remove_target(&mut self, instance: &InstanceId) {
         self.targets.remove(instance);
         self.baseline.evicted.remove(instance);
     }
@@ -153,8 +161,8 @@ impl Target {
         Self { cause, stage: Stage::Queued, surged: false, incarnation: None }
     }
 
-    /// Whether it is out of service by the roll's doing.
-    pub fn is_in_flight(&self) -> bool {
+    /// Whether the roll has taken it out of service.
+    pub fn is_in_progress(&self) -> bool {
         matches!(self.stage, Stage::Leaving | Stage::Replaced)
     }
 }
@@ -170,9 +178,9 @@ fn encode(content: &impl Serialize) -> Result<String, serde_json::Error> {
     serde_json::to_string(&Versioned { format: FORMAT, content })
 }
 
-fn decode<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, Unreadable> {
+fn decode<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, DecodeError> {
     let Versioned::<serde_json::Value> { format, content } = serde_json::from_str(text)?;
-    if format > FORMAT { Err(Unreadable::Newer(format)) } else { Ok(serde_json::from_value(content)?) }
+    if format > FORMAT { Err(DecodeError::Newer(format)) } else { Ok(serde_json::from_value(content)?) }
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -1,4 +1,4 @@
-//! Paces a step that plan after plan asks for again: because it failed, or because its effect does not show yet.
+//! Spaces out the attempts at a step that is planned again and again: because it failed, or because its effect does not show yet.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -54,8 +54,8 @@ impl Attempts {
         self.0.values().filter(|attempt| attempt.next > now).map(|attempt| attempt.next - now).min()
     }
 
-    /// Why the step is not getting through, and for how long.
-    pub fn trouble(&self, step: &Step) -> Option<(Reason, Duration)> {
+    /// Why the step has not succeeded, and for how long.
+    pub fn why_stuck(&self, step: &Step) -> Option<(Reason, Duration)> {
         let attempt = self.0.get(step)?;
         let reason = match &attempt.error {
             Some(error) => Reason::Failed { what: step.to_string(), error: error.clone() },
@@ -66,6 +66,6 @@ impl Attempts {
     }
 
     pub fn errors(&self) -> impl Iterator<Item = Reason> {
-        self.0.keys().filter_map(|step| self.trouble(step)).map(|(reason, _)| reason)
+        self.0.keys().filter_map(|step| self.why_stuck(step)).map(|(reason, _)| reason)
     }
 }

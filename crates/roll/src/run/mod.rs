@@ -1,9 +1,11 @@
-//! The loop of a roll: lock, look, plan, store the intent, act, wait.
+//! The loop of a roll: lock, observe, plan, store the intent, act, wait.
 //!
 //! It may be killed between any two lines, because nothing it knows is needed by the next run. Every failure is
 //! retried until `--validation-timeout`, so an API server that restarts or credentials that expire cost only time.
 
 mod attempts;
+mod environment;
+pub mod live;
 mod report;
 
 use std::time::Duration;
@@ -14,12 +16,13 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use attempts::Attempts;
+pub use environment::Environment;
 use report::Reporter;
-pub use report::{Event, GroupProgress, Operator};
+pub use report::{Event, GroupProgress, ProgressSink};
 
-use crate::options::Options;
-use crate::picture::Picture;
-use crate::plan::{self, Deadline, InGroup, Memory, Plan, Stop, Verdict, Wait};
+use crate::Error;
+use crate::api::options::Options;
+use crate::plan::{self, Deadline, InGroup, Plan, RunState, Stop, Verdict, Wait};
 use crate::reason::Reason;
 use crate::record::Record;
 use crate::step::Step;
@@ -29,30 +32,6 @@ const CONCURRENT_STEPS: usize = 32;
 const FASTEST_POLL: Duration = Duration::from_millis(250);
 const SLOWEST_POLL: Duration = Duration::from_secs(5);
 const DETACH_ATTEMPTS: u32 = 3;
-
-/// Everything outside the planner.
-#[expect(async_fn_in_trait, reason = "a roll runs on one task, so its futures need not be Send")]
-pub trait World {
-    /// Makes sure that we hold the lock, taking it if need be, and returns the stored record.
-    async fn lock(&mut self) -> Result<Record, Fault>;
-    async fn observe(&mut self, record: &Record, probes: bool) -> Result<Picture, Fault>;
-    async fn save(&mut self, record: &Record) -> Result<(), Fault>;
-    async fn act(&self, step: &Step) -> Result<(), Fault>;
-    /// Returns early if the cluster changes.
-    async fn idle(&mut self, at_most: Duration);
-    /// Whether the holder of the Lease `NAMESPACE/NAME` is running.
-    async fn owner(&self, lease: &str) -> Owner;
-    async fn unlock(&mut self);
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Fault {
-    /// It may pass. A write may have taken effect.
-    #[error("{0}")]
-    Passing(String),
-    #[error("{0}")]
-    Final(Reason),
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
@@ -65,19 +44,19 @@ pub enum Outcome {
 
 /// Rolls until nothing is left to do. Once `interrupt` turns true it finishes the writes under way and returns.
 pub async fn run(
-    world: &mut impl World,
-    operator: &mut impl Operator,
+    environment: &mut impl Environment,
+    sink: &mut impl ProgressSink,
     options: &Options,
     interrupt: watch::Receiver<bool>,
 ) -> Outcome {
     let now = Instant::now();
     let mut run = Run {
-        world,
-        reporter: Reporter::new(operator),
+        environment,
+        reporter: Reporter::new(sink),
         options,
         interrupt,
         started: now,
-        memory: Memory::default(),
+        run_state: RunState::default(),
         attempts: Attempts::default(),
         wants_probes: false,
         last_change: now,
@@ -85,45 +64,46 @@ pub async fn run(
         finished: None,
     };
     let outcome = loop {
-        if let Err(outcome) = run.turn().await {
+        if let Err(outcome) = run.iterate().await {
             break outcome;
         }
     };
-    world.unlock().await;
+    environment.unlock().await;
     outcome
 }
 
 struct Run<'r, W, O> {
-    world: &'r mut W,
+    environment: &'r mut W,
     reporter: Reporter<'r, O>,
     options: &'r Options,
     interrupt: watch::Receiver<bool>,
     started: Instant,
-    memory: Memory,
+    run_state: RunState,
     attempts: Attempts,
     wants_probes: bool,
     last_change: Instant,
     failing_since: Option<Instant>,
-    /// The groups that are through, once only their removal from the record is left.
+    /// The groups that are finished, once only their removal from the record is left.
     finished: Option<Vec<String>>,
 }
 
-impl<W: World, O: Operator> Run<'_, W, O> {
-    async fn turn(&mut self) -> Result<(), Outcome> {
-        let stored = match unless(&mut self.interrupt, self.world.lock()).await? {
+impl<W: Environment, O: ProgressSink> Run<'_, W, O> {
+    async fn iterate(&mut self) -> Result<(), Outcome> {
+        let stored = match until_interrupted(&mut self.interrupt, self.environment.lock()).await? {
             Ok(record) => record,
-            Err(fault) => return self.retry("take the lock", fault).await,
+            Err(error) => return self.retry("take the lock", error).await,
         };
         if let Some(finished) = &self.finished {
             let mut rest = stored;
             rest.groups.retain(|name, _| !finished.contains(name));
             return self.close(&rest).await;
         }
-        let picture = match unless(&mut self.interrupt, self.world.observe(&stored, self.wants_probes)).await? {
-            Ok(picture) => picture,
-            Err(fault) => return self.retry("read the cluster", fault).await,
-        };
-        let mut plan = plan::plan(&picture, &stored, self.options, &mut self.memory, self.started.elapsed());
+        let picture =
+            match until_interrupted(&mut self.interrupt, self.environment.observe(&stored, self.wants_probes)).await? {
+                Ok(picture) => picture,
+                Err(error) => return self.retry("read the cluster", error).await,
+            };
+        let mut plan = plan::plan(&picture, &stored, self.options, &mut self.run_state, self.started.elapsed());
         if let Verdict::Stop(stop) = plan.verdict {
             return Err(Outcome::Stopped(self.explain(stop).await?));
         }
@@ -136,8 +116,8 @@ impl<W: World, O: Operator> Run<'_, W, O> {
         }
 
         let changed = plan.record != stored;
-        if changed && let Err(fault) = self.world.save(&plan.record).await {
-            return self.retry("record the roll", fault).await;
+        if changed && let Err(error) = self.environment.save(&plan.record).await {
+            return self.retry("record the roll", error).await;
         }
         self.failing_since = None;
         self.reporter.plan(&picture, &plan);
@@ -146,7 +126,7 @@ impl<W: World, O: Operator> Run<'_, W, O> {
         if self.reporter.waits(&plan.waits) || acted || changed {
             self.last_change = Instant::now();
         }
-        self.ask_to_go_on(&plan).await?;
+        self.ask_to_continue(&plan).await?;
         let lacks_probes = plan.wants_probes && !self.wants_probes;
         self.wants_probes = plan.wants_probes;
         if acted || changed || lacks_probes {
@@ -157,12 +137,12 @@ impl<W: World, O: Operator> Run<'_, W, O> {
         self.idle(soonest.unwrap_or(SLOWEST_POLL)).await
     }
 
-    /// Even an unchanged record is saved, which sweeps up the pieces of one that was never completed. After a failure
+    /// Even an unchanged record is saved, which removes the fragments of one that was never completed. After a failure
     /// nothing is planned again: if only the reply was lost, `--force` would find no record and start over.
     async fn close(&mut self, rest: &Record) -> Result<(), Outcome> {
-        match self.world.save(rest).await {
+        match self.environment.save(rest).await {
             Ok(()) => Err(Outcome::Done),
-            Err(fault) => self.retry("record the end of the roll", fault).await,
+            Err(error) => self.retry("record the end of the roll", error).await,
         }
     }
 
@@ -172,18 +152,18 @@ impl<W: World, O: Operator> Run<'_, W, O> {
         let due: Vec<_> = plan.steps.iter().filter(|step| self.attempts.is_due(&step.what)).collect();
         due.iter().for_each(|step| self.reporter.step(step));
 
-        let (world, interrupt) = (&*self.world, &self.interrupt);
+        let (environment, interrupt) = (&*self.environment, &self.interrupt);
         let unstarted = stream::iter(due).take_while(|_| std::future::ready(!*interrupt.borrow()));
-        let results = unstarted.map(|step| async move { (&step.what, world.act(&step.what).await) });
+        let results = unstarted.map(|step| async move { (&step.what, environment.act(&step.what).await) });
         let results: Vec<_> = results.buffer_unordered(CONCURRENT_STEPS).collect().await;
         let acted = !results.is_empty();
-        let finals: Vec<_> = results.into_iter().filter_map(|(step, result)| self.note(step, result)).collect();
-        if !finals.is_empty() {
-            return Err(Outcome::Stopped(Stop { timeout: None, reasons: finals }));
+        let fatal: Vec<_> = results.into_iter().filter_map(|(step, result)| self.note(step, result)).collect();
+        if !fatal.is_empty() {
+            return Err(Outcome::Stopped(Stop { timeout: None, reasons: fatal }));
         }
 
         for InGroup { group, what: step } in &plan.steps {
-            let Some((reason, elapsed)) = self.attempts.trouble(step) else { continue };
+            let Some((reason, elapsed)) = self.attempts.why_stuck(step) else { continue };
             let deadline = Deadline::validation(self.options, elapsed);
             // An eviction is bounded by its drain.
             let of_drain = matches!(step, Step::Evict { .. });
@@ -200,58 +180,62 @@ impl<W: World, O: Operator> Run<'_, W, O> {
     }
 
     /// Remembers how a step went, and returns the reason if that ends the roll.
-    fn note(&mut self, step: &Step, result: Result<(), Fault>) -> Option<Reason> {
+    fn note(&mut self, step: &Step, result: Result<(), Error>) -> Option<Reason> {
         if step.disturbs() {
-            self.memory.forget_passes();
+            self.run_state.reset_passes();
         }
         let error = match result {
             Ok(()) => None,
-            Err(Fault::Passing(error)) => Some(error),
-            Err(Fault::Final(reason)) => return Some(reason),
+            Err(Error::Transient(error)) => Some(error.to_string()),
+            Err(Error::Fatal(reason)) => return Some(reason),
         };
         let failed = error.is_some();
         let tries = self.attempts.note(step, error);
         match step {
-            Step::RunCommand { node, .. } if !failed => _ = self.memory.commanded.insert(node.clone()),
-            Step::Terminate { instance } if !failed => _ = self.memory.terminated.insert(instance.clone()),
+            Step::RunCommand { node, .. } if !failed => _ = self.run_state.commanded.insert(node.clone()),
+            Step::Terminate { instance } if !failed => _ = self.run_state.terminated.insert(instance.clone()),
             Step::Detach { instance, .. } if failed && tries >= DETACH_ATTEMPTS => {
-                self.memory.undetachable.insert(instance.clone());
+                self.run_state.undetachable.insert(instance.clone());
             }
             _ => {}
         }
         None
     }
 
-    async fn ask_to_go_on(&mut self, plan: &Plan) -> Result<(), Outcome> {
+    async fn ask_to_continue(&mut self, plan: &Plan) -> Result<(), Outcome> {
         let pause = self.options.interactive && !plan.replaced.is_empty() && plan.record.targets().next().is_some();
         if pause {
-            if !unless(&mut self.interrupt, self.reporter.confirm()).await? {
+            if !until_interrupted(&mut self.interrupt, self.reporter.confirm()).await? {
                 return Err(Outcome::Declined);
             }
             // The answer may have taken an hour.
-            self.memory.start_over();
+            self.run_state.reset_timers();
         }
         Ok(())
     }
 
-    async fn retry(&mut self, what: &str, fault: Fault) -> Result<(), Outcome> {
-        let reason = match fault {
-            Fault::Passing(error) => Reason::Failed { what: what.to_owned(), error },
-            Fault::Final(reason) => return Err(Outcome::Stopped(Stop::at_once(reason))),
+    async fn retry(&mut self, what: &str, error: Error) -> Result<(), Outcome> {
+        let reason = match error {
+            Error::Transient(cause) => Reason::Failed { what: what.to_owned(), error: cause.to_string() },
+            Error::Fatal(reason) => return Err(Outcome::Stopped(Stop::at_once(reason))),
         };
-        self.memory.forget_passes();
+        self.run_state.reset_passes();
         let failing_for = self.failing_since.get_or_insert_with(Instant::now).elapsed();
         let deadline = Deadline::validation(self.options, failing_for);
         if deadline.has_passed() {
             return Err(Outcome::Stopped(Stop { timeout: Some(deadline.flag), reasons: vec![reason] }));
         }
         self.reporter.waits(&[Wait { group: String::new(), reason, time_left: deadline.time_left() }]);
-        unless(&mut self.interrupt, tokio::time::sleep((failing_for / 10).clamp(2 * FASTEST_POLL, SLOWEST_POLL))).await
+        until_interrupted(
+            &mut self.interrupt,
+            tokio::time::sleep((failing_for / 10).clamp(2 * FASTEST_POLL, SLOWEST_POLL)),
+        )
+        .await
     }
 
     async fn idle(&mut self, at_most: Duration) -> Result<(), Outcome> {
         let poll = (self.last_change.elapsed() / 10).clamp(FASTEST_POLL, SLOWEST_POLL);
-        unless(&mut self.interrupt, self.world.idle(poll.min(at_most))).await
+        until_interrupted(&mut self.interrupt, self.environment.idle(poll.min(at_most))).await
     }
 
     /// Adds what the planner cannot know: why evictions failed, and whether each hold's owner is running.
@@ -261,7 +245,7 @@ impl<W: World, O: Operator> Run<'_, W, O> {
             let Reason::Hold { hold, lease, .. } = reason else { continue };
             let owner = match lease {
                 None => "is a person, as it names no Lease".to_owned(),
-                Some(lease) => match unless(&mut self.interrupt, self.world.owner(lease)).await? {
+                Some(lease) => match until_interrupted(&mut self.interrupt, self.environment.owner(lease)).await? {
                     Owner::Alive(holder) => format!("is running ({holder} renews Lease {lease})"),
                     Owner::Dead(holder) => format!("is not running ({holder} has stopped renewing Lease {lease})"),
                     Owner::Nobody => format!("is not running (nobody holds Lease {lease})"),
@@ -276,7 +260,10 @@ impl<W: World, O: Operator> Run<'_, W, O> {
 }
 
 /// For what is safe to abandon: reads and waits.
-async fn unless<T>(interrupt: &mut watch::Receiver<bool>, work: impl Future<Output = T>) -> Result<T, Outcome> {
+async fn until_interrupted<T>(
+    interrupt: &mut watch::Receiver<bool>,
+    work: impl Future<Output = T>,
+) -> Result<T, Outcome> {
     tokio::select! {
         biased;
         true = async { interrupt.wait_for(|interrupted| *interrupted).await.is_ok() } => Err(Outcome::Interrupted),

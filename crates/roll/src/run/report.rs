@@ -10,10 +10,10 @@ use crate::step::Step;
 
 /// The person, or the pipeline, that a roll reports to.
 #[expect(async_fn_in_trait, reason = "a roll runs on one task, so its futures need not be Send")]
-pub trait Operator {
+pub trait ProgressSink {
     /// `group` is empty for what concerns the whole cluster.
     fn event(&mut self, group: &str, event: Event);
-    /// The present state, after every look at the cluster.
+    /// The present state, after every read of the cluster.
     fn progress(&mut self, _groups: &[GroupProgress], _waits: &[Wait]) {}
     /// Whether to go on, under `--interactive`.
     async fn confirm(&mut self) -> bool;
@@ -46,22 +46,16 @@ pub struct GroupProgress {
 }
 
 pub struct Reporter<'r, O> {
-    operator: &'r mut O,
+    sink: &'r mut O,
     groups: Vec<GroupProgress>,
     replaced: BTreeMap<String, usize>,
     waiting: BTreeSet<(String, String)>,
     warned: BTreeSet<String>,
 }
 
-impl<'r, O: Operator> Reporter<'r, O> {
-    pub fn new(operator: &'r mut O) -> Self {
-        Self {
-            operator,
-            groups: Vec::new(),
-            replaced: BTreeMap::new(),
-            waiting: BTreeSet::new(),
-            warned: BTreeSet::new(),
-        }
+impl<'r, O: ProgressSink> Reporter<'r, O> {
+    pub fn new(sink: &'r mut O) -> Self {
+        Self { sink, groups: Vec::new(), replaced: BTreeMap::new(), waiting: BTreeSet::new(), warned: BTreeSet::new() }
     }
 
     /// For a plan whose record has been stored.
@@ -69,14 +63,14 @@ impl<'r, O: Operator> Reporter<'r, O> {
         for InGroup { group, what } in
             plan.warnings.iter().filter(|warning| self.warned.insert(warning.what.to_string()))
         {
-            self.operator.event(group, Event::Warning(what.clone()));
+            self.sink.event(group, Event::Warning(what.clone()));
         }
         for InGroup { group, what: (instance, reason) } in &plan.deferred {
-            self.operator.event(group, Event::Deferred { instance: instance.clone(), reason: reason.clone() });
+            self.sink.event(group, Event::Deferred { instance: instance.clone(), reason: reason.clone() });
         }
         for InGroup { group, what } in &plan.replaced {
             *self.replaced.entry(group.clone()).or_default() += 1;
-            self.operator.event(group, Event::Replaced { instance: what.clone() });
+            self.sink.event(group, Event::Replaced { instance: what.clone() });
         }
 
         let mut groups: Vec<_> = picture.groups.iter().collect();
@@ -90,7 +84,7 @@ impl<'r, O: Operator> Reporter<'r, O> {
     }
 
     pub fn step(&mut self, step: &InGroup<Step>) {
-        self.operator.event(&step.group, Event::Step(step.what.clone()));
+        self.sink.event(&step.group, Event::Step(step.what.clone()));
     }
 
     /// Returns whether they differ from the last ones.
@@ -99,14 +93,14 @@ impl<'r, O: Operator> Reporter<'r, O> {
         for Wait { group, reason, time_left } in waits {
             let key = (group.clone(), reason.to_string());
             if self.waiting.insert(key.clone()) && !before.contains(&key) {
-                self.operator.event(group, Event::Waiting { reason: reason.clone(), time_left: *time_left });
+                self.sink.event(group, Event::Waiting { reason: reason.clone(), time_left: *time_left });
             }
         }
-        self.operator.progress(&self.groups, waits);
+        self.sink.progress(&self.groups, waits);
         self.waiting != before
     }
 
     pub async fn confirm(&mut self) -> bool {
-        self.operator.confirm().await
+        self.sink.confirm().await
     }
 }

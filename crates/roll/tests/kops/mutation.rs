@@ -6,11 +6,11 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use stanchion_fault_injection::mutation::{documents_in, every_field, every_field_briefly, mutated, pointers};
 use stanchion_lab::needs;
+use stanchion_roll::api::options::Options;
 use stanchion_roll::api::{Role, RollingUpdate};
 use stanchion_roll::kops::{Cluster, Error, InstanceGroup, Object};
-use stanchion_roll::options::Options;
-use stanchion_roll::picture::{Group, Instance, InstanceState, Picture};
-use stanchion_roll::plan::{Memory, plan};
+use stanchion_roll::picture::{Group, Instance, InstanceId, InstanceState, Picture};
+use stanchion_roll::plan::{RunState, plan};
 use stanchion_roll::record::Record;
 
 use crate::fixture::{self, from_objects};
@@ -18,7 +18,7 @@ use crate::fixture::{self, from_objects};
 /// Begins a forced roll of three instances in such a group.
 fn roll(role: Role, settings: RollingUpdate) {
     let instance = |id: &str| Instance {
-        id: id.to_owned(),
+        id: InstanceId::new(id),
         state: InstanceState::InService,
         weight: 1,
         drift: None,
@@ -28,11 +28,11 @@ fn roll(role: Role, settings: RollingUpdate) {
     let instances = ["a", "b", "c"].map(instance).into();
     let group = Group { settings, desired: 3, max: 3, instances, ..Group::new("a", role) };
     let picture = Picture { groups: vec![group], ..Picture::default() };
-    let (options, mut memory) = (Options { force: true, ..Options::default() }, Memory::default());
+    let (options, mut run_state) = (Options { force: true, ..Options::default() }, RunState::default());
     let turn =
-        |record: Record, second| plan(&picture, &record, &options, &mut memory, Duration::from_secs(second)).record;
+        |record: Record, second| plan(&picture, &record, &options, &mut run_state, Duration::from_secs(second)).record;
     let record = (0..3).fold(Record::default(), turn);
-    assert!(!role.hosts_etcd() || record.targets().filter(|(_, target)| target.is_in_flight()).count() <= 1);
+    assert!(!role.hosts_etcd() || record.targets().filter(|(_, target)| target.is_in_progress()).count() <= 1);
 }
 
 fn assert_located(error: &Error) {

@@ -8,10 +8,10 @@ use clap::Args;
 use stanchion_input::given;
 use stanchion_input::go::parse_duration;
 use stanchion_roll::api::Role;
+use stanchion_roll::api::options::Selection;
 use stanchion_roll::kops::configured_state_store;
-use stanchion_roll::live::{Access, Machines, current_context};
-use stanchion_roll::options::Selection;
 use stanchion_roll::picture::Picture;
+use stanchion_roll::run::live::{Access, GroupSource, current_context};
 
 use crate::go_bool::GoBool;
 
@@ -107,15 +107,15 @@ impl ClusterFlags {
     }
 
     /// The cluster's machines on AWS. `--state=""` sets a configured state store aside.
-    pub fn cloud_machines(&self) -> anyhow::Result<Machines> {
+    pub fn cloud_group_source(&self) -> anyhow::Result<GroupSource> {
         let state = match &self.state {
             Some(state) => given(Some(state)).map(|state| state.parse()).transpose()?,
             None => configured_state_store(self.config.as_deref(), std::env::home_dir().as_deref())?,
         };
         let cluster = self.name()?;
         Ok(match state {
-            Some(state) => Machines::Kops { cluster, state },
-            None => Machines::Tagged { cluster, region: given(self.region.as_deref()) },
+            Some(state) => GroupSource::Kops { cluster, state },
+            None => GroupSource::Tagged { cluster, region: given(self.region.as_deref()) },
         })
     }
 }

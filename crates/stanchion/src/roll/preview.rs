@@ -64,7 +64,7 @@ fn heading(group: &GroupPreview) -> String {
 }
 
 fn describe(instance: &InstancePreview) -> String {
-    let node = instance.node.as_ref().filter(|node| **node != instance.id).map(|node| format!(" ({node})"));
-    let under_way = if instance.in_flight { "; already leaving" } else { "" };
+    let node = instance.node.as_ref().filter(|node| *node != instance.id.as_str()).map(|node| format!(" ({node})"));
+    let under_way = if instance.in_progress { "; already leaving" } else { "" };
     format!("{}{}: {}{under_way}", instance.id, node.unwrap_or_default(), instance.detail)
 }

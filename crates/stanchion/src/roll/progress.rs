@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 use stanchion_input::go::format_duration;
-use stanchion_roll::options::Options;
+use stanchion_roll::api::options::Options;
 use stanchion_roll::plan::{Preview, Wait};
-use stanchion_roll::run::{Event, GroupProgress, Operator, Outcome};
+use stanchion_roll::run::{Event, GroupProgress, Outcome, ProgressSink};
 use stanchion_roll::step::Step;
 
 use crate::terminal::{self, Format};
@@ -97,7 +97,7 @@ impl Console {
     }
 }
 
-impl Operator for Console {
+impl ProgressSink for Console {
     fn event(&mut self, group: &str, event: Event) {
         self.replaced += usize::from(matches!(event, Event::Replaced { .. }));
         if self.format == Format::Table {

@@ -4,12 +4,13 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use stanchion_control::retry_transient;
-use stanchion_roll::live::{Live, ObserveError};
-use stanchion_roll::options::Options;
+use stanchion_roll::Error;
+use stanchion_roll::api::options::Options;
 use stanchion_roll::plan::Preview;
 use stanchion_roll::reason::Reason;
 use stanchion_roll::record::Record;
-use stanchion_roll::run::{self, Fault, Outcome};
+use stanchion_roll::run::live::{LiveEnvironment, ObserveError};
+use stanchion_roll::run::{self, Outcome};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
@@ -26,13 +27,14 @@ const EXIT_DECLINED: u8 = 3;
 pub async fn run(flags: UpdateFlags) -> anyhow::Result<ExitCode> {
     logging::init(flags.cluster.verbosity);
     let options = flags.options()?;
-    let mut live = Live::open(flags.setup()?).await?;
-    let record = retry_transient(async || live.peek().await, |fault| matches!(fault, Fault::Passing(_))).await?;
+    let mut environment = LiveEnvironment::open(flags.setup()?).await?;
+    let record =
+        retry_transient(async || environment.peek().await, |error| matches!(error, Error::Transient(_))).await?;
     let mut console = Console::new(flags.output);
 
     // The AWS client retries by itself.
-    let is_of_kubernetes = |error: &ObserveError| matches!(error, ObserveError::Kubernetes(_));
-    match retry_transient(async || live.picture(&record).await, is_of_kubernetes).await {
+    let is_of_kubernetes = |error: &ObserveError| matches!(error, ObserveError::Kubernetes { .. });
+    match retry_transient(async || environment.picture(&record).await, is_of_kubernetes).await {
         // An unfinished roll may have taken the only API server down; the roll waits for it.
         Err(error) if flags.yes && !record.is_empty() => tracing::warn!("no preview: {error}"),
         Err(error) => return Err(error.into()),
@@ -40,7 +42,7 @@ pub async fn run(flags: UpdateFlags) -> anyhow::Result<ExitCode> {
             check_groups_exist(&options.selection, &picture)?;
             let mut preview = Preview::of(&picture, &record, &options)?;
             if preview.wants_probes() && !options.abort {
-                live.add_probes(&mut picture).await?;
+                environment.add_probes(&mut picture).await?;
                 preview = Preview::of(&picture, &record, &options)?;
             }
             let rolls = flags.yes && preview.is_required();
@@ -59,11 +61,11 @@ pub async fn run(flags: UpdateFlags) -> anyhow::Result<ExitCode> {
         }
     }
 
-    let outcome = run::run(&mut live, &mut console, &options, interrupts()?).await;
+    let outcome = run::run(&mut environment, &mut console, &options, interrupts()?).await;
     console.finish(&outcome, &options);
     let refused = matches!(&outcome, Outcome::Stopped(stop) if matches!(stop.reasons[..], [Reason::Locked { .. }]));
     if outcome != Outcome::Done && !refused {
-        say_how_to_go_on(&mut live, &options).await;
+        print_how_to_resume(&mut environment, &options).await;
     }
     Ok(match outcome {
         Outcome::Done => ExitCode::SUCCESS,
@@ -72,12 +74,15 @@ pub async fn run(flags: UpdateFlags) -> anyhow::Result<ExitCode> {
     })
 }
 
-async fn say_how_to_go_on(live: &mut Live, options: &Options) {
+async fn print_how_to_resume(environment: &mut LiveEnvironment, options: &Options) {
     let look = async {
-        let record: Record = live.peek().await.ok()?;
-        let preview =
-            Preview::of(&live.picture(&record).await.ok()?, &record, &Options { force: false, ..options.clone() })
-                .ok()?;
+        let record: Record = environment.peek().await.ok()?;
+        let preview = Preview::of(
+            &environment.picture(&record).await.ok()?,
+            &record,
+            &Options { force: false, ..options.clone() },
+        )
+        .ok()?;
         Some(format!(
             "Instances still to replace: {}. Nodes with the roll's marks: {}.",
             preview.instances.len(),

@@ -6,15 +6,15 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use clap::Args;
 use stanchion_input::go::parse_duration;
+use stanchion_roll::api::options::{Intervals, Options};
 use stanchion_roll::api::{Amount, RollingUpdate};
-use stanchion_roll::live::{Command, EtcdTls, Machines, Setup};
-use stanchion_roll::options::{Intervals, Options};
+use stanchion_roll::run::live::{Command, EtcdTls, GroupSource, Setup};
 
 use super::cluster_flags::ClusterFlags;
 use crate::go_bool::GoBool;
 use crate::terminal::Format;
 
-/// With no evidence to wait for, a roll should at least be no hastier than kops's.
+/// With no evidence to wait for, a roll should at least be no faster than kops's.
 const KOPS_INTERVAL: Duration = Duration::from_secs(15);
 
 #[derive(Args)]
@@ -172,18 +172,18 @@ impl UpdateFlags {
 
     pub fn setup(&self) -> anyhow::Result<Setup> {
         let Replacement { replace_with, selector, replace_timeout } = &self.replacement;
-        let machines = match replace_with {
+        let group_source = match replace_with {
             Some(line) => {
                 ensure!(!self.cloudonly, "--replace-with finds its nodes in Kubernetes, so it cannot be --cloudonly");
                 ensure!(!line.trim().is_empty(), "--replace-with needs a command");
                 let command = Command { line: line.clone(), timeout: *replace_timeout };
-                Machines::Nodes {
+                GroupSource::Nodes {
                     cluster: self.cluster.given_name()?,
                     selector: selector.clone(),
                     command: Some(command),
                 }
             }
-            None => self.cluster.cloud_machines()?,
+            None => self.cluster.cloud_group_source()?,
         };
         let read =
             |path: &Path| std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()));
@@ -194,7 +194,7 @@ impl UpdateFlags {
             _ => None,
         };
         Ok(Setup {
-            machines,
+            group_source,
             access: self.cluster.access(),
             cloud_only: self.cloudonly,
             etcd_tls,

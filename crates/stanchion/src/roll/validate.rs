@@ -8,10 +8,10 @@ use clap::{Args, ValueEnum};
 use serde::Serialize;
 use stanchion_input::go::parse_duration;
 use stanchion_roll::api::Role;
-use stanchion_roll::live::{Live, Machines, ObserveError, Setup};
-use stanchion_roll::options::Selection;
+use stanchion_roll::api::options::Selection;
 use stanchion_roll::picture::{Group, Manifest, Picture, Readiness};
 use stanchion_roll::record::Record;
+use stanchion_roll::run::live::{GroupSource, LiveEnvironment, ObserveError, Setup};
 use stanchion_roll::validate::{Kind, Validation};
 
 use super::cluster_flags::{ClusterFlags, check_groups_exist};
@@ -51,22 +51,27 @@ enum Format {
 pub async fn run(flags: ValidateFlags) -> anyhow::Result<ExitCode> {
     logging::init(flags.cluster.verbosity);
     ensure!(flags.count <= 1 || !flags.wait.is_zero(), "--count above 1 needs --wait");
-    let (name, machines) = if flags.no_cloud {
-        let machines = Machines::Nodes { cluster: flags.cluster.given_name()?, selector: None, command: None };
-        (flags.cluster.name().unwrap_or_default(), machines)
+    let (name, group_source) = if flags.no_cloud {
+        let group_source = GroupSource::Nodes { cluster: flags.cluster.given_name()?, selector: None, command: None };
+        (flags.cluster.name().unwrap_or_default(), group_source)
     } else {
-        (flags.cluster.name()?, flags.cluster.cloud_machines()?)
+        (flags.cluster.name()?, flags.cluster.cloud_group_source()?)
     };
-    let setup =
-        Setup { machines, access: flags.cluster.access(), cloud_only: false, etcd_tls: None, ask_control_plane: false };
-    let mut live = Live::open(setup).await?;
+    let setup = Setup {
+        group_source,
+        access: flags.cluster.access(),
+        cloud_only: false,
+        etcd_tls: None,
+        ask_control_plane: false,
+    };
+    let mut environment = LiveEnvironment::open(setup).await?;
     if flags.output == Format::Table {
         terminal::result(format_args!("Validating cluster {name}\n"));
     }
 
     let (started, mut passes) = (Instant::now(), 0);
     loop {
-        let healthy = match live.picture(&Record::default()).await {
+        let healthy = match environment.picture(&Record::default()).await {
             Ok(picture) => report(&flags, &name, &picture)?,
             Err(error @ ObserveError::PlaceholderDns { .. }) => {
                 print(&flags, &name, &[], &Validation::of_placeholder_dns(error.to_string()))?

@@ -19,8 +19,8 @@ fn masters_go_one_at_a_time_whatever_the_limits_and_never_as_leader() {
 
 #[test]
 fn a_fault_in_another_master_keeps_the_first_in_service() {
-    type Fault = fn(&mut Cluster);
-    let faults: [(Fault, &str); 3] = [
+    type Error = fn(&mut Cluster);
+    let faults: [(Error, &str); 3] = [
         (|cluster| cluster.machines[2].defect = Some(Defect::EtcdNeverRejoins), "etcd main: member i-03 has no leader"),
         (
             |cluster| cluster.machines[2].defect = Some(Defect::ApiServerFails),
@@ -28,12 +28,12 @@ fn a_fault_in_another_master_keeps_the_first_in_service() {
         ),
         (|cluster| cluster.stale_etcd_member = true, "member etcd-3 is in the member list but runs on no known node"),
     ];
-    for (fault, expected) in faults {
+    for (error, expected) in faults {
         let mut cluster = kops().masters(3).running();
         cluster.pools[0].version += 1;
-        fault(&mut cluster);
+        error(&mut cluster);
         scenario(cluster, async |simulation| {
-            let (_, reasons) = stop(&simulation.roll(&impatient()).await);
+            let (_, reasons) = stop(&simulation.roll(&short_timeouts()).await);
             assert!(reasons.contains(expected), "{reasons}");
             assert_eq!(simulation.cluster().log, []);
         });
@@ -46,14 +46,14 @@ fn a_member_that_fails_during_the_drain_saves_the_drained_master() {
     scenario(kops().masters(3).running(), async |simulation| {
         simulation.cluster().pools[0].version += 1;
         simulation.when(|cluster| has_written(cluster, "deregister i-01"), fail);
-        let (_, reasons) = stop(&simulation.roll(&impatient()).await);
+        let (_, reasons) = stop(&simulation.roll(&short_timeouts()).await);
         assert!(reasons.contains("member i-02 has no leader"), "{reasons}");
         assert_eq!(simulation.cluster().survivors().len(), 3);
     });
     // If the broken one is to be replaced too, it goes first.
     scenario(kops().masters(3).outdated(), async |simulation| {
         simulation.when(|cluster| has_written(cluster, "deregister i-01"), fail);
-        roll_cleanly(simulation, &impatient()).await;
+        roll_cleanly(simulation, &short_timeouts()).await;
         assert_eq!(ended(&simulation.cluster()), ["i-02", "i-01", "i-03"]);
     });
 }
@@ -74,7 +74,7 @@ fn the_one_broken_master_goes_first() {
 fn a_half_replaced_master_keeps_a_roll_of_another_from_starting() {
     scenario(kops().masters(3).outdated(), async |simulation| {
         simulation.roll_until(&Options::default(), |event| matches!(event, Event::Step(Step::Deregister { .. }))).await;
-        let mut options = impatient();
+        let mut options = short_timeouts();
         options.selection.groups.insert("master-b".into());
         let (_, reasons) = stop(&simulation.roll(&options).await);
         assert!(reasons.starts_with("control-plane instance i-01 is half replaced"), "{reasons}");
@@ -103,7 +103,7 @@ fn a_worker_newer_than_the_api_servers_stops_the_roll_and_a_rollback_cures_it() 
 fn new_masters_that_fail_the_balancers_check_do_not_get_the_last_old_one() {
     scenario(kops().masters(3).outdated(), async |simulation| {
         simulation.cluster().pools.iter_mut().for_each(|pool| pool.defect = Some(Defect::FailsHealthCheck));
-        let (_, reasons) = stop(&simulation.roll(&impatient()).await);
+        let (_, reasons) = stop(&simulation.roll(&short_timeouts()).await);
         assert!(reasons.starts_with("i-03 is the last healthy target of load balancer api"), "{reasons}");
         assert_harmless(simulation);
     });

@@ -1,4 +1,4 @@
-//! The roller is killed before and after each write, and loses each request and each reply.
+//! The roll is killed before and after each write, and loses each request and each reply.
 
 use stanchion_fault_injection::{random_faults, sweep};
 

@@ -12,14 +12,14 @@ fn blocked_by_a_budget() -> Cluster {
 #[test]
 fn a_node_that_a_budget_blocks_goes_last_and_the_budget_is_named() {
     scenario(blocked_by_a_budget(), async |simulation| {
-        let report = simulation.roll(&impatient()).await;
+        let report = simulation.roll(&short_timeouts()).await;
         let reason = "PodDisruptionBudget default/db allows no eviction of pod default/db-4";
         assert_eq!(stop(&report), (Some("--drain-timeout"), reason.into()));
         assert_eq!(simulation.cluster().survivors(), ["i-01"]);
         assert_harmless(simulation);
 
         simulation.cluster().deployments[0].replicas = 2;
-        roll_cleanly(simulation, &impatient()).await;
+        roll_cleanly(simulation, &short_timeouts()).await;
     });
 }
 
@@ -34,7 +34,10 @@ fn a_drain_that_gets_blocked_gives_way_to_the_other_nodes() {
         simulation.when(|cluster| ended(cluster).len() == 2, |cluster| cluster.deployments[0].min_available = None);
         let report = roll_cleanly(simulation, &Options::default()).await;
         assert!(
-            report.events.iter().any(|event| matches!(event, Event::Deferred { instance, .. } if instance == "i-01"))
+            report
+                .events
+                .iter()
+                .any(|event| matches!(event, Event::Deferred { instance, .. } if instance.as_str() == "i-01"))
         );
         assert!(time_of(simulation, "uncordon node i-01") <= time_of(simulation, "cordon node i-02"));
         assert!(has_written(&simulation.cluster(), "register i-01"));
@@ -45,7 +48,7 @@ fn a_drain_that_gets_blocked_gives_way_to_the_other_nodes() {
 #[test]
 fn without_fail_on_drain_error_the_instance_ends_at_the_timeout_with_a_warning() {
     scenario(blocked_by_a_budget(), async |simulation| {
-        let report = simulation.roll(&Options { fail_on_drain_error: false, ..impatient() }).await;
+        let report = simulation.roll(&Options { fail_on_drain_error: false, ..short_timeouts() }).await;
         assert_finished(simulation, &report);
         assert_eq!(warnings(&report), ["PodDisruptionBudget default/db allows no eviction of pod default/db-4"]);
         assert!(time_of(simulation, "terminate i-01") >= time_of(simulation, "cordon node i-01") + 180);
@@ -61,7 +64,7 @@ fn the_next_node_waits_until_the_evicted_workload_is_back() {
             assert!(
                 time_of(simulation, "cordon node i-02") >= time_of(simulation, "evict") + 100,
                 "{}",
-                story(simulation)
+                write_log(simulation)
             );
         },
     );
@@ -71,10 +74,10 @@ fn the_next_node_waits_until_the_evicted_workload_is_back() {
 fn a_workload_that_cannot_come_back_stops_the_roll_until_it_is_scaled_down() {
     let cluster = kops().workers("nodes", 3).deployment("local", 1, |local| local.pinned_to = Some("i-01".into()));
     scenario(cluster.outdated(), async |simulation| {
-        let (_, reasons) = stop(&simulation.roll(&impatient()).await);
+        let (_, reasons) = stop(&simulation.roll(&short_timeouts()).await);
         assert_eq!(reasons, "ReplicaSet default/local has 0 of 1 pods ready");
         simulation.cluster().deployments[0].replicas = 0;
-        roll_cleanly(simulation, &impatient()).await;
+        roll_cleanly(simulation, &short_timeouts()).await;
     });
 }
 
@@ -82,7 +85,7 @@ fn a_workload_that_cannot_come_back_stops_the_roll_until_it_is_scaled_down() {
 fn a_workload_that_was_down_before_is_not_waited_for() {
     let mut cluster = kops().workers("nodes", 2).deployment("broken", 2, |_| {}).outdated();
     cluster.deployments[0].startup = u64::MAX;
-    scenario(cluster, async |simulation| drop(roll_cleanly(simulation, &impatient()).await));
+    scenario(cluster, async |simulation| drop(roll_cleanly(simulation, &short_timeouts()).await));
 }
 
 #[test]
@@ -107,7 +110,7 @@ fn a_hold_that_stays_is_named_with_its_owner_and_only_ignore_hold_overrides_it()
     {
         scenario(kops().workers("nodes", 1).outdated(), async |simulation| {
             simulation.cluster().nodes.get_mut("i-01").unwrap().holds.push(hold("mine", value));
-            let mut options = Options { fail_on_drain_error: false, ..impatient() };
+            let mut options = Options { fail_on_drain_error: false, ..short_timeouts() };
             let (flag, reasons) = stop(&simulation.roll(&options).await);
             assert_eq!(flag, Some("--drain-timeout"));
             assert!(reasons.starts_with("node i-01 has the hold mine") && reasons.contains(owner), "{reasons}");
@@ -137,7 +140,7 @@ fn what_a_deferred_drain_has_evicted_is_back_before_the_next_begins() {
             |cluster| has_written(cluster, "taint"),
             |cluster| cluster.deployments[1].pinned_to = Some("nowhere".into()),
         );
-        let options = impatient();
+        let options = short_timeouts();
         simulation
             .roll_until(&options, |event| {
                 matches!(event, Event::Step(Step::ChangeNode { change: NodeChange::Cordon, .. }))
@@ -158,6 +161,6 @@ fn a_worker_outlasts_its_cordon_where_a_services_balancer_sends_to_nodes() {
         roll_cleanly(simulation, &Options::default()).await;
         let stay =
             |id| time_of(simulation, &format!("terminate {id}")) - time_of(simulation, &format!("cordon node {id}"));
-        assert!(stay("i-01") < 10 && stay("i-04") >= 120, "{}", story(simulation));
+        assert!(stay("i-01") < 10 && stay("i-04") >= 120, "{}", write_log(simulation));
     });
 }

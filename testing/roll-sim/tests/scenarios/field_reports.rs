@@ -8,7 +8,7 @@ use crate::support::*;
 fn an_outage_after_the_second_master_is_waited_out_or_resumed_at_the_third() {
     for outage in [60, 600] {
         scenario(kops().masters(3).running(), async |simulation| {
-            let options = Options { force: true, ..impatient() };
+            let options = Options { force: true, ..short_timeouts() };
             simulation.when(
                 |cluster| ended(cluster).len() == 2,
                 move |cluster| cluster.unreadable_until = cluster.now + outage,
@@ -51,7 +51,7 @@ fn outdated_warm_instances_of_an_empty_group_go_without_any_surge() {
     scenario(cluster, async |simulation| {
         roll_cleanly(simulation, &Options::default()).await;
         let steps: Vec<_> = simulation.cluster().log.iter().map(|(_, step)| step.clone()).collect();
-        assert_eq!(steps, warm.map(|instance| Step::Terminate { instance }));
+        assert_eq!(steps, warm.map(|id| Step::Terminate { instance: InstanceId::new(id) }));
     });
 }
 
@@ -67,7 +67,10 @@ fn replacements_that_never_get_healthy_stop_the_whole_roll() {
             simulation.cluster().pools.iter_mut().for_each(|pool| pool.defect = Some(defect));
             // A rerun must not take the next group for a way round.
             for _ in 0..2 {
-                assert_eq!(stop(&simulation.roll(&impatient()).await), (Some("--validation-timeout"), reason.into()));
+                assert_eq!(
+                    stop(&simulation.roll(&short_timeouts()).await),
+                    (Some("--validation-timeout"), reason.into())
+                );
             }
             assert_eq!(simulation.cluster().survivors().len(), 6);
             assert_eq!(simulation.cluster().most_cordoned, 0);
@@ -78,7 +81,8 @@ fn replacements_that_never_get_healthy_stop_the_whole_roll() {
 /// kops 5410
 #[test]
 fn a_master_that_never_rejoins_etcd_keeps_the_second_safe_whatever_the_flags() {
-    for options in [impatient(), Options { validate_count: 0, fail_on_validate_error: false, ..impatient() }] {
+    for options in [short_timeouts(), Options { validate_count: 0, fail_on_validate_error: false, ..short_timeouts() }]
+    {
         scenario(kops().masters(3).outdated(), async |simulation| {
             simulation.cluster().pools[0].defect = Some(Defect::EtcdNeverRejoins);
             let (_, reasons) = stop(&simulation.roll(&options).await);
@@ -96,7 +100,7 @@ fn a_new_master_counts_only_once_its_late_static_pod_runs() {
         simulation.cluster().pools[0].defect = Some(Defect::LateStaticPod);
         roll_cleanly(simulation, &Options::default()).await;
         let pod_ready = simulation.cluster().machine("i-04").unwrap().booted + 40;
-        assert!(time_of(simulation, "cordon node i-02") > pod_ready, "{}", story(simulation));
+        assert!(time_of(simulation, "cordon node i-02") > pod_ready, "{}", write_log(simulation));
     });
 }
 
@@ -115,9 +119,12 @@ fn the_only_api_server_stays_in_its_balancer_and_its_absence_is_waited_out() {
 #[test]
 fn a_replacement_that_is_born_outdated_stops_the_roll() {
     scenario(kops().workers("nodes", 3).outdated(), async |simulation| {
-        simulation.cluster().pools[0].defect = Some(Defect::BornOutdated);
+        simulation.cluster().pools[0].defect = Some(Defect::OutdatedAtLaunch);
         let (flag, reasons) = stop(&simulation.roll(&Options::default()).await);
-        assert!(flag.is_none() && reasons.starts_with("replacement i-04 is outdated from birth"), "{reasons}");
+        assert!(
+            flag.is_none() && reasons.starts_with("replacement i-04 was already outdated at its launch"),
+            "{reasons}"
+        );
         assert_eq!(simulation.cluster().machines.len(), 4);
         assert_eq!(simulation.cluster().survivors().len(), 3);
     });
@@ -128,12 +135,12 @@ fn a_replacement_that_is_born_outdated_stops_the_roll() {
 fn a_pod_that_never_goes_is_named_and_its_instance_kept() {
     let cluster = kops().workers("nodes", 1).deployment("stuck", 1, |stuck| stuck.shutdown = u64::MAX);
     scenario(cluster.outdated(), async |simulation| {
-        let report = simulation.roll(&impatient()).await;
+        let report = simulation.roll(&short_timeouts()).await;
         assert_eq!(stop(&report), (Some("--drain-timeout"), "pod default/stuck-2 has not left node i-01".into()));
         assert_eq!(simulation.cluster().survivors(), ["i-01"]);
 
         simulation.cluster().deployments[0].shutdown = 1;
-        roll_cleanly(simulation, &impatient()).await;
+        roll_cleanly(simulation, &short_timeouts()).await;
     });
 }
 
@@ -144,11 +151,11 @@ fn an_instance_ends_only_after_it_has_drained_from_its_balancer_and_that_wait_ha
         kops().pool("nodes", Role::Node, 2, |pool| (pool.balancer, pool.deregistration) = (Some("web".into()), delay))
     };
     scenario(cluster(90).outdated(), async |simulation| {
-        roll_cleanly(simulation, &impatient()).await;
+        roll_cleanly(simulation, &short_timeouts()).await;
         assert!(time_of(simulation, "terminate i-01") >= time_of(simulation, "deregister i-01") + 90);
     });
     scenario(cluster(u64::MAX).outdated(), async |simulation| {
-        let report = simulation.roll(&impatient()).await;
+        let report = simulation.roll(&short_timeouts()).await;
         assert_eq!(stop(&report), (Some("--deregister-timeout"), "i-01 is still draining in load balancer web".into()));
         assert_eq!(simulation.cluster().survivors().len(), 2);
     });

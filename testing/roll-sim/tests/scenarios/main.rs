@@ -1,4 +1,4 @@
-//! The real roller on a simulated cluster.
+//! The roll's real loop on a simulated cluster.
 
 #![allow(clippy::unwrap_used, clippy::panic, clippy::indexing_slicing)]
 

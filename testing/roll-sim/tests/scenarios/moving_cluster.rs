@@ -77,12 +77,12 @@ fn a_users_own_scale_down_annotation_stays() {
 fn without_capacity_nothing_more_goes_and_the_clouds_reason_is_given() {
     scenario(three_workers(), async |simulation| {
         simulation.when(|cluster| has_written(cluster, "cordon"), |cluster| cluster.pools[0].out_of_capacity = true);
-        let (_, reasons) = stop(&simulation.roll(&impatient()).await);
+        let (_, reasons) = stop(&simulation.roll(&short_timeouts()).await);
         assert_eq!(reasons, "2 of 3 instances exist; the last launch failed: InsufficientInstanceCapacity");
         assert_eq!(simulation.cluster().survivors(), ["i-02", "i-03"]);
 
         simulation.cluster().pools[0].out_of_capacity = false;
-        roll_cleanly(simulation, &impatient()).await;
+        roll_cleanly(simulation, &short_timeouts()).await;
     });
 }
 
@@ -106,13 +106,13 @@ fn reverting_a_bad_template_keeps_the_old_nodes_and_removes_the_bad_one() {
     for defect in [Defect::NotReady, Defect::NeverJoins, Defect::DaemonFails, Defect::CriticalPodFails] {
         scenario(three_workers(), async |simulation| {
             simulation.cluster().pools[0].defect = Some(defect);
-            stop(&simulation.roll(&impatient()).await);
+            stop(&simulation.roll(&short_timeouts()).await);
             {
                 let mut cluster = simulation.cluster();
                 (cluster.pools[0].defect, cluster.pools[0].version) = (None, 1);
                 cluster.old = ["i-03".into(), cluster.machines[3].id.clone()].into();
             }
-            roll_cleanly(simulation, &impatient()).await;
+            roll_cleanly(simulation, &short_timeouts()).await;
             assert!(["i-01", "i-02"].iter().all(|id| simulation.cluster().machine(id).is_some()));
         });
     }
@@ -127,7 +127,7 @@ fn replacements_that_fail_their_health_check_never_get_the_last_healthy_target()
         });
         scenario(cluster.outdated(), async |simulation| {
             simulation.cluster().pools[0].defect = Some(Defect::FailsHealthCheck);
-            let report = simulation.roll(&impatient()).await;
+            let report = simulation.roll(&short_timeouts()).await;
             assert_harmless(simulation);
             let (_, reasons) = stop(&report);
             assert!(reasons.contains("is the last healthy target of load balancer web"), "{reasons}");
@@ -141,7 +141,7 @@ fn one_failing_old_instance_does_not_switch_off_the_wait_for_balancers() {
     cluster.machines[0].defect = Some(Defect::FailsHealthCheck);
     cluster.pools[0].defect = Some(Defect::FailsHealthCheck);
     scenario(cluster, async |simulation| {
-        stop(&simulation.roll(&impatient()).await);
+        stop(&simulation.roll(&short_timeouts()).await);
         assert_harmless(simulation);
     });
 }

@@ -23,7 +23,7 @@ fn one_canary_proves_itself_and_then_the_limits_are_used_in_full() {
                 );
                 let options = Options { post_drain_delay: Duration::from_secs(2), ..Options::default() };
                 roll_cleanly(simulation, &options).await;
-                assert_eq!(simulation.cluster().most_cordoned, surge + unavailable, "{}", story(simulation));
+                assert_eq!(simulation.cluster().most_cordoned, surge + unavailable, "{}", write_log(simulation));
             },
         );
     }
@@ -54,11 +54,11 @@ fn only_the_chosen_groups_and_annotated_nodes_go() {
 fn nothing_sleeps_unless_an_interval_is_given() {
     for interval in [0, 240] {
         scenario(kops().pool("nodes", Role::Node, 2, |pool| pool.limit(0, 1)).outdated(), async |simulation| {
-            let mut options = impatient();
+            let mut options = short_timeouts();
             options.intervals.node = Duration::from_secs(interval);
             roll_cleanly(simulation, &options).await;
             let gap = time_of(simulation, "cordon node i-02") - time_of(simulation, "terminate i-01");
-            assert!((interval..interval + 10).contains(&gap), "{}", story(simulation));
+            assert!((interval..interval + 10).contains(&gap), "{}", write_log(simulation));
         });
     }
 }
@@ -80,7 +80,7 @@ fn a_broken_node_in_another_worker_group_does_not_matter() {
     cluster.pools[0].version += 1;
     cluster.machines[1].defect = Some(Defect::NotReady);
     cluster.old.remove("i-02");
-    scenario(cluster, async |simulation| drop(roll_cleanly(simulation, &impatient()).await));
+    scenario(cluster, async |simulation| drop(roll_cleanly(simulation, &short_timeouts()).await));
 }
 
 #[test]
@@ -100,7 +100,7 @@ fn without_drain_and_terminate_nodes_are_only_tainted_and_detached() {
 fn without_fail_on_validate_error_the_roll_goes_on_after_each_timeout() {
     scenario(kops().workers("nodes", 2).outdated(), async |simulation| {
         simulation.cluster().pools[0].defect = Some(Defect::DaemonFails);
-        let report = simulation.roll(&Options { fail_on_validate_error: false, ..impatient() }).await;
+        let report = simulation.roll(&Options { fail_on_validate_error: false, ..short_timeouts() }).await;
         assert_finished(simulation, &report);
         assert!(warnings(&report)[0].starts_with("DaemonSet default/agent has no ready pod"));
         assert!(time_of(simulation, "cordon") >= time_of(simulation, "detach") + 180);

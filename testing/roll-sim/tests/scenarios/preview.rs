@@ -11,8 +11,8 @@ fn the_order_is_the_one_in_which_the_instances_go() {
         assert_eq!(preview.blockers, []);
         assert!(simulation.cluster().log.is_empty() && !simulation.has_record());
         roll_cleanly(simulation, &Options::default()).await;
-        let foretold: Vec<_> = preview.instances.into_iter().map(|instance| instance.id).collect();
-        assert_eq!(foretold, ended(&simulation.cluster()));
+        let previewed: Vec<_> = preview.instances.into_iter().map(|instance| instance.id.to_string()).collect();
+        assert_eq!(previewed, ended(&simulation.cluster()));
     });
 }
 

@@ -2,9 +2,9 @@ pub use std::time::Duration;
 
 pub use stanchion_control::hold::Hold;
 pub use stanchion_fault_injection::FaultInjector;
+pub use stanchion_roll::api::options::Options;
 pub use stanchion_roll::api::{Amount, Role};
-pub use stanchion_roll::options::Options;
-pub use stanchion_roll::picture::Source;
+pub use stanchion_roll::picture::{InstanceId, Source};
 pub use stanchion_roll::reason::Reason;
 pub use stanchion_roll::run::{Event, Outcome};
 pub use stanchion_roll::step::{NodeChange, Step};
@@ -23,7 +23,7 @@ pub fn aborting() -> Options {
 }
 
 /// Timeouts of three minutes, for scenarios that run into them.
-pub fn impatient() -> Options {
+pub fn short_timeouts() -> Options {
     let limit = Duration::from_mins(3);
     Options { validation_timeout: limit, drain_timeout: limit, deregister_timeout: limit, ..Options::default() }
 }
@@ -44,26 +44,26 @@ pub async fn roll_cleanly(simulation: &Simulation, options: &Options) -> Report 
 
 #[track_caller]
 pub fn assert_finished(simulation: &Simulation, report: &Report) {
-    assert_eq!(report.outcome, Outcome::Done, "{}", story(simulation));
+    assert_eq!(report.outcome, Outcome::Done, "{}", write_log(simulation));
     let survivors = simulation.cluster().survivors().join(" ");
-    assert_eq!(survivors, "", "{}", story(simulation));
+    assert_eq!(survivors, "", "{}", write_log(simulation));
     assert_unmarked(simulation);
 }
 
 #[track_caller]
 pub fn assert_harmless(simulation: &Simulation) {
-    assert_eq!(harm(simulation), [""; 0], "{}", story(simulation));
+    assert_eq!(harm(simulation), [""; 0], "{}", write_log(simulation));
 }
 
 #[track_caller]
 pub fn assert_unmarked(simulation: &Simulation) {
-    let story = story(simulation);
-    assert!(!simulation.has_record(), "{story}");
+    let write_log = write_log(simulation);
+    assert!(!simulation.has_record(), "{write_log}");
     let cluster = simulation.cluster();
     for machine in cluster.machines.iter().filter(|machine| machine.is_on()) {
-        assert!(!machine.detach_tag && machine.deregistered.is_none(), "{machine:?}\n{story}");
+        assert!(!machine.detach_tag && machine.deregistered.is_none(), "{machine:?}\n{write_log}");
         if let Some(node) = cluster.nodes.get(&machine.id) {
-            assert!(node.taints.is_empty() && !node.cordoned && !node.scale_down_disabled, "{node:?}\n{story}");
+            assert!(node.taints.is_empty() && !node.cordoned && !node.scale_down_disabled, "{node:?}\n{write_log}");
         }
     }
 }
@@ -72,7 +72,7 @@ pub fn harm(simulation: &Simulation) -> Vec<String> {
     simulation.cluster().harm.iter().cloned().collect()
 }
 
-pub fn story(simulation: &Simulation) -> String {
+pub fn write_log(simulation: &Simulation) -> String {
     simulation.cluster().log.iter().map(|(time, step)| format!("\n{time:>5}  {step}")).collect()
 }
 
@@ -86,7 +86,8 @@ pub fn stop(report: &Report) -> (Option<&'static str>, String) {
 /// The machines that the roll ended or ran its command for, in order.
 pub fn ended(cluster: &Cluster) -> Vec<String> {
     let ended = cluster.log.iter().filter_map(|(_, step)| match step {
-        Step::Terminate { instance } | Step::RunCommand { node: instance, .. } => Some(instance.clone()),
+        Step::Terminate { instance } => Some(instance.to_string()),
+        Step::RunCommand { node, .. } => Some(node.clone()),
         _ => None,
     });
     ended.collect()
@@ -97,7 +98,7 @@ pub fn ended(cluster: &Cluster) -> Vec<String> {
 pub fn time_of(simulation: &Simulation, words: &str) -> u64 {
     let found =
         simulation.cluster().log.iter().find(|(_, step)| step.to_string().starts_with(words)).map(|entry| entry.0);
-    found.unwrap_or_else(|| panic!("nothing like {words:?} in {}", story(simulation)))
+    found.unwrap_or_else(|| panic!("nothing like {words:?} in {}", write_log(simulation)))
 }
 
 pub fn has_written(cluster: &Cluster, words: &str) -> bool {

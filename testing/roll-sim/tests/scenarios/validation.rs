@@ -38,8 +38,8 @@ fn add_pod(picture: &mut Picture, priority: Priority, phase: Phase, node: &str) 
 
 #[test]
 fn each_fault_gives_its_one_failure() {
-    type Fault = fn(&mut Picture);
-    let faults: [(Fault, &str); 11] = [
+    type Error = fn(&mut Picture);
+    let faults: [(Error, &str); 11] = [
         (
             |picture| picture.groups[1].exists = false,
             r#"InstanceGroup nodes: InstanceGroup "nodes" is missing from the cloud provider"#,
@@ -73,9 +73,9 @@ fn each_fault_gives_its_one_failure() {
         (|picture| add_pod(picture, Priority::NodeCritical, Phase::Pending, "deleted-node"), ""),
         (|picture| add_pod(picture, Priority::Ordinary, Phase::Pending, ""), ""),
     ];
-    for (fault, expected) in faults {
+    for (error, expected) in faults {
         let mut picture = healthy();
-        fault(&mut picture);
+        error(&mut picture);
         assert_eq!(failures(&Validation::of(&picture)).join("\n"), expected);
     }
 }

@@ -30,7 +30,7 @@ fn a_failed_command_stops_the_roll_and_the_rerun_calls_it_again() {
 #[test]
 fn a_command_that_changes_nothing_is_no_evidence() {
     scenario(cluster(Command::DoesNothing), async |simulation| {
-        let (_, reasons) = stop(&simulation.roll(&impatient()).await);
+        let (_, reasons) = stop(&simulation.roll(&short_timeouts()).await);
         assert_eq!(reasons, "node i-01 has not come back rebooted or rebuilt, nor has it been deleted");
         assert_eq!(ended(&simulation.cluster()), ["i-01"]);
     });
@@ -41,7 +41,7 @@ fn a_deleted_node_whose_successor_never_comes_stops_the_roll() {
     scenario(cluster(Command::Replaces), async |simulation| {
         simulation.cluster().pools[0].out_of_capacity = true;
         for _ in 0..2 {
-            let (_, reasons) = stop(&simulation.roll(&impatient()).await);
+            let (_, reasons) = stop(&simulation.roll(&short_timeouts()).await);
             assert!(reasons.starts_with("2 of 3 instances exist"), "{reasons}");
         }
         assert_eq!(ended(&simulation.cluster()), ["i-01"]);

@@ -3,7 +3,7 @@
 use kube::ResourceExt;
 use stanchion_control::lease::Owner;
 use stanchion_roll::record::{Record, Stage};
-use stanchion_roll::traces;
+use stanchion_roll::status;
 
 use super::{counted, unreadable};
 use crate::status::picture::{Job, Picture};
@@ -17,11 +17,11 @@ pub fn evaluate(picture: &Picture) -> Option<Section> {
         (Ok(_), Ok(nodes)) => nodes.values().map(AsRef::as_ref),
     };
     let lock = picture.locks_of(Job::Roll).next();
-    let record = match lock.map(|lock| traces::record(lock.lease.annotations(), nodes.clone())).transpose() {
+    let record = match lock.map(|lock| status::record(lock.lease.annotations(), nodes.clone())).transpose() {
         Ok(record) => record.unwrap_or_default(),
         Err(error) => return Some(Section::unreadable("roll", "the roll's record", error)),
     };
-    let marked = nodes.clone().filter(|node| traces::is_due(node) || traces::is_draining(node)).count();
+    let marked = nodes.clone().filter(|node| status::is_due(node) || status::is_draining(node)).count();
     let mut section = Section::named("roll");
     let finding = match lock.map(|lock| &lock.owner) {
         Some(Owner::Alive(holder)) => State::Progress.of("the roll", "Running", format!("{holder} runs it")),
@@ -42,7 +42,7 @@ pub fn evaluate(picture: &Picture) -> Option<Section> {
     section.leaders.extend(lock.map(|lock| Holder::new(Some(lock.name().to_string()), &lock.owner)));
     section.summary = summary(&record, marked);
 
-    let draining = nodes.filter(|node| traces::is_draining(node)).map(ResourceExt::name_any);
+    let draining = nodes.filter(|node| status::is_draining(node)).map(ResourceExt::name_any);
     let drains = draining.map(|name| State::Progress.of(format!("node {name}"), "Draining", "cordoned by the roll"));
     section.findings.extend(drains);
     for (name, group) in &record.groups {
@@ -53,13 +53,13 @@ pub fn evaluate(picture: &Picture) -> Option<Section> {
                 Stage::Returning => ("Returning", "going back into service"),
                 Stage::Replaced => ("Replaced", "waiting for its replacement"),
             };
-            section.findings.push(State::Progress.of(id, reason, format!("{doing}, in group {name}")));
+            section.findings.push(State::Progress.of(id.as_str(), reason, format!("{doing}, in group {name}")));
         }
     }
     Some(section)
 }
 
-/// A record in the cloud's tags has targets that the cluster knows nothing of, until their group's turn comes.
+/// A record in the cloud's tags has targets that the cluster knows nothing of, until the roll begins their group.
 fn summary(record: &Record, marked: usize) -> String {
     let left = format!("at least {} to replace", counted(marked.max(record.targets().count()), "node", "nodes"));
     match record.groups.keys().collect::<Vec<_>>().as_slice() {

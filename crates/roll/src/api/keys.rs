@@ -14,7 +14,7 @@ pub const DRAINING: &str = "roll.stanchion.dev/draining";
 /// Says that the roll set [`SCALE_DOWN_DISABLED`].
 pub const SHIELDED: &str = "roll.stanchion.dev/shielded";
 
-/// The pieces of a record that is kept without a state store; see [`crate::record::Pieces`].
+/// The fragments of a record that is kept without a state store.
 pub const TARGET_GROUP: &str = "roll.stanchion.dev/group";
 pub const TARGET: &str = "roll.stanchion.dev/target";
 pub const HEADER: &str = "roll.stanchion.dev/header";
@@ -22,3 +22,7 @@ pub const INSTANCE_NOTES: &str = "roll.stanchion.dev/instance-notes";
 pub const NODE_NOTES: &str = "roll.stanchion.dev/node-notes";
 /// An Auto Scaling group's tag: the lock of a roll that has neither a state store nor Kubernetes.
 pub const LOCK: &str = "roll.stanchion.dev/lock";
+
+/// The lock of any other roll without a state store.
+pub const LEASE: &str = "stanchion-roll";
+pub const LEASE_NAMESPACE: &str = "kube-system";

@@ -13,22 +13,22 @@ use stanchion_lab::aws::{
 use super::decode::Decode;
 use super::{Catalog, Cloud, NodeIndex, join};
 use crate::api::Role;
-use crate::options::Options;
-use crate::picture::{Cause, Cluster, Group, Instance, InstanceState, Node, Outdated, Picture, Source};
-use crate::plan::{Memory, Preview, Verdict, plan};
+use crate::api::options::Options;
+use crate::picture::{Cause, Cluster, Group, Instance, InstanceId, InstanceState, Node, Outdated, Picture, Source};
+use crate::plan::{Preview, RunState, Verdict, plan};
 use crate::record::Record;
 use crate::step::Step;
 use crate::validate::Validation;
 
-/// Plans for a while in a world that does not change. Returns every step, and the last record.
+/// Plans for a while in a cluster that does not change. Returns every step, and the last record.
 fn roll(picture: &Picture, mut record: Record) -> (Vec<Step>, Record) {
-    let (options, mut memory, mut steps) = (Options::default(), Memory::default(), Vec::new());
+    let (options, mut run_state, mut steps) = (Options::default(), RunState::default(), Vec::new());
     Validation::of(picture);
     drop(Preview::of(picture, &record, &options));
     for second in 0..5 {
-        let next = plan(picture, &record, &options, &mut memory, Duration::from_secs(second * 2));
+        let next = plan(picture, &record, &options, &mut run_state, Duration::from_secs(second * 2));
         let is_explained = !next.steps.is_empty() || !next.waits.is_empty() || next.record != record;
-        assert!(is_explained || next.verdict != Verdict::GoOn, "it would hang without a word: {next:?}");
+        assert!(is_explained || next.verdict != Verdict::Continue, "it would hang without a word: {next:?}");
         steps.extend(next.steps.into_iter().map(|step| step.what));
         record = next.record;
     }
@@ -88,7 +88,7 @@ fn picture(objects: &Value) -> Picture {
         ..Cluster::default()
     };
     let instance = |id: &str| Instance {
-        id: id.to_owned(),
+        id: InstanceId::new(id),
         state: InstanceState::InService,
         weight: 1,
         drift: (id == "i-old").then(|| Outdated { cause: Cause::TemplateVersion, detail: String::new() }),
@@ -106,11 +106,11 @@ fn picture(objects: &Value) -> Picture {
 #[test]
 fn no_damage_to_a_node_a_pod_or_their_like_crashes_a_roll_or_touches_a_sound_instance() {
     let (steps, under_way) = roll(&picture(&objects()), Record::default());
-    assert!(under_way.targets().any(|(_, target)| target.is_in_flight()), "{steps:?}");
+    assert!(under_way.targets().any(|(_, target)| target.is_in_progress()), "{steps:?}");
     every_field(&objects(), |damaged| {
         for record in [Record::default(), under_way.clone()] {
             let (_, record) = roll(&picture(&damaged.value), record);
-            assert!(record.targets().all(|(id, _)| id == "i-old"));
+            assert!(record.targets().all(|(id, _)| id.as_str() == "i-old"));
         }
     });
 }
@@ -122,7 +122,7 @@ fn a_damaged_record_is_refused_or_planned_from() {
     let mut planned = 0;
     every_field(&serde_json::from_str(&stored).unwrap(), |damaged| {
         if let Ok(record) = Record::decode(Some(&damaged.value.to_string())) {
-            assert!(roll(&picture, record).1.targets().all(|(id, _)| id == "i-old"));
+            assert!(roll(&picture, record).1.targets().all(|(id, _)| id.as_str() == "i-old"));
             planned += 1;
         }
     });

@@ -1,26 +1,26 @@
-//! What one run remembers between plans: stopwatches and counts. Losing it only makes the next run wait longer.
+//! What one run remembers between plans: timers and counts. Losing it only makes the next run wait longer.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::picture::InstanceId;
+use crate::picture::{InstanceId, Uid};
 
 /// Validation passes count only this far apart, so that `--validate-count` spans real time.
-const CHECK_SPACING: Duration = Duration::from_secs(1);
+const VALIDATION_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
-pub struct Memory {
+pub struct RunState {
     now: Duration,
     /// Plans made in this run before the present one.
     plans: u64,
-    running: BTreeMap<Stopwatch, Duration>,
-    read: BTreeMap<Stopwatch, Duration>,
+    running: BTreeMap<Timer, Duration>,
+    read: BTreeMap<Timer, Duration>,
     passes: u32,
     last_pass: Option<Duration>,
     /// Instances that this run has put back once; they go last.
     pub(super) deferred: BTreeSet<InstanceId>,
     /// The pods, by UID, that were on each node when its evictions began.
-    pub(super) residents: BTreeMap<String, BTreeSet<String>>,
+    pub(super) initial_pods: BTreeMap<String, BTreeSet<Uid>>,
     /// Nodes for which the user's command has succeeded.
     pub commanded: BTreeSet<String>,
     /// Instances whose termination the cloud has accepted, though its reads may not show it yet.
@@ -30,7 +30,7 @@ pub struct Memory {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Stopwatch {
+pub(super) enum Timer {
     Stalled,
     Cordoned(InstanceId),
     Hold(InstanceId),
@@ -41,16 +41,16 @@ pub(super) enum Stopwatch {
     Drained(InstanceId),
     ControlPlane(InstanceId),
     Restart(InstanceId),
-    Departed(InstanceId),
+    Gone(InstanceId),
     Down(InstanceId),
-    BornOutdated(InstanceId),
-    /// By pod UID.
-    Deleting(String),
+    OutdatedAtLaunch(InstanceId),
+    /// A pod that is being deleted.
+    Deleting(Uid),
     /// A replacement, and something that it may never get.
     Missing(InstanceId, String),
 }
 
-impl Memory {
+impl RunState {
     pub(super) fn begin_plan(&mut self, now: Duration) {
         self.now = now;
         self.running = std::mem::take(&mut self.read);
@@ -64,20 +64,20 @@ impl Memory {
         self.plans == 0
     }
 
-    /// A stopwatch starts when it is first read, and is forgotten when a whole plan is made without reading it.
-    pub(super) fn elapsed(&mut self, stopwatch: Stopwatch) -> Duration {
-        let started = self.running.get(&stopwatch).copied().unwrap_or(self.now);
-        self.read.insert(stopwatch, started);
+    /// A timer starts when it is first read, and is forgotten when a whole plan is made without reading it.
+    pub(super) fn elapsed(&mut self, timer: Timer) -> Duration {
+        let started = self.running.get(&timer).copied().unwrap_or(self.now);
+        self.read.insert(timer, started);
         self.now.saturating_sub(started)
     }
 
-    pub(super) fn restart(&mut self, stopwatch: &Stopwatch) {
-        self.read.remove(stopwatch);
+    pub(super) fn restart(&mut self, timer: &Timer) {
+        self.read.remove(timer);
     }
 
     /// Counts a passed validation, and returns how many have passed in a row.
     pub(super) fn pass(&mut self) -> u32 {
-        if self.last_pass.is_none_or(|last| self.now.saturating_sub(last) >= CHECK_SPACING) {
+        if self.last_pass.is_none_or(|last| self.now.saturating_sub(last) >= VALIDATION_INTERVAL) {
             self.passes = self.passes.saturating_add(1);
             self.last_pass = Some(self.now);
         }
@@ -85,17 +85,17 @@ impl Memory {
     }
 
     pub(super) fn until_next_check(&self) -> Duration {
-        self.last_pass.map_or(Duration::ZERO, |last| (last + CHECK_SPACING).saturating_sub(self.now))
+        self.last_pass.map_or(Duration::ZERO, |last| (last + VALIDATION_INTERVAL).saturating_sub(self.now))
     }
 
-    /// For after a pause of the user's making, which counts against no deadline.
-    pub fn start_over(&mut self) {
+    /// For after the prompt of `--interactive`, whose time counts against no deadline.
+    pub fn reset_timers(&mut self) {
         self.read.clear();
-        self.forget_passes();
+        self.reset_passes();
     }
 
     /// For when the cluster was disturbed, failed a check or could not be seen.
-    pub fn forget_passes(&mut self) {
+    pub fn reset_passes(&mut self) {
         self.passes = 0;
         self.last_pass = None;
     }

@@ -1,32 +1,33 @@
-//! Connects the real roller to the simulated cluster, and keeps its record where a real one would be kept.
+//! Connects the real loop to the simulated cluster, and keeps its record where a real one would be kept.
 
 use std::cell::{RefCell, RefMut};
 use std::time::Duration;
 
 use stanchion_control::lease::Owner;
 use stanchion_fault_injection::{FaultInjector, Lost};
-use stanchion_roll::options::Options;
+use stanchion_roll::Error;
+use stanchion_roll::api::options::Options;
 use stanchion_roll::picture::{Picture, Source};
 use stanchion_roll::plan::Preview;
 use stanchion_roll::reason::Reason;
-use stanchion_roll::record::{Layout, PieceWrite, Pieces, Record};
-use stanchion_roll::run::{self, Event, Fault, Operator, Outcome, World};
+use stanchion_roll::record::{FragmentWrite, Fragments, Layout, Record};
+use stanchion_roll::run::{self, Environment, Event, Outcome, ProgressSink};
 use stanchion_roll::step::Step;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
 use crate::cluster::Cluster;
 
-/// Says whether it has happened.
-type Happening = Box<dyn FnMut(&mut Cluster) -> bool>;
+/// Returns whether it has been made.
+type ScheduledChange = Box<dyn FnMut(&mut Cluster) -> bool>;
 
 pub struct Simulation {
     cluster: RefCell<Cluster>,
     /// The clock's reading when the cluster's own was last brought up to it.
     synced: RefCell<Instant>,
-    happenings: RefCell<Vec<Happening>>,
+    scheduled: RefCell<Vec<ScheduledChange>>,
     /// With a state store, the whole record is the notes.
-    stored: RefCell<Pieces>,
+    stored: RefCell<Fragments>,
     injector: FaultInjector,
 }
 
@@ -41,7 +42,7 @@ pub struct Report {
 impl Simulation {
     pub fn new(cluster: Cluster, injector: FaultInjector) -> Self {
         let (cluster, synced) = (RefCell::new(cluster), RefCell::new(Instant::now()));
-        Self { cluster, synced, happenings: RefCell::default(), stored: RefCell::default(), injector }
+        Self { cluster, synced, scheduled: RefCell::default(), stored: RefCell::default(), injector }
     }
 
     /// The cluster as it is now.
@@ -50,24 +51,24 @@ impl Simulation {
         while synced.elapsed() >= Duration::from_secs(1) {
             *synced += Duration::from_secs(1);
             cluster.tick();
-            self.happenings.borrow_mut().retain_mut(|happening| !happening(&mut cluster));
+            self.scheduled.borrow_mut().retain_mut(|change| !change(&mut cluster));
         }
         cluster
     }
 
     /// Makes `effect` happen in the first second in which `condition` holds.
     pub fn when(&self, condition: impl Fn(&Cluster) -> bool + 'static, effect: impl Fn(&mut Cluster) + 'static) {
-        let happening = move |cluster: &mut Cluster| condition(cluster).then(|| effect(cluster)).is_some();
-        self.happenings.borrow_mut().push(Box::new(happening));
+        let change = move |cluster: &mut Cluster| condition(cluster).then(|| effect(cluster)).is_some();
+        self.scheduled.borrow_mut().push(Box::new(change));
     }
 
     pub fn has_record(&self) -> bool {
-        *self.stored.borrow() != Pieces::default()
+        *self.stored.borrow() != Fragments::default()
     }
 
-    pub fn preview(&self, options: &Options) -> Result<Preview, Fault> {
+    pub fn preview(&self, options: &Options) -> Result<Preview, Error> {
         let (_, record) = self.load()?;
-        Preview::of(&self.cluster().picture(true), &record, options).map_err(Fault::Final)
+        Preview::of(&self.cluster().picture(true), &record, options).map_err(Error::Fatal)
     }
 
     /// Rolls, and after each kill runs the same command again. The answer to `--interactive` is no.
@@ -102,71 +103,73 @@ impl Simulation {
         }
     }
 
-    fn load(&self) -> Result<(Pieces, Record), Fault> {
-        let mut pieces = self.stored.borrow_mut();
+    fn load(&self) -> Result<(Fragments, Record), Error> {
+        let mut fragments = self.stored.borrow_mut();
         let layout = self.layout();
         let cluster = self.cluster();
         let by_command = layout == Some(Layout::Nodes);
-        pieces
-            .marks
-            .retain(|id, _| if by_command { cluster.nodes.contains_key(id) } else { cluster.machine(id).is_some() });
-        let mut visible = pieces.clone();
+        fragments.marks.retain(|id, _| {
+            if by_command { cluster.nodes.contains_key(id.as_str()) } else { cluster.machine(id.as_str()).is_some() }
+        });
+        let mut visible = fragments.clone();
         visible.notes = visible.notes.filter(|_| layout.is_none() || !cluster.cloud_only);
         let record = layout.map_or_else(|| Record::decode(visible.notes.as_deref()), |layout| visible.assemble(layout));
-        let unreadable = |error: String| Fault::Final(Reason::Failed { what: "read the record".to_owned(), error });
+        let unreadable = |error: String| Error::Fatal(Reason::Failed { what: "read the record".to_owned(), error });
         Ok((visible, record.map_err(|error| unreadable(error.to_string()))?))
     }
 }
 
-/// One life of the roller.
+/// One process of the roll, until it is killed.
 struct Process<'a> {
     simulation: &'a Simulation,
-    known: Option<(Pieces, Record)>,
+    known: Option<(Fragments, Record)>,
 }
 
-impl World for Process<'_> {
-    async fn lock(&mut self) -> Result<Record, Fault> {
+impl Environment for Process<'_> {
+    async fn lock(&mut self) -> Result<Record, Error> {
         if let Some((_, record)) = &self.known {
             return Ok(record.clone());
         }
-        let (pieces, record) = self.simulation.load()?;
-        self.known = Some((pieces, record.clone()));
+        let (fragments, record) = self.simulation.load()?;
+        self.known = Some((fragments, record.clone()));
         self.save(&record).await?;
         Ok(record)
     }
 
-    async fn observe(&mut self, _: &Record, probes: bool) -> Result<Picture, Fault> {
-        // Reads take time, so that a roller which never idles still sees the world move.
+    async fn observe(&mut self, _: &Record, probes: bool) -> Result<Picture, Error> {
+        // Reads take time, so that a loop which never idles still sees the cluster change.
         tokio::time::sleep(Duration::from_millis(100)).await;
         let cluster = self.simulation.cluster();
         if cluster.now < cluster.unreadable_until || !(cluster.cloud_only || cluster.api_answers()) {
-            return Err(Fault::Passing("connection refused".to_owned()));
+            return Err(Error::transient("connection refused"));
         }
         Ok(cluster.picture(probes))
     }
 
-    async fn save(&mut self, record: &Record) -> Result<(), Fault> {
-        let (simulation, mut pieces) = (self.simulation, self.known.take().unwrap_or_default().0);
+    async fn save(&mut self, record: &Record) -> Result<(), Error> {
+        let (simulation, mut fragments) = (self.simulation, self.known.take().unwrap_or_default().0);
         let has_lease = !simulation.cluster().cloud_only;
         let writes = match simulation.layout() {
-            Some(layout) => pieces.writes_for(record, layout)?,
-            None => Vec::from_iter(Some(record.encode()?).filter(|text| *text != pieces.notes).map(PieceWrite::Notes)),
+            Some(layout) => fragments.writes_for(record, layout)?,
+            None => {
+                Vec::from_iter(Some(record.encode()?).filter(|text| *text != fragments.notes).map(FragmentWrite::Notes))
+            }
         };
         for write in writes {
-            if has_lease || simulation.layout().is_none() || !matches!(write, PieceWrite::Notes(_)) {
+            if has_lease || simulation.layout().is_none() || !matches!(write, FragmentWrite::Notes(_)) {
                 simulation
                     .injector
                     .write(|| simulation.stored.borrow_mut().apply(write.clone()))
                     .await
                     .map_err(lost)?;
             }
-            pieces.apply(write);
+            fragments.apply(write);
         }
-        self.known = Some((pieces, record.clone()));
+        self.known = Some((fragments, record.clone()));
         Ok(())
     }
 
-    async fn act(&self, step: &Step) -> Result<(), Fault> {
+    async fn act(&self, step: &Step) -> Result<(), Error> {
         self.simulation.injector.write(|| self.simulation.cluster().apply(step)).await.map_err(lost)?
     }
 
@@ -182,8 +185,8 @@ impl World for Process<'_> {
     async fn unlock(&mut self) {}
 }
 
-fn lost(_: Lost) -> Fault {
-    Fault::Passing("no answer".to_owned())
+fn lost(_: Lost) -> Error {
+    Error::transient("no answer")
 }
 
 struct Listener<F> {
@@ -192,7 +195,7 @@ struct Listener<F> {
     interrupt: watch::Sender<bool>,
 }
 
-impl<F: Fn(&Event) -> bool> Operator for Listener<F> {
+impl<F: Fn(&Event) -> bool> ProgressSink for Listener<F> {
     fn event(&mut self, _: &str, event: Event) {
         if (self.interrupts)(&event) {
             self.interrupt.send_replace(true);

@@ -1,4 +1,4 @@
-//! A record cut into pieces, for clusters without a state store.
+//! A record split into fragments, for clusters without a state store.
 //!
 //! Each target is a mark on its instance or Node. The rest is the notes, kept on the Lease. On AWS each group also has
 //! a header in its Auto Scaling group's tags, because `--cloudonly` cannot read the Lease.
@@ -8,12 +8,12 @@
 
 use std::collections::BTreeMap;
 
-use super::{GroupRecord, Record, Stage, Unreadable, decode, encode};
-use crate::marks::{TARGET, TARGET_GROUP};
+use super::{DecodeError, GroupRecord, Record, Stage, decode, encode};
+use crate::api::keys::{TARGET, TARGET_GROUP};
 use crate::picture::InstanceId;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Pieces {
+pub struct Fragments {
     pub marks: BTreeMap<InstanceId, Mark>,
     pub headers: BTreeMap<String, String>,
     pub notes: Option<String>,
@@ -32,7 +32,7 @@ pub enum Layout {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum PieceWrite {
+pub enum FragmentWrite {
     Mark(Vec<InstanceId>, Mark),
     Unmark(Vec<InstanceId>),
     Header(String, Option<String>),
@@ -46,25 +46,25 @@ impl Mark {
     }
 }
 
-impl Pieces {
+impl Fragments {
     pub fn of(record: &Record, layout: Layout) -> Result<Self, serde_json::Error> {
-        let mut pieces = Self::default();
+        let mut fragments = Self::default();
         let mut notes = record.clone();
         for (name, group) in &mut notes.groups {
             for (id, target) in &group.targets {
-                pieces.marks.insert(id.clone(), Mark { group: name.clone(), target: encode(target)? });
+                fragments.marks.insert(id.clone(), Mark { group: name.clone(), target: encode(target)? });
             }
             if layout == Layout::Tags {
-                pieces.headers.insert(name.clone(), encode(&group.header)?);
+                fragments.headers.insert(name.clone(), encode(&group.header)?);
             }
             // A mark vanishes with its machine, and then we still have to wait for the replacement.
             group.targets.retain(|_, target| target.stage != Stage::Queued);
         }
-        pieces.notes = notes.encode()?;
-        Ok(pieces)
+        fragments.notes = notes.encode()?;
+        Ok(fragments)
     }
 
-    pub fn assemble(&self, layout: Layout) -> Result<Record, Unreadable> {
+    pub fn assemble(&self, layout: Layout) -> Result<Record, DecodeError> {
         let mut record = Record::decode(self.notes.as_deref())?;
         if layout == Layout::Tags {
             record.groups.retain(|name, _| self.headers.contains_key(name));
@@ -84,8 +84,8 @@ impl Pieces {
         Ok(record)
     }
 
-    /// The writes that turn these pieces into those of `record`, in the order in which they must be made.
-    pub fn writes_for(&self, record: &Record, layout: Layout) -> Result<Vec<PieceWrite>, serde_json::Error> {
+    /// The writes that turn these fragments into those of `record`, in the order in which they must be made.
+    pub fn writes_for(&self, record: &Record, layout: Layout) -> Result<Vec<FragmentWrite>, serde_json::Error> {
         let wanted = Self::of(record, layout)?;
         let mut alike: BTreeMap<&Mark, Vec<InstanceId>> = BTreeMap::new();
         for (id, mark) in wanted.marks.iter().filter(|(id, mark)| self.marks.get(*id) != Some(mark)) {
@@ -97,27 +97,27 @@ impl Pieces {
             });
             Some(stale.map(|(id, _)| id.clone()).collect::<Vec<_>>())
                 .filter(|ids| !ids.is_empty())
-                .map(PieceWrite::Unmark)
+                .map(FragmentWrite::Unmark)
         };
         let changed = wanted.headers.iter().filter(|(group, header)| self.headers.get(*group) != Some(header));
         let dropped = self.headers.keys().filter(|group| !wanted.headers.contains_key(*group));
 
-        let mut writes: Vec<_> = alike.into_iter().map(|(mark, ids)| PieceWrite::Mark(ids, mark.clone())).collect();
+        let mut writes: Vec<_> = alike.into_iter().map(|(mark, ids)| FragmentWrite::Mark(ids, mark.clone())).collect();
         writes.extend(unmark(true));
-        writes.extend((self.notes != wanted.notes).then(|| PieceWrite::Notes(wanted.notes.clone())));
-        writes.extend(changed.map(|(group, header)| PieceWrite::Header(group.clone(), Some(header.clone()))));
-        writes.extend(dropped.map(|group| PieceWrite::Header(group.clone(), None)));
+        writes.extend((self.notes != wanted.notes).then(|| FragmentWrite::Notes(wanted.notes.clone())));
+        writes.extend(changed.map(|(group, header)| FragmentWrite::Header(group.clone(), Some(header.clone()))));
+        writes.extend(dropped.map(|group| FragmentWrite::Header(group.clone(), None)));
         writes.extend(unmark(false));
         Ok(writes)
     }
 
-    pub fn apply(&mut self, write: PieceWrite) {
+    pub fn apply(&mut self, write: FragmentWrite) {
         match write {
-            PieceWrite::Mark(ids, mark) => self.marks.extend(ids.into_iter().map(|id| (id, mark.clone()))),
-            PieceWrite::Unmark(ids) => ids.iter().for_each(|id| drop(self.marks.remove(id))),
-            PieceWrite::Header(group, Some(header)) => drop(self.headers.insert(group, header)),
-            PieceWrite::Header(group, None) => drop(self.headers.remove(&group)),
-            PieceWrite::Notes(notes) => self.notes = notes,
+            FragmentWrite::Mark(ids, mark) => self.marks.extend(ids.into_iter().map(|id| (id, mark.clone()))),
+            FragmentWrite::Unmark(ids) => ids.iter().for_each(|id| drop(self.marks.remove(id))),
+            FragmentWrite::Header(group, Some(header)) => drop(self.headers.insert(group, header)),
+            FragmentWrite::Header(group, None) => drop(self.headers.remove(&group)),
+            FragmentWrite::Notes(notes) => self.notes = notes,
         }
     }
 }

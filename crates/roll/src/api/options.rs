@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use crate::api::{Role, RollingUpdate};
+use super::settings::{Role, RollingUpdate};
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -54,7 +54,7 @@ impl Default for Options {
 impl Options {
     /// How long to wait for something that may never come and that the roll can do without. It ends well before the
     /// validation timeout, so that such a wait never stops a roll.
-    pub(crate) fn patience(&self, at_most: Duration) -> Duration {
+    pub(crate) fn soft_timeout(&self, at_most: Duration) -> Duration {
         at_most.min(self.validation_timeout / 3)
     }
 }

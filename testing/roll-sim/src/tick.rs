@@ -1,8 +1,8 @@
-//! What happens by itself: groups launch, machines boot, controllers schedule, and clients suffer or not.
+//! One second of the cluster: groups launch, machines boot, controllers schedule, and the invariants are checked.
 
 use stanchion_roll::api::Role;
-use stanchion_roll::marks::UPDATE_TAINT;
-use stanchion_roll::picture::{Node, Readiness, Registration, Source};
+use stanchion_roll::api::keys::UPDATE_TAINT;
+use stanchion_roll::picture::{Node, Readiness, Registration, Source, Uid};
 
 use crate::cluster::{Cluster, Defect, ETCD_CLUSTERS, Machine, Place, Pod, Pool};
 
@@ -15,7 +15,7 @@ const HEALTHY_TARGET: u64 = 5;
 const ETCD_REJOINED: u64 = 8;
 const SHUTDOWN: u64 = 2;
 /// For how long a Node outlives its machine unless somebody deletes it.
-const NODE_LINGERS: u64 = 40;
+const NODE_DELETION_DELAY: u64 = 40;
 
 impl Cluster {
     pub(crate) fn tick(&mut self) {
@@ -29,36 +29,38 @@ impl Cluster {
         self.run_kubelets();
         self.run_pods();
         for name in ETCD_CLUSTERS {
-            let healthy = self.healthy_seats();
-            let leader = self.leaders.get(name).filter(|seat| healthy.contains(seat)).or(healthy.first()).copied();
-            self.leaders.extend(leader.map(|seat| (name, seat)));
+            let healthy = self.healthy_etcd_slots();
+            let leader =
+                self.leaders.get(name).filter(|etcd_slot| healthy.contains(etcd_slot)).or(healthy.first()).copied();
+            self.leaders.extend(leader.map(|etcd_slot| (name, etcd_slot)));
         }
-        self.note_harm();
+        self.check_invariants();
     }
 
     /// Also for a scenario that wants a warm instance, say.
     pub fn launch(&mut self, pool: usize, place: Place) -> String {
         let Some(Pool { role, version, defect, .. }) = self.pools.get(pool).cloned() else { return String::new() };
-        let taken = |seat: &usize| self.machines.iter().any(|other| other.is_on() && other.seat == Some(*seat));
-        let seat = (0..).find(|seat| !taken(seat)).filter(|_| role.hosts_etcd());
+        let taken =
+            |etcd_slot: &usize| self.machines.iter().any(|other| other.is_on() && other.etcd_slot == Some(*etcd_slot));
+        let etcd_slot = (0..).find(|etcd_slot| !taken(etcd_slot)).filter(|_| role.hosts_etcd());
         self.serial += 1;
         let id = format!("i-{:02}", self.serial);
         self.machines.push(Machine {
             id: id.clone(),
             pool,
-            version: if defect == Some(Defect::BornOutdated) { 0 } else { version },
+            version: if defect == Some(Defect::OutdatedAtLaunch) { 0 } else { version },
             place,
             booted: self.now,
             reboots: 0,
             defect,
             detach_tag: false,
-            seat,
+            etcd_slot,
             deregistered: None,
         });
         id
     }
 
-    /// Ends a machine without a word, as the loss of a spot instance does.
+    /// Terminates a machine without warning, as the loss of a spot instance does.
     pub fn power_off(&mut self, id: &str) {
         let since = self.now;
         self.machine_mut(id).filter(|machine| machine.is_on()).into_iter().for_each(|machine| {
@@ -89,7 +91,7 @@ impl Cluster {
                 node.readiness = if ready { Readiness::True } else { Readiness::False };
             }
         }
-        if self.now.is_multiple_of(NODE_LINGERS) {
+        if self.now.is_multiple_of(NODE_DELETION_DELAY) {
             self.nodes.retain(|name, _| self.machines.iter().any(|machine| machine.id == *name));
         }
         self.most_cordoned = self.most_cordoned.max(self.nodes.values().filter(|node| node.cordoned).count());
@@ -147,7 +149,7 @@ impl Cluster {
         }
     }
 
-    fn note_harm(&mut self) {
+    fn check_invariants(&mut self) {
         let mut harm = Vec::new();
         for (index, deployment) in self.deployments.iter().enumerate() {
             if deployment.min_available.is_some_and(|least| self.available(index) < least.min(deployment.replicas)) {
@@ -215,14 +217,14 @@ impl Cluster {
         self.pools.iter().filter(|pool| pool.role.hosts_etcd()).map(|pool| pool.desired).sum()
     }
 
-    pub(crate) fn healthy_seats(&self) -> Vec<usize> {
+    pub(crate) fn healthy_etcd_slots(&self) -> Vec<usize> {
         let healthy =
             |machine: &&Machine| self.has_run(machine, ETCD_REJOINED) && !machine.has(Defect::EtcdNeverRejoins);
-        self.machines.iter().filter(healthy).filter_map(|machine| machine.seat).collect()
+        self.machines.iter().filter(healthy).filter_map(|machine| machine.etcd_slot).collect()
     }
 
     fn has_quorum(&self) -> bool {
-        self.etcd_size() == 0 || self.healthy_seats().len() > self.etcd_size() / 2
+        self.etcd_size() == 0 || self.healthy_etcd_slots().len() > self.etcd_size() / 2
     }
 
     pub(crate) fn api_answers(&self) -> bool {
@@ -235,7 +237,7 @@ fn new_node(machine: &Machine, role: Role) -> Node {
     let label = role.hosts_etcd().then(|| ("node-role.kubernetes.io/control-plane".to_owned(), String::new()));
     Node {
         name: machine.id.clone(),
-        uid: format!("uid-{}", machine.id),
+        uid: Uid::new(format!("uid-{}", machine.id)),
         labels: label.into_iter().collect(),
         provider_id: format!("aws:///zone/{}", machine.id),
         kubelet_version: if machine.has(Defect::KubeletTooNew) { "v1.34.0" } else { "v1.33.4" }.to_owned(),

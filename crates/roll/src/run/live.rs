@@ -1,4 +1,4 @@
-//! The real world: finds the cluster from the user's flags, and wires the observer, the ledger and the hands to it.
+//! The real environment: finds the cluster from the user's flags, and connects the observer, the store and the executor.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -8,29 +8,30 @@ use stanchion_control::lease::{KubernetesLease, Owner, watch_owner};
 pub use stanchion_etcd_client::Tls as EtcdTls;
 use tokio::time::Instant;
 
+use super::environment::Environment;
+use crate::Error;
 pub use crate::act::Command;
-use crate::act::Hands;
+use crate::act::Executor;
 use crate::kops::{self, Location, StateStore};
-use crate::ledger::{Ledger, lock_lapsed, while_held};
-pub use crate::observe::{Access, Error as ObserveError, current_context};
-use crate::observe::{Catalog, Cloud, Connection, EtcdAccess, Kubernetes, Observer, Prober, RequestError};
+pub use crate::observe::{Access, ApiError, ConnectError, Error as ObserveError, current_context};
+use crate::observe::{Catalog, Cloud, Connection, EtcdAccess, Kubernetes, Observer, Prober};
 use crate::picture::Picture;
 use crate::record::Record;
-use crate::run::{Fault, World};
 use crate::step::{NodeChange, Step};
+use crate::store::{RecordStore, lock_lapsed, while_held};
 
 /// By the wall clock, which also runs while a laptop sleeps.
 const STALE_AFTER: Duration = Duration::from_mins(1);
 /// However busy the cluster, at most a fifth of the time goes into reading it and the cloud.
-const REST_FACTOR: u32 = 4;
-const LEAST_REST: Duration = Duration::from_millis(50);
-const MOST_REST: Duration = Duration::from_secs(10);
-const OWNER_PATIENCE: Duration = Duration::from_mins(1);
+const PAUSE_FACTOR: u32 = 4;
+const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const OWNER_TIMEOUT: Duration = Duration::from_mins(1);
 
 /// Where the cluster is.
 #[derive(Clone, Debug)]
 pub struct Setup {
-    pub machines: Machines,
+    pub group_source: GroupSource,
     pub access: Access,
     pub cloud_only: bool,
     pub etcd_tls: Option<EtcdTls>,
@@ -38,7 +39,7 @@ pub struct Setup {
 }
 
 #[derive(Clone, Debug)]
-pub enum Machines {
+pub enum GroupSource {
     Kops {
         cluster: String,
         state: Location,
@@ -63,25 +64,25 @@ pub enum SetupError {
     Aws(#[from] stanchion_aws::Error),
     #[error("no state store is given (--state), so the groups are to be found by their tag")]
     Tagged(#[source] stanchion_aws::Error),
-    #[error("{0}")]
-    Kubernetes(String),
+    #[error(transparent)]
+    Kubernetes(ConnectError),
 }
 
-pub struct Live {
+pub struct LiveEnvironment {
     observer: Observer,
-    ledger: Ledger,
+    record_store: RecordStore,
     prober: Option<Prober>,
     command: Option<Command>,
-    /// What the steps in hand were planned from, and when it was taken.
+    /// What the current steps were planned from, and when it was taken.
     latest: (Picture, SystemTime),
-    rest: Duration,
+    pause: Duration,
 }
 
-impl Live {
+impl LiveEnvironment {
     pub async fn open(setup: Setup) -> Result<Self, SetupError> {
         let (mut kops, mut cloud) = (None, None);
-        let (name, selector, command) = match setup.machines {
-            Machines::Kops { cluster: name, state } => {
+        let (name, selector, command) = match setup.group_source {
+            GroupSource::Kops { cluster: name, state } => {
                 let settings = Settings::from_env(None).await;
                 let folder = StateStore::open(&state, &settings).await?.folder(&name)?;
                 let cluster = folder.load().await?;
@@ -90,18 +91,18 @@ impl Live {
                 kops = Some((cluster, folder));
                 (Some(name), None, None)
             }
-            Machines::Tagged { cluster: name, region } => {
+            GroupSource::Tagged { cluster: name, region } => {
                 let settings = Settings::from_env(region.as_deref()).await;
                 let client = stanchion_aws::Client::new(&settings).map_err(SetupError::Tagged)?;
                 cloud = Some(Cloud { client, catalog: Catalog::Tagged(name.clone()) });
                 (Some(name), None, None)
             }
-            Machines::Nodes { cluster, selector, command } => (cluster, selector, command),
+            GroupSource::Nodes { cluster, selector, command } => (cluster, selector, command),
         };
 
         let store = kops.as_ref().map(|(cluster, folder)| (cluster, folder));
         let connect = async || Connection::open(&setup.access, name.as_deref(), store).await.map(Arc::new);
-        let (connection, bystander) = match (setup.cloud_only, store) {
+        let (connection, optional_connection) = match (setup.cloud_only, store) {
             (false, _) => (Some(connect().await.map_err(SetupError::Kubernetes)?), None),
             (true, None) => (None, connect().await.ok()),
             (true, Some(_)) => (None, None),
@@ -113,9 +114,9 @@ impl Live {
             .or(folder.clone().map(EtcdAccess::StateStore))
             .unwrap_or(EtcdAccess::None);
         Ok(Self {
-            ledger: folder.map_or_else(
-                || Ledger::scattered(cloud.clone(), connection.clone(), bystander),
-                Ledger::in_state_store,
+            record_store: folder.map_or_else(
+                || RecordStore::in_metadata(cloud.clone(), connection.clone(), optional_connection),
+                RecordStore::in_state_store,
             ),
             prober: connection.clone().map(|connection| Prober::new(connection, etcd, setup.ask_control_plane)),
             observer: Observer {
@@ -124,13 +125,13 @@ impl Live {
             },
             command,
             latest: (Picture::default(), SystemTime::UNIX_EPOCH),
-            rest: LEAST_REST,
+            pause: SHORTEST_PAUSE,
         })
     }
 
     /// The record of an unfinished roll, without taking the lock.
-    pub async fn peek(&self) -> Result<Record, Fault> {
-        self.ledger.peek().await
+    pub async fn peek(&self) -> Result<Record, Error> {
+        self.record_store.peek().await
     }
 
     pub async fn picture(&mut self, record: &Record) -> Result<Picture, ObserveError> {
@@ -149,16 +150,16 @@ impl Live {
     }
 }
 
-impl World for Live {
-    async fn lock(&mut self) -> Result<Record, Fault> {
-        self.ledger.lock().await
+impl Environment for LiveEnvironment {
+    async fn lock(&mut self) -> Result<Record, Error> {
+        self.record_store.lock().await
     }
 
-    async fn observe(&mut self, record: &Record, probes: bool) -> Result<Picture, Fault> {
+    async fn observe(&mut self, record: &Record, probes: bool) -> Result<Picture, Error> {
         let started = Instant::now();
         let mut picture = self.picture(record).await?;
-        // One slow read, such as the first list, must not slow the next look.
-        self.rest = (started.elapsed() * REST_FACTOR).min(self.rest * 2).clamp(LEAST_REST, MOST_REST);
+        // One slow read, such as the first list, must not slow the next one.
+        self.pause = (started.elapsed() * PAUSE_FACTOR).min(self.pause * 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         let taken = SystemTime::now();
         if probes {
             self.add_probes(&mut picture).await?;
@@ -172,20 +173,20 @@ impl World for Live {
         Ok(picture)
     }
 
-    async fn save(&mut self, record: &Record) -> Result<(), Fault> {
-        self.ledger.save(record).await
+    async fn save(&mut self, record: &Record) -> Result<(), Error> {
+        self.record_store.save(record).await
     }
 
-    async fn act(&self, step: &Step) -> Result<(), Fault> {
+    async fn act(&self, step: &Step) -> Result<(), Error> {
         let (picture, taken) = &self.latest;
         if step.disturbs() && taken.elapsed().is_ok_and(|age| age > STALE_AFTER) {
-            return Err(Fault::Passing("the cluster was last seen too long ago, and is read again first".to_owned()));
+            return Err(Error::transient("the cluster was last seen too long ago, and is read again first"));
         }
-        // So the check before an instance's end, which follows its cordon, is always made afresh.
+        // So the check before an instance is terminated, which follows its cordon, is always made afresh.
         if !matches!(step, Step::ChangeNode { change: NodeChange::Taint, .. }) {
             self.prober.iter().for_each(Prober::forget);
         }
-        let hands = Hands {
+        let executor = Executor {
             picture,
             cloud: self.observer.cloud.as_ref().map(|cloud| &cloud.client),
             connection: self.connection(),
@@ -194,39 +195,27 @@ impl World for Live {
         };
         match step {
             // It may well take the API down, and our Lease with it.
-            Step::RunCommand { .. } if self.ledger.is_held() => hands.take(step).await,
+            Step::RunCommand { .. } if self.record_store.is_held() => executor.execute(step).await,
             Step::RunCommand { .. } => Err(lock_lapsed()),
-            _ => while_held(|| self.ledger.is_held(), hands.take(step)).await,
+            _ => while_held(|| self.record_store.is_held(), executor.execute(step)).await,
         }
     }
 
     async fn idle(&mut self, at_most: Duration) {
-        tokio::time::sleep(self.rest).await;
-        self.observer.changed(at_most.saturating_sub(self.rest)).await;
+        tokio::time::sleep(self.pause).await;
+        self.observer.changed(at_most.saturating_sub(self.pause)).await;
     }
 
     async fn owner(&self, lease: &str) -> Owner {
         match self.connection().zip(lease.split_once('/')) {
             Some((connection, (namespace, name))) => {
-                watch_owner(&KubernetesLease::new(connection.client(), namespace, name), OWNER_PATIENCE).await
+                watch_owner(&KubernetesLease::new(connection.client(), namespace, name), OWNER_TIMEOUT).await
             }
             None => Owner::Unknown(format!("Lease {lease} cannot be read")),
         }
     }
 
     async fn unlock(&mut self) {
-        self.ledger.unlock().await;
+        self.record_store.unlock().await;
     }
 }
-
-/// Mid-roll every error is worth another try: even a denial may be a token that is about to be renewed.
-macro_rules! passing {
-    ($($error:ty),*) => {$(
-        impl From<$error> for Fault {
-            fn from(error: $error) -> Self {
-                Self::Passing(error.to_string())
-            }
-        }
-    )*};
-}
-passing!(ObserveError, RequestError, stanchion_aws::Error, serde_json::Error);

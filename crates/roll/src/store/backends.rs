@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use stanchion_control::lease::{KubernetesLease, Record as Holder, Store, StoreError, Stored};
 
+use crate::api::keys;
 use crate::kops::{self, ClusterFolder};
 use crate::observe::{Cloud, Connection};
-use crate::{marks, traces};
 
 /// `kops delete cluster` refuses to run over files that it does not know, but takes anything under `backups/`.
 const FILE: &str = "backups/stanchion/roll.json";
@@ -87,7 +87,7 @@ pub struct RollLease(pub Arc<Connection>);
 
 impl RollLease {
     fn lease(&self) -> KubernetesLease {
-        KubernetesLease::new(self.0.client(), traces::LEASE_NAMESPACE, traces::LEASE)
+        KubernetesLease::new(self.0.client(), keys::LEASE_NAMESPACE, keys::LEASE)
     }
 }
 
@@ -115,7 +115,7 @@ impl Store for RollLease {
 }
 
 /// A tag on the cluster's first Auto Scaling group. Tags have no conditional write: a taker reads, writes, waits and
-/// reads again, which tells two rollers apart unless they start within the same moment.
+/// reads again, which tells two rolls apart unless they start within the same moment.
 #[derive(Clone)]
 pub struct LockTag(pub Cloud);
 
@@ -125,7 +125,7 @@ impl LockTag {
     async fn current(&self) -> Result<(String, Option<Holder>), StoreError> {
         let groups = self.0.scaling_groups().await.map_err(|error| StoreError::Transient(error.to_string()))?;
         let first = groups.into_iter().next().ok_or(StoreError::Conflict)?;
-        let holder = first.tags.get(marks::LOCK).map(|value| serde_json::from_str(value).unwrap_or_default());
+        let holder = first.tags.get(keys::LOCK).map(|value| serde_json::from_str(value).unwrap_or_default());
         Ok((first.name, holder))
     }
 
@@ -137,7 +137,7 @@ impl LockTag {
         }
         let value = serde_json::to_string(lock).map_err(|error| StoreError::Permanent(error.to_string()))?;
         let value = (!lock.holder.is_empty()).then_some(value);
-        self.0.client.set_group_tag(&group, marks::LOCK, value.as_deref()).await.map_err(|error| {
+        self.0.client.set_group_tag(&group, keys::LOCK, value.as_deref()).await.map_err(|error| {
             if error.is_transient() {
                 StoreError::Transient(error.to_string())
             } else {

@@ -4,13 +4,15 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::limits::Limits;
 use crate::api::Role;
-use crate::marks;
-use crate::options::Options;
-use crate::picture::{Balancer, Cause, Group, Instance, InstanceState, Node, Outdated, Picture, Pod, Source};
+use crate::api::keys;
+use crate::api::options::Options;
+use crate::picture::{
+    Balancer, Cause, Group, Instance, InstanceId, InstanceState, Node, Outdated, Picture, Pod, Source,
+};
 use crate::record::{Baseline, GroupRecord, Record, Stage, Target};
 use crate::validate::Validation;
 
-pub struct Survey<'a> {
+pub struct ClusterView<'a> {
     pub picture: &'a Picture,
     pub options: &'a Options,
     /// In the order in which they roll.
@@ -27,30 +29,31 @@ pub struct GroupView<'a> {
     pub limits: Limits,
     pub desired: usize,
     pub entry: Option<&'a GroupRecord>,
-    pub members: Vec<Member<'a>>,
+    pub members: Vec<InstanceView<'a>>,
     /// Targets whose machine is gone or has restarted. They stay in the record until the cluster has recovered.
-    pub departed: BTreeMap<&'a str, &'a Target>,
+    pub gone: BTreeMap<&'a InstanceId, &'a Target>,
 }
 
+/// One member of a group.
 #[derive(Clone, Copy)]
-pub struct Member<'a> {
-    pub id: &'a str,
+pub struct InstanceView<'a> {
+    pub id: &'a InstanceId,
     pub instance: &'a Instance,
     pub node: Option<&'a Node>,
     pub target: Option<&'a Target>,
     /// False for bastions and under `--cloudonly`.
     pub needs_node: bool,
-    /// Validation finds fault with this very machine, or its own API server or etcd member does.
-    pub sick: bool,
+    /// Validation fails on this machine, or its own API server or etcd member is unhealthy.
+    pub is_unhealthy: bool,
 }
 
-impl<'a> Survey<'a> {
+impl<'a> ClusterView<'a> {
     pub fn new(picture: &'a Picture, record: &'a Record, options: &'a Options) -> Self {
         let validation = Validation::of(picture);
-        let sick: HashSet<&str> =
-            validation.failures.iter().filter_map(|failure| Some(failure.instance?.id.as_str())).collect();
+        let unhealthy: HashSet<&InstanceId> =
+            validation.failures.iter().filter_map(|failure| Some(&failure.instance?.id)).collect();
         let mut groups: Vec<_> =
-            picture.groups.iter().map(|group| GroupView::new(group, picture, record, options, &sick)).collect();
+            picture.groups.iter().map(|group| GroupView::new(group, picture, record, options, &unhealthy)).collect();
         groups.sort_by_key(|view| (view.role, view.name));
 
         let mut pods_by_node: HashMap<&str, Vec<&Pod>> = HashMap::new();
@@ -75,11 +78,16 @@ impl<'a> Survey<'a> {
     }
 
     /// A balancer of the group that would send traffic nowhere without `member` and those `also_gone`.
-    pub fn left_empty_by(&self, view: &GroupView<'a>, member: Member<'_>, also_gone: &[&str]) -> Option<&'a Balancer> {
+    pub fn left_empty_by(
+        &self,
+        view: &GroupView<'a>,
+        member: InstanceView<'_>,
+        also_gone: &[&InstanceId],
+    ) -> Option<&'a Balancer> {
         view.group.balancers.iter().find(|balancer| self.is_last_target(balancer, member.id, also_gone))
     }
 
-    pub fn is_last_target(&self, balancer: &Balancer, instance: &str, also_gone: &[&str]) -> bool {
+    pub fn is_last_target(&self, balancer: &Balancer, instance: &InstanceId, also_gone: &[&InstanceId]) -> bool {
         self.picture.healthy_targets(balancer).filter(|id| !also_gone.contains(id)).eq([instance])
     }
 }
@@ -90,16 +98,15 @@ impl<'a> GroupView<'a> {
         picture: &'a Picture,
         record: &'a Record,
         options: &Options,
-        sick: &HashSet<&str>,
+        unhealthy: &HashSet<&InstanceId>,
     ) -> Self {
         let entry = record.groups.get(&group.name);
         let role = entry
             .filter(|_| picture.source == Source::Tags)
             .map_or(group.role, |entry| entry.header.role.min(group.role));
-        let mut departed: BTreeMap<&str, &Target> =
-            entry.iter().flat_map(|entry| &entry.targets).map(|(id, target)| (id.as_str(), target)).collect();
+        let mut gone: BTreeMap<&InstanceId, &Target> = entry.iter().flat_map(|entry| &entry.targets).collect();
         let member = |instance: &'a Instance| {
-            let id = instance.id.as_str();
+            let id = &instance.id;
             let node = picture
                 .cluster
                 .as_ref()
@@ -108,11 +115,11 @@ impl<'a> GroupView<'a> {
             let restarted = |target: &&Target| {
                 target.incarnation.as_ref().zip(node).is_some_and(|(before, node)| *before != Node::incarnation(node))
             };
-            let target = if departed.get(id).is_some_and(restarted) { None } else { departed.remove(id) };
+            let target = if gone.get(id).is_some_and(restarted) { None } else { gone.remove(id) };
             let needs_node = picture.cluster.is_some() && role != Role::Bastion;
-            let ailing =
-                picture.probes.as_ref().zip(node).is_some_and(|(probes, node)| probes.find_fault_with(&node.name));
-            Member { id, instance, node, target, needs_node, sick: ailing || sick.contains(id) }
+            let fails_probe =
+                picture.probes.as_ref().zip(node).is_some_and(|(probes, node)| probes.reports_unhealthy(&node.name));
+            InstanceView { id, instance, node, target, needs_node, is_unhealthy: fails_probe || unhealthy.contains(id) }
         };
         let members: Vec<_> = group.instances.iter().map(member).collect();
         let size = members.iter().filter(|member| !member.is(InstanceState::Terminating)).count();
@@ -125,29 +132,29 @@ impl<'a> GroupView<'a> {
             desired: entry.and_then(|entry| entry.header.size).unwrap_or(group.desired),
             entry,
             members,
-            departed,
+            gone,
         }
     }
 
     /// The targets that still exist.
-    pub fn targets(&self) -> impl DoubleEndedIterator<Item = Member<'a>> + use<'_, 'a> {
+    pub fn targets(&self) -> impl DoubleEndedIterator<Item = InstanceView<'a>> + use<'_, 'a> {
         self.members.iter().copied().filter(|member| member.target.is_some())
     }
 
     /// The members that are meant to stay.
-    pub fn keepers(&self) -> impl Iterator<Item = Member<'a>> + use<'_, 'a> {
+    pub fn retained(&self) -> impl Iterator<Item = InstanceView<'a>> + use<'_, 'a> {
         self.members.iter().copied().filter(|member| member.target.is_none() && member.instance.state.is_attached())
     }
 
-    pub fn flights(&self) -> impl Iterator<Item = Member<'a>> + use<'_, 'a> {
-        self.targets().filter(|member| member.is_in_flight() && !member.is(InstanceState::Terminating))
+    pub fn in_progress(&self) -> impl Iterator<Item = InstanceView<'a>> + use<'_, 'a> {
+        self.targets().filter(|member| member.is_in_progress() && !member.is(InstanceState::Terminating))
     }
 
     pub fn has_begun(&self) -> bool {
         self.entry.is_some_and(|entry| entry.header.begun)
     }
 
-    /// Whether the roll has disturbed the group and is not through with it.
+    /// Whether the roll has disturbed the group and has not finished it.
     pub fn is_under_way(&self) -> bool {
         self.selected && self.entry.is_some_and(|entry| entry.header.begun && !entry.targets.is_empty())
     }
@@ -161,7 +168,7 @@ impl<'a> GroupView<'a> {
     }
 }
 
-impl Member<'_> {
+impl InstanceView<'_> {
     pub fn is(self, state: InstanceState) -> bool {
         self.instance.state == state
     }
@@ -170,8 +177,8 @@ impl Member<'_> {
         self.target.is_some_and(|target| target.stage == stage)
     }
 
-    pub fn is_in_flight(self) -> bool {
-        self.target.is_some_and(Target::is_in_flight)
+    pub fn is_in_progress(self) -> bool {
+        self.target.is_some_and(Target::is_in_progress)
     }
 
     /// Whether it runs on top of the group's desired capacity, or is about to.
@@ -191,7 +198,7 @@ impl Member<'_> {
     pub fn is_serving(self) -> bool {
         self.is_up()
             && self.target.map_or(self.instance.state.is_attached(), |target| target.stage == Stage::Queued)
-            && !self.node.is_some_and(|node| node.draining || node.has_taint(marks::AUTOSCALER_DELETING))
+            && !self.node.is_some_and(|node| node.draining || node.has_taint(keys::AUTOSCALER_DELETING))
     }
 
     /// Why it needs replacing, `--force` aside.
@@ -205,7 +212,7 @@ impl Member<'_> {
             })
             .or_else(|| {
                 let annotated = self.node.is_some_and(|node| node.needs_update);
-                annotated.then(|| because(Cause::Annotation, format!("annotated {}", marks::NEEDS_UPDATE)))
+                annotated.then(|| because(Cause::Annotation, format!("annotated {}", keys::NEEDS_UPDATE)))
             })
     }
 }
