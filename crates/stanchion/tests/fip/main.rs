@@ -5,6 +5,6 @@
 mod api_server;
 mod command_line;
 mod election;
+mod fixture;
 mod nodes;
-mod site;
 mod support;

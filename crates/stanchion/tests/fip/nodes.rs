@@ -21,28 +21,27 @@ const IMAGE: &str = "registry.example.com/stanchion:0.1.0";
 const IPV4: &str = "203.0.113.10:80";
 const IPV6: &str = "[2001:db8:1:2::1]:80";
 
-struct Scene {
+struct Fixture {
     cluster: Cluster,
     client: Client,
     cloud: StandIn,
     nodes: BTreeMap<String, Node>,
 }
 
-#[test]
-fn on_real_nodes() -> Result<()> {
-    let samples = needs::samples("fip");
-    stanchion_lab::test(async |lab| {
-        let mut scene = Scene::start(&lab).await?;
-        if let Some(samples) = samples {
-            scene.the_old_manifests_need_only_our_image(&samples).await?;
-        }
-        scene.cluster.apply(&manifests(&format!("--image {IMAGE} --fip-interface eth0"))?).await?;
-        scene.the_nodes_come_to_answer_at_both_addresses().await?;
-        scene.a_leader_that_is_cut_off_from_the_nodes_moves_nothing().await?;
-        scene.an_outage_of_the_api_server_moves_nothing().await?;
-        scene.a_cordon_fails_no_request().await?;
-        scene.a_power_cut_is_over_before_kubernetes_notices().await
-    })
+stanchion_lab::scenarios! {
+    mod main_lane;
+    async |lab| {
+        let mut fixture = Fixture::start(&lab).await?;
+        in_turn [Fixture::the_old_manifests_need_only_our_image(&fixture)];
+        fixture.cluster.apply(&manifests(&format!("--image {IMAGE} --fip-interface eth0"))?).await?;
+        required [Fixture::the_nodes_come_to_answer_at_both_addresses(&fixture)];
+        in_turn [
+            Fixture::a_leader_that_is_cut_off_from_the_nodes_moves_nothing(&fixture),
+            Fixture::an_outage_of_the_api_server_moves_nothing(&fixture),
+            Fixture::a_cordon_fails_no_request(&fixture),
+            Fixture::a_power_cut_is_over_before_kubernetes_notices(&mut fixture),
+        ];
+    }
 }
 
 /// Drops the packets that match, on a node or in the lab, until the table is deleted.
@@ -53,7 +52,7 @@ fn firewall(hook: &str, rule: &str) -> String {
 
 const OPEN: &str = "nft delete table inet cut";
 
-impl Scene {
+impl Fixture {
     /// Three nodes, of which `a` has an IPv4 address and `b` an IPv6 network.
     async fn start(lab: &Lab) -> Result<Self> {
         let cluster = Cluster::start(lab, "edge").await?;
@@ -94,7 +93,7 @@ impl Scene {
     }
 
     /// Waits until the leader is on the node without an address, and has seen every holder pass.
-    async fn calm(&self) -> Result<Record> {
+    async fn wait_until_stable(&self) -> Result<Record> {
         record_where(&self.client, "fip", "calm", |record| {
             let is_healthy =
                 !record.addresses.is_empty() && record.addresses.iter().all(|it| it.health == Health::Healthy);
@@ -113,7 +112,8 @@ impl Scene {
         self.cloud.calls().iter().filter(|call| call.is_assignment()).count()
     }
 
-    async fn the_old_manifests_need_only_our_image(&self, samples: &std::path::Path) -> Result<()> {
+    async fn the_old_manifests_need_only_our_image(&self) -> Result<()> {
+        let Some(samples) = needs::samples("fip") else { return Ok(()) };
         let sample = |name| std::fs::read_to_string(samples.join(name));
         let file = serde_json::json!({"config.json": sample("config.json")?});
         let head =
@@ -135,7 +135,7 @@ impl Scene {
 
     async fn the_nodes_come_to_answer_at_both_addresses(&self) -> Result<()> {
         self.ready_pods(3).await?;
-        self.calm().await?;
+        self.wait_until_stable().await?;
         self.answers(IPV4, "a").await?;
         shell(&self.nodes["a"], "ip address delete 203.0.113.10/32 dev eth0").await?;
         self.answers(IPV4, "a").await?;
@@ -144,7 +144,7 @@ impl Scene {
         let route = shell(&self.nodes["b"], "ip route get 2001:db8:9::9").await?;
         assert!(route.contains("src fd77:"), "a node must not send from a floating address: {route}");
         // A replica that stalls for 200 ms lets one probe through. If all got through, there would be over 20 by then.
-        a_while().await;
+        quiet_period().await;
         let log = shell(&self.nodes["a"], "cat /var/log/kubelet.log").await?;
         assert!(log.matches("TLS handshake error").count() < 8, "probes fill the kubelet's log");
         assert_eq!(self.assignments(), 0);
@@ -154,18 +154,18 @@ impl Scene {
     async fn a_leader_that_is_cut_off_from_the_nodes_moves_nothing(&self) -> Result<()> {
         let leaders_node = &self.nodes["c"];
         shell(leaders_node, &firewall("output", "oifname eth0 ip daddr 10.77.1.0/24")).await?;
-        let doubts_itself = |record: &Record| {
+        let suspects_its_own_network = |record: &Record| {
             record.addresses.iter().all(|it| it.waiting.as_ref().is_some_and(|why| why.contains("its own side")))
         };
-        record_where(&self.client, "fip", "the leader to doubt itself", doubts_itself).await?;
+        record_where(&self.client, "fip", "the leader to doubt itself", suspects_its_own_network).await?;
         shell(leaders_node, OPEN).await?;
-        self.calm().await?;
+        self.wait_until_stable().await?;
 
         leaders_node.set_connected(false).await?;
         let is_elsewhere = |record: &Record| record.leader_node.as_deref() != Some("c");
         record_where(&self.client, "fip", "a successor", is_elsewhere).await?;
         leaders_node.set_connected(true).await?;
-        self.calm().await?;
+        self.wait_until_stable().await?;
         assert_eq!(self.assignments(), 0);
         Ok(())
     }
@@ -182,7 +182,7 @@ impl Scene {
         eventually("the leader to stop", has_stopped).await?;
         in_the_lab(OPEN).await?;
         eventually("it to lead again", async || !has_stopped().await).await?;
-        self.calm().await?;
+        self.wait_until_stable().await?;
 
         let report = load.stop().await?;
         assert!(report.served > 0 && report.failed == 0 && self.assignments() == 0, "{report}");
@@ -214,9 +214,9 @@ impl Scene {
     }
 
     async fn a_power_cut_is_over_before_kubernetes_notices(&mut self) -> Result<()> {
-        let holder = self.calm().await?.addresses[0].node.clone().unwrap();
+        let holder = self.wait_until_stable().await?.addresses[0].node.clone().unwrap();
         // The new leader trusts a node after three passes.
-        a_while().await;
+        quiet_period().await;
         let load = Load::start(IPV4.parse::<SocketAddr>()?, "/", 20, wait::PATIENCE * 2)?;
         self.nodes.remove(&holder).unwrap().power_off().await?;
 

@@ -1,7 +1,6 @@
 //! Running the binary, and reading what it leaves in a cluster.
 
 use std::ops::Deref;
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -15,7 +14,6 @@ use stanchion_lab::process::output;
 use stanchion_lab::program::Program;
 pub use stanchion_lab::program::get;
 use stanchion_lab::wait;
-use tokio::process::Command;
 
 pub const STANCHION: &str = env!("CARGO_BIN_EXE_stanchion");
 
@@ -24,19 +22,12 @@ pub fn manifests(flags: &str) -> Result<String> {
     output(std::process::Command::new(STANCHION).args(["manifests", "fip"]).args(flags.split_whitespace()))
 }
 
-/// The binary with no variables at all, so that it finds no real cluster or cloud.
-pub fn stanchion(folder: &Path, arguments: &str) -> Command {
-    let mut command = Command::new(STANCHION);
-    command.env_clear().env("HOME", folder).current_dir(folder).args(arguments.split_whitespace()).kill_on_drop(true);
-    command
-}
-
 pub async fn eventually(what: &str, holds: impl AsyncFn() -> bool) -> Result<()> {
     wait::until(what, || async { holds().await.then_some(()).context("not yet") }).await
 }
 
 /// For showing that something does not happen. A slow machine makes such a check weaker, and never fails it.
-pub async fn a_while() {
+pub async fn quiet_period() {
     tokio::time::sleep(Duration::from_secs(4)).await;
 }
 

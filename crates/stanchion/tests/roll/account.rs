@@ -7,10 +7,11 @@ use std::sync::Arc;
 use anyhow::Result;
 use serde_json::Value;
 use stanchion_lab::aws::{GroupSpec, NoMachines, Options, Source, StandIn};
+use stanchion_lab::program::command;
 use tempfile::TempDir;
 use tokio::process::Command;
 
-use crate::program::*;
+use crate::support::*;
 
 pub struct Account {
     pub cloud: StandIn,
@@ -59,20 +60,19 @@ impl Account {
     }
 
     pub fn stanchion(&self) -> Command {
-        let mut command = Command::new(STANCHION);
-        command.env_clear().envs(self.cloud.env()).env("HOME", self.home.path());
+        let mut command = command(STANCHION, "", self.home.path());
+        command.envs(self.cloud.env());
         command.env("KOPS_STATE_STORE", format!("file://{}/state", self.home.path().display()));
-        command.stdin(std::process::Stdio::null()).kill_on_drop(true);
         command
     }
 
-    pub fn roller(&self, flags: &str) -> Command {
+    pub fn roll(&self, flags: &str) -> Command {
         rolling_update(self.stanchion(), &format!("--cloudonly --node-interval 0s {flags}"))
     }
 
     /// Each outdated instance's group, cause and detail.
     pub async fn outdated(&self) -> Result<Vec<String>> {
-        let preview = run(&mut self.roller("-o json")).await?.json();
+        let preview = json_of(run(&mut self.roll("-o json")).await?)?;
         let line =
             |instance: &Value| ["group", "cause", "detail"].map(|field| instance[field].as_str().unwrap()).join(": ");
         Ok(preview["instances"].as_array().unwrap().iter().map(line).collect())

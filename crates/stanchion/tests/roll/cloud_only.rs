@@ -1,15 +1,14 @@
 //! What makes an instance outdated, and what the cloud can do to a roll.
 
 use std::fs;
-use std::process::Stdio;
 
 use anyhow::Result;
 use stanchion_aws::TagFilter;
 use stanchion_lab::aws::{Fault, Override, Source, TemplateSpec};
-use tokio::io::AsyncWriteExt;
+use stanchion_lab::program::{Ended, run_with_input};
 
 use crate::account::Account;
-use crate::program::*;
+use crate::support::*;
 
 const RECORD: &str = "backups/stanchion/roll.json";
 
@@ -41,8 +40,8 @@ async fn a_mixed_policys_version_is_resolved_and_a_second_roll_does_nothing() ->
         .map(|(name, version)| format!("{name}: template-version: has template version 1, the group has {version}"));
     assert_eq!(account.outdated().await?, expected);
 
-    run(&mut account.roller("--yes")).await?.succeeded();
-    assert!(run(&mut account.roller("--yes")).await?.succeeded().ends_with("No rolling-update required.\n"));
+    run(&mut account.roll("--yes")).await?.succeeded()?;
+    assert!(run(&mut account.roll("--yes")).await?.succeeded()?.ends_with("No rolling-update required.\n"));
     assert_eq!(terminated(&account.cloud).len(), 3);
     Ok(())
 }
@@ -60,7 +59,7 @@ async fn an_instance_is_compared_with_its_own_overrides_template() -> Result<()>
     account.cloud.create_template_version("arm", "")?;
     let expected = "nodes: policy-override: has template version 1, the override for m6g.large has 2";
     assert_eq!(account.outdated().await?, [expected]);
-    run(&mut account.roller("--yes")).await?.succeeded();
+    run(&mut account.roll("--yes")).await?.succeeded()?;
     assert_eq!((account.outdated().await?.len(), terminated(&account.cloud).len()), (0, 1));
     Ok(())
 }
@@ -89,7 +88,7 @@ async fn a_stale_warm_pool_is_emptied_before_it_can_supply_a_replacement() -> Re
     account.add_group("nodes", 1, Source::latest("t"), |group| group.warm_pool = Some(1)).await?;
     let old = all_instances(&account.cloud);
     account.cloud.create_template_version("t", "")?;
-    run(&mut account.roller("--yes --max-surge 60%")).await?.succeeded();
+    run(&mut account.roll("--yes --max-surge 60%")).await?.succeeded()?;
     assert_eq!((old.len(), account.cloud.calls_of("DetachInstances")), (5, 1));
     assert_eq!(terminated(&account.cloud), old);
     Ok(())
@@ -99,7 +98,7 @@ async fn a_stale_warm_pool_is_emptied_before_it_can_supply_a_replacement() -> Re
 async fn cloud_errors_and_lost_replies_cost_only_time() -> Result<()> {
     let account = with_workers(2).await?;
     let old = all_instances(&account.cloud);
-    let mut roll = Roll::start(account.roller("--force"))?;
+    let mut roll = Roll::start(account.roll("--force"))?;
     roll.until("detach").await?;
     for action in ["DescribeAutoScalingGroups", "DescribeInstances", "TerminateInstances"] {
         account.cloud.inject(action, 2, Fault::LoseReply);
@@ -117,12 +116,12 @@ async fn a_forced_roll_resumes_after_a_kill_with_or_without_a_state_store() -> R
     let resume = async |state: &str| {
         let account = with_workers(3).await?;
         let old = all_instances(&account.cloud);
-        let mut roll = Roll::start(account.roller(&format!("--force {state} --node-interval 1h")))?;
+        let mut roll = Roll::start(account.roll(&format!("--force {state} --node-interval 1h")))?;
         roll.until("interval").await?;
-        run(&mut account.roller(&format!("--yes {state}"))).await?.failed_with("is rolling this cluster");
+        run(&mut account.roll(&format!("--yes {state}"))).await?.fails_with("is rolling this cluster")?;
         roll.kill().await?;
 
-        Roll::start(account.roller(&format!("--force {state}")))?.ends("done").await?;
+        Roll::start(account.roll(&format!("--force {state}")))?.ends("done").await?;
         assert_eq!(terminated(&account.cloud), old);
         let groups = account.cloud.client()?.groups_tagged(TagFilter::Key("KubernetesCluster")).await?;
         assert_eq!((groups[0].tags.len(), tags_left(&account.cloud)), (2, vec![]));
@@ -136,7 +135,7 @@ async fn a_forced_roll_resumes_after_a_kill_with_or_without_a_state_store() -> R
 async fn without_capacity_the_roll_stops_with_the_clouds_own_words() -> Result<()> {
     let account = with_workers(2).await?;
     account.cloud.set_no_capacity(&format!("nodes.{NAME}"), true)?;
-    let mut roll = Roll::start(account.roller("--force"))?;
+    let mut roll = Roll::start(account.roll("--force"))?;
     while roll.until("group-short").await?["launchFailure"].is_null() {}
     assert!(roll.events.last().unwrap()["message"].as_str().unwrap().contains("capacity"));
     assert_eq!(terminated(&account.cloud), [""; 0]);
@@ -152,7 +151,7 @@ async fn a_group_that_cannot_launch_is_not_touched() -> Result<()> {
             group.suspended = vec!["AZRebalance".into(), process.into()]
         })?;
         let flags = "--force --yes --validation-timeout 1s";
-        run(&mut account.roller(flags)).await?.failed_with(&format!("its {process} process is suspended"));
+        run(&mut account.roll(flags)).await?.fails_with(&format!("its {process} process is suspended"))?;
     }
     assert_eq!(account.cloud.calls_of("DetachInstances") + account.cloud.calls_of("TerminateInstances"), 0);
     Ok(())
@@ -162,15 +161,11 @@ async fn a_group_that_cannot_launch_is_not_touched() -> Result<()> {
 #[tokio::test]
 async fn no_at_the_prompt_exits_with_3_and_offers_the_abort() -> Result<()> {
     let account = with_workers(3).await?;
-    let mut roller = account.roller("--force --yes -i");
-    let mut child = roller.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
-    child.stdin.take().unwrap().write_all(b"maybe\ny\nN\n").await?;
-    let output = tokio::time::timeout(PATIENCE, child.wait_with_output()).await??;
-    let stderr = String::from_utf8(output.stderr)?;
-    assert_eq!((output.status.code(), stderr.matches("Continue?").count()), (Some(3), 3), "{stderr}");
+    let Ended { code, stderr, .. } = run_with_input(&mut account.roll("--force --yes -i"), b"maybe\ny\nN\n").await?;
+    assert_eq!((code, stderr.matches("Continue?").count()), (Some(3), 3), "{stderr}");
     assert!(stderr.contains("Instances still to replace: 1.") && stderr.contains("--abort"), "{stderr}");
 
-    run(&mut account.roller("--abort")).await?.succeeded();
+    run(&mut account.roll("--abort")).await?.succeeded()?;
     assert_eq!((terminated(&account.cloud).len(), tags_left(&account.cloud)), (2, vec![]));
     assert_eq!(account.outdated().await?, [""; 0]);
     Ok(())
@@ -182,7 +177,7 @@ async fn a_record_of_format_1_is_resumed() -> Result<()> {
     let account = with_workers(2).await?;
     let old = all_instances(&account.cloud);
     account.store(RECORD, &include_str!("record-1.json").replace("i-target", &old[1]))?;
-    Roll::start(account.roller("--force"))?.ends("done").await?;
+    Roll::start(account.roll("--force"))?.ends("done").await?;
     assert_eq!(terminated(&account.cloud), [old[1].as_str()]);
     Ok(())
 }
@@ -190,13 +185,13 @@ async fn a_record_of_format_1_is_resumed() -> Result<()> {
 #[tokio::test]
 async fn a_record_that_cannot_be_read_is_left_as_it_is() -> Result<()> {
     let account = with_workers(1).await?;
-    for (text, complaint) in [
+    for (text, expected_error) in [
         (r#"{"record": {"format": 2}}"#, "format 2, which a newer Stanchion wrote"),
         (r#"{"record": {"format": 1, "groups": {"nodes": 7}}}"#, "it is damaged"),
         ("", "roll.json is damaged"),
     ] {
         account.store(RECORD, text)?;
-        run(&mut account.roller("--force --yes")).await?.failed_with(complaint);
+        run(&mut account.roll("--force --yes")).await?.fails_with(expected_error)?;
         assert_eq!(fs::read_to_string(account.stored(RECORD))?, text);
     }
     assert_eq!(terminated(&account.cloud), [""; 0]);

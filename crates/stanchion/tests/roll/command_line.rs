@@ -6,7 +6,7 @@ use anyhow::Result;
 use stanchion_lab::aws::Source;
 
 use crate::account::Account;
-use crate::program::*;
+use crate::support::*;
 
 async fn account() -> Result<Account> {
     let account = Account::new()?;
@@ -40,11 +40,11 @@ async fn the_preview_is_kopss_table_with_the_reasons_below() -> Result<()> {
     ] {
         let mut command = account.stanchion();
         command.env_remove("KOPS_STATE_STORE").args(line.replace("NAME", NAME).split_whitespace());
-        assert_eq!(run(&mut command).await?.succeeded(), expected, "{line}");
+        assert_eq!(run(&mut command).await?.succeeded()?, expected, "{line}");
     }
     let mut by_variable = account.stanchion();
     by_variable.env("KOPS_CLUSTER_NAME", NAME).args("rolling-update cluster --cloudonly --force --ig b".split(' '));
-    assert_eq!(run(&mut by_variable).await?.succeeded(), expected);
+    assert_eq!(run(&mut by_variable).await?.succeeded()?, expected);
     assert!(account.cloud.calls().keys().all(|action| action.starts_with("Describe")));
     Ok(())
 }
@@ -52,7 +52,7 @@ async fn the_preview_is_kopss_table_with_the_reasons_below() -> Result<()> {
 #[tokio::test]
 async fn mistakes_exit_with_1_and_say_what_to_do() -> Result<()> {
     let account = account().await?;
-    for (flags, complaint) in [
+    for (flags, expected_error) in [
         ("--ig c", "InstanceGroup \"c\" not found; the cluster has a, b"),
         ("--role worker", "unknown role \"worker\""),
         ("--node-interval 15", "--node-interval"),
@@ -67,17 +67,17 @@ async fn mistakes_exit_with_1_and_say_what_to_do() -> Result<()> {
         ("--cloudonly=false", "cannot load a kubeconfig"),
         ("--no-such-flag", "unexpected argument"),
     ] {
-        run(&mut account.roller(&format!("--force --yes {flags}"))).await?.failed_with(complaint);
+        run(&mut account.roll(&format!("--force --yes {flags}"))).await?.fails_with(expected_error)?;
     }
-    run(account.stanchion().args(["rolling-update", "cluster"])).await?.failed_with("no cluster is named");
-    run(account.stanchion().args(["validate", "cluster", NAME, "--count=3"])).await?.failed_with("needs --wait");
+    run(account.stanchion().args(["rolling-update", "cluster"])).await?.fails_with("no cluster is named")?;
+    run(account.stanchion().args(["validate", "cluster", NAME, "--count=3"])).await?.fails_with("needs --wait")?;
     let untagged = ["rolling-update", "cluster", "other", "--state=", "--cloudonly"];
-    run(account.stanchion().args(untagged)).await?.failed_with("has the tag kubernetes.io/cluster/other");
+    run(account.stanchion().args(untagged)).await?.fails_with("has the tag kubernetes.io/cluster/other")?;
 
-    run(account.stanchion().args(untagged).env_remove("AWS_REGION")).await?.failed_with("no state store is given");
+    run(account.stanchion().args(untagged).env_remove("AWS_REGION")).await?.fails_with("no state store is given")?;
 
     account.store("config", &fs::read_to_string(account.stored("config"))?.replace("aws", "gce"))?;
-    run(&mut account.roller("--yes")).await?.failed_with("--replace-with");
+    run(&mut account.roll("--yes")).await?.fails_with("--replace-with")?;
     assert_eq!(terminated(&account.cloud), [""; 0]);
     Ok(())
 }
@@ -88,13 +88,14 @@ async fn a_broken_kubeconfig_is_reported_without_its_content() -> Result<()> {
     let path = account.home.path().join("kubeconfig");
     fs::write(&path, "users:\n- name: a\n  user: {token: hunter2, [\n")?;
     let ended = run(&mut rolling_update(account.stanchion(), &format!("--kubeconfig {}", path.display()))).await?;
-    assert!(!ended.failed_with("cannot load a kubeconfig").stderr.contains("hunter2"));
+    ended.fails_with("cannot load a kubeconfig")?;
+    assert!(!ended.stderr.contains("hunter2"));
     Ok(())
 }
 
 #[tokio::test]
 async fn completions_know_the_commands() -> Result<()> {
-    let script = run(tokio::process::Command::new(STANCHION).args(["completions", "bash"])).await?.succeeded();
+    let script = run(tokio::process::Command::new(STANCHION).args(["completions", "bash"])).await?.succeeded()?;
     assert!(script.contains("rolling-update") && script.contains("--drain-timeout"));
     Ok(())
 }

@@ -6,7 +6,7 @@ mod account;
 mod cloud_only;
 mod command_line;
 mod masters;
-mod program;
 mod replace_with;
+mod support;
 mod tagged;
 mod workers;

@@ -8,10 +8,10 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::api::{Api, ListParams, Patch, PatchParams};
 use serde_json::json;
+use stanchion_lab::program::command;
 use stanchion_lab::{Cluster, NodeSpec};
-use tokio::process::Command;
 
-use crate::program::*;
+use crate::support::*;
 
 /// A kubelet chooses its own provider ID.
 const HOSTILE_ID: &str = "metal://$(touch pwned); `touch pwned`";
@@ -43,16 +43,16 @@ fn the_selected_node_is_drained_and_handed_to_the_command_as_data() -> Result<()
 
         let folder = lab.folder("operator")?;
         let stanchion = || {
-            let mut command = Command::new(STANCHION);
-            command.env("KUBECONFIG", cluster.kubeconfig()).current_dir(&folder).kill_on_drop(true);
+            let mut command = command(STANCHION, "", &folder);
+            command.env("KUBECONFIG", cluster.kubeconfig()).env("PATH", std::env::var_os("PATH").unwrap_or_default());
             command
         };
-        let roller = |line: &str| {
+        let roll_command = |line: &str| {
             let mut command = rolling_update(stanchion(), "-l os=old");
             command.args(["--replace-with", line]);
             command
         };
-        let mut roll = Roll::start(roller("exit 7"))?;
+        let mut roll = Roll::start(roll_command("exit 7"))?;
         assert_eq!(roll.until("overlapping-budgets").await?["budgets"], json!(["default/one", "default/two"]));
         Api::<PodDisruptionBudget>::default_namespaced(cluster.client()).delete("two", &Default::default()).await?;
         let events = roll.ends("stopped").await?;
@@ -64,10 +64,12 @@ fn the_selected_node_is_drained_and_handed_to_the_command_as_data() -> Result<()
         let left = Api::<Pod>::all(cluster.client()).list(&ListParams::default().fields("spec.nodeName=old")).await?;
         let left = left.iter().filter_map(|pod| pod.metadata.name.as_deref());
         assert_eq!(first_words(left), ["boomerang", "daemon", "static"]);
-        run(roller("sleep 600").args(["--yes", "--replace-timeout=1s"])).await?.failed_with("it was killed after 1s");
+        run(roll_command("sleep 600").args(["--yes", "--replace-timeout=1s"]))
+            .await?
+            .fails_with("it was killed after 1s")?;
 
         let line = r#"echo "$STANCHION_NODE_NAME $STANCHION_NODE_INTERNAL_IP $STANCHION_NODE_PROVIDER_ID" >> calls"#;
-        let mut roll = Roll::start(roller(line))?;
+        let mut roll = Roll::start(roll_command(line))?;
         roll.until("not-restarted").await?;
         let expected = format!("old {} {HOSTILE_ID}\n", old.address());
         old.power_off().await?;
@@ -75,7 +77,7 @@ fn the_selected_node_is_drained_and_handed_to_the_command_as_data() -> Result<()
         roll.until("group-short").await?;
         roll.kill().await?;
 
-        let mut roll = Roll::start(roller(line))?;
+        let mut roll = Roll::start(roll_command(line))?;
         roll.until("group-short").await?;
         let _new = cluster.add_node("new").await?;
         roll.ends("done").await?;
@@ -83,7 +85,7 @@ fn the_selected_node_is_drained_and_handed_to_the_command_as_data() -> Result<()
         assert!(!folder.join("pwned").exists());
         assert_eq!(marks_left(&cluster).await?, [""; 0]);
 
-        let valid = run(stanchion().args(["validate", "cluster", "--no-cloud", "-o", "json"])).await?.json();
+        let valid = json_of(run(stanchion().args(["validate", "cluster", "--no-cloud", "-o", "json"])).await?)?;
         let names = valid["nodes"].as_array().context("no nodes")?.iter().map(|node| &node["name"]);
         assert_eq!(names.collect::<Vec<_>>(), ["new", "other"]);
         Ok(())

@@ -15,62 +15,67 @@ use stanchion_lab::tools::Tool;
 use stanchion_lab::{needs, wait};
 use tokio::process::Command;
 
-use crate::program::*;
+use crate::support::*;
 
-#[test]
-fn a_killed_roll_is_resumed_from_another_machine_and_no_request_fails() -> Result<()> {
-    let Some(_) = needs::tool(Tool::SeaweedFs)? else { return Ok(()) };
-    stanchion_lab::test(async |lab| {
-        let bastions = InstanceGroup { role: Role::Bastion, ..InstanceGroup::workers("bastions", 1) };
-        let spec = ClusterSpec::new(NAME, [bastions, InstanceGroup::workers("nodes", 2).between(2, 3)]);
-        let (cluster, s3) = tokio::try_join!(KopsCluster::start(&lab, spec), S3Server::start())?;
-        let (web, bucket) = tokio::try_join!(cluster.deploy_workload(2), s3.create_bucket("state"))?;
-        upload(&cluster.state_store(), &cluster.state_store(), &*bucket).await?;
-        let stanchion = || {
-            let mut command = cluster.command(STANCHION);
-            command.envs(s3.env()).env("KOPS_STATE_STORE", "s3://state");
-            command
-        };
-        validates_as_kops_does(&cluster, stanchion).await?;
+mod main_lane {
+    use super::*;
 
-        let old = all_instances(cluster.cloud());
-        cluster.outdate_all()?;
-        let preview = run(&mut rolling_update(stanchion(), "")).await?.succeeded();
-        assert!(preview.starts_with("NAME\t\tSTATUS\t\tNEEDUPDATE\tREADY\tMIN\tTARGET\tMAX\tNODES\n"), "{preview}");
-        assert!(preview.contains("\nnodes\t\tNeedsUpdate\t2\t\t0\t2\t2\t3\t2\n"), "{preview}");
-        assert!(preview.ends_with("\nMust specify --yes to rolling-update.\n"), "{preview}");
+    #[test]
+    fn a_killed_roll_is_resumed_from_another_machine_and_no_request_fails() -> Result<()> {
+        let Some(_) = needs::tool(Tool::SeaweedFs)? else { return Ok(()) };
+        stanchion_lab::test(async |lab| {
+            let bastions = InstanceGroup { role: Role::Bastion, ..InstanceGroup::workers("bastions", 1) };
+            let spec = ClusterSpec::new(NAME, [bastions, InstanceGroup::workers("nodes", 2).between(2, 3)]);
+            let (cluster, s3) = tokio::try_join!(KopsCluster::start(&lab, spec), S3Server::start())?;
+            let (web, bucket) = tokio::try_join!(cluster.deploy_workload(2), s3.create_bucket("state"))?;
+            upload(&cluster.state_store(), &cluster.state_store(), &*bucket).await?;
+            let stanchion = || {
+                let mut command = cluster.command(STANCHION);
+                command.envs(s3.env()).env("KOPS_STATE_STORE", "s3://state");
+                command
+            };
+            validates_as_kops_does(&cluster, stanchion).await?;
 
-        cluster.cloud().inject("DetachInstances", 1, Fault::LoseReply);
-        cluster.cloud().inject("TerminateInstances", 2, Fault::LoseReply);
-        let load = Load::start(web, "/", 20, PATIENCE)?;
-        let mut roll = Roll::start(rolling_update(stanchion(), "--post-drain-delay 1h"))?;
-        roll.until("evict").await?;
-        run(&mut rolling_update(stanchion(), "--yes")).await?.failed_with("is rolling this cluster");
-        roll.kill().await?;
+            let old = all_instances(cluster.cloud());
+            cluster.outdate_all()?;
+            let preview = run(&mut rolling_update(stanchion(), "")).await?.succeeded()?;
+            assert!(preview.starts_with("NAME\t\tSTATUS\t\tNEEDUPDATE\tREADY\tMIN\tTARGET\tMAX\tNODES\n"), "{preview}");
+            assert!(preview.contains("\nnodes\t\tNeedsUpdate\t2\t\t0\t2\t2\t3\t2\n"), "{preview}");
+            assert!(preview.ends_with("\nMust specify --yes to rolling-update.\n"), "{preview}");
 
-        // That machine has no kubeconfig, so its credentials are minted.
-        let mut elsewhere = stanchion();
-        elsewhere.env("HOME", lab.folder("elsewhere")?).env_remove("KUBECONFIG");
-        let events = Roll::start(rolling_update(elsewhere, ""))?.ends("done").await?;
-        assert_eq!((&events[0]["resumes"], &events[0]["instances"][0]["inFlight"]), (&json!(true), &json!(true)));
-        let report = load.stop().await?;
-        assert!(report.failed == 0 && report.served > 200 && !report.ran_out, "{report}");
-        assert_eq!(terminated(cluster.cloud()), old);
-        assert_eq!(marks_left(cluster.kubernetes()).await?, [""; 0]);
-        let left: Vec<_> = bucket.list(Some(&format!("{NAME}/backups").into())).try_collect().await?;
-        assert_eq!(left, []);
-        let again = run(&mut rolling_update(stanchion(), "--yes")).await?.succeeded();
-        assert!(again.ends_with("\nNo rolling-update required.\n"), "{again}");
+            cluster.cloud().inject("DetachInstances", 1, Fault::LoseReply);
+            cluster.cloud().inject("TerminateInstances", 2, Fault::LoseReply);
+            let load = Load::start(web, "/", 20, PATIENCE)?;
+            let mut roll = Roll::start(rolling_update(stanchion(), "--post-drain-delay 1h"))?;
+            roll.until("evict").await?;
+            run(&mut rolling_update(stanchion(), "--yes")).await?.fails_with("is rolling this cluster")?;
+            roll.kill().await?;
 
-        // The control: the same load does notice a roll without drains.
-        let load = Load::start(web, "/", 20, PATIENCE)?;
-        let _careless = Roll::start(rolling_update(stanchion(), "--force --cloudonly --ig nodes --node-interval 0s"))?;
-        wait::until("a request to fail", || async {
-            anyhow::Context::context(load.so_far().first_failures.pop(), "none has")
+            // That machine has no kubeconfig, so its credentials are minted.
+            let mut elsewhere = stanchion();
+            elsewhere.env("HOME", lab.folder("elsewhere")?).env_remove("KUBECONFIG");
+            let events = Roll::start(rolling_update(elsewhere, ""))?.ends("done").await?;
+            assert_eq!((&events[0]["resumes"], &events[0]["instances"][0]["inFlight"]), (&json!(true), &json!(true)));
+            let report = load.stop().await?;
+            assert!(report.failed == 0 && report.served > 200 && !report.ran_out, "{report}");
+            assert_eq!(terminated(cluster.cloud()), old);
+            assert_eq!(marks_left(cluster.kubernetes()).await?, [""; 0]);
+            let left: Vec<_> = bucket.list(Some(&format!("{NAME}/backups").into())).try_collect().await?;
+            assert_eq!(left, []);
+            let again = run(&mut rolling_update(stanchion(), "--yes")).await?.succeeded()?;
+            assert!(again.ends_with("\nNo rolling-update required.\n"), "{again}");
+
+            // The control: the same load does notice a roll without drains.
+            let load = Load::start(web, "/", 20, PATIENCE)?;
+            let _careless =
+                Roll::start(rolling_update(stanchion(), "--force --cloudonly --ig nodes --node-interval 0s"))?;
+            wait::until("a request to fail", || async {
+                anyhow::Context::context(load.so_far().first_failures.pop(), "none has")
+            })
+            .await?;
+            Ok(())
         })
-        .await?;
-        Ok(())
-    })
+    }
 }
 
 async fn validates_as_kops_does(cluster: &KopsCluster, stanchion: impl Fn() -> Command) -> Result<()> {
@@ -86,27 +91,28 @@ async fn validates_as_kops_does(cluster: &KopsCluster, stanchion: impl Fn() -> C
          Your cluster {NAME} is ready\n",
         nodes[0], nodes[1]
     );
-    assert_eq!(validate("").await?.succeeded(), tables);
+    assert_eq!(validate("").await?.succeeded()?, tables);
     let node = |name| json!({"name": name, "zone": "us-east-1a", "role": "node", "hostname": name, "status": "True"});
-    assert_eq!(validate("-o json").await?.json(), json!({"nodes": [node(&nodes[0]), node(&nodes[1])]}));
+    assert_eq!(json_of(validate("-o json").await?)?, json!({"nodes": [node(&nodes[0]), node(&nodes[1])]}));
 
     let stuck = "{apiVersion: v1, kind: Pod, metadata: {name: stuck, namespace: kube-system}, spec: {
         priorityClassName: system-cluster-critical, nodeSelector: {pool: none}, containers: [{name: a, image: a}]}}";
     cluster.kubernetes().apply(stuck).await?;
-    let failed = validate("").await?.failed_with("cluster not yet healthy").stdout;
+    let failed = validate("").await?;
+    failed.fails_with("cluster not yet healthy")?;
     let errors = "VALIDATION ERRORS\nKIND\tNAME\t\t\tMESSAGE\n\
         Pod\tkube-system/stuck\tsystem-cluster-critical pod \"stuck\" is pending\n\nValidation Failed\n";
-    assert!(failed.ends_with(errors), "{failed}");
-    let preview = run(&mut rolling_update(stanchion(), "--force --ig nodes -o json")).await?.json();
+    assert!(failed.stdout.ends_with(errors), "{failed:?}");
+    let preview = json_of(run(&mut rolling_update(stanchion(), "--force --ig nodes -o json")).await?)?;
     assert_eq!(preview["blockers"][0]["failure"], "system-cluster-critical pod \"stuck\" is pending");
 
     let pods = kube::Api::<k8s_openapi::api::core::v1::Pod>::namespaced(cluster.kubernetes().client(), "kube-system");
-    let cure = async {
+    let delete = async {
         tokio::time::sleep(std::time::Duration::from_secs(1)).await;
         Ok(pods.delete("stuck", &Default::default()).await?)
     };
-    let (waited, _) = tokio::try_join!(validate("--wait 5m --count 3 --interval 100ms"), cure)?;
-    assert_eq!(waited.succeeded().matches("is ready").count(), 3);
+    let (waited, _) = tokio::try_join!(validate("--wait 5m --count 3 --interval 100ms"), delete)?;
+    assert_eq!(waited.succeeded()?.matches("is ready").count(), 3);
     Ok(())
 }
 

@@ -1,55 +1,26 @@
 //! Running the binary, and reading what it leaves in a cluster.
 
-use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{Api, ListParams, Patch, PatchParams};
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use stanchion_lab::Cluster;
 use stanchion_lab::aws::{Event, StandIn};
-use tokio::io::{AsyncBufReadExt, BufReader, Lines};
-use tokio::process::{Child, ChildStdout, Command};
-use tokio::time::timeout;
+pub use stanchion_lab::program::run;
+use stanchion_lab::program::{Ended, Program};
+use tokio::process::Command;
 
 pub const STANCHION: &str = env!("CARGO_BIN_EXE_stanchion");
 pub const NAME: &str = "lab.example.com";
 pub const PATIENCE: Duration = Duration::from_mins(10);
 
-#[derive(Debug)]
-pub struct Ended {
-    pub code: Option<i32>,
-    pub stdout: String,
-    pub stderr: String,
-}
-
-pub async fn run(command: &mut Command) -> Result<Ended> {
-    let output = timeout(PATIENCE, command.output()).await.context("the command did not end")??;
-    let (stdout, stderr) = (String::from_utf8(output.stdout)?, String::from_utf8(output.stderr)?);
-    Ok(Ended { code: output.status.code(), stdout, stderr })
-}
-
-impl Ended {
-    /// Its stdout.
-    #[track_caller]
-    pub fn succeeded(self) -> String {
-        assert_eq!(self.code, Some(0), "{}{}", self.stdout, self.stderr);
-        self.stdout
-    }
-
-    #[track_caller]
-    pub fn json(self) -> Value {
-        serde_json::from_str(&self.succeeded()).unwrap()
-    }
-
-    #[track_caller]
-    pub fn failed_with(self, words: &str) -> Self {
-        assert!(self.code == Some(1) && self.stderr.contains(words), "expected {words:?} in {self:#?}");
-        self
-    }
+/// Requires success, and returns stdout as JSON.
+pub fn json_of(ended: Ended) -> Result<Value> {
+    ended.succeeded()?;
+    ended.json()
 }
 
 /// Adds `rolling-update cluster NAME` and `flags`, which are split at spaces.
@@ -60,20 +31,17 @@ pub fn rolling_update(mut command: Command, flags: &str) -> Command {
 
 /// A roll under way, seen through its JSON events.
 pub struct Roll {
-    child: Child,
-    lines: Lines<BufReader<ChildStdout>>,
+    program: Program,
     pub events: Vec<Value>,
 }
 
 impl Roll {
     pub fn start(mut command: Command) -> Result<Self> {
-        let mut child = command.args(["--yes", "-o", "json"]).stdout(Stdio::piped()).spawn()?;
-        let lines = BufReader::new(child.stdout.take().context("no stdout")?).lines();
-        Ok(Self { child, lines, events: Vec::new() })
+        Ok(Self { program: Program::spawn(command.args(["--yes", "-o", "json"]))?, events: Vec::new() })
     }
 
     async fn next(&mut self) -> Result<Option<&Value>> {
-        let Some(line) = timeout(PATIENCE, self.lines.next_line()).await?? else { return Ok(None) };
+        let Some(line) = self.program.next_line().await? else { return Ok(None) };
         let event: Value = serde_json::from_str(&line)?;
         eprintln!("{} {} {}", event["time"], event["event"], event.get("message").unwrap_or(&event));
         self.events.push(event);
@@ -91,19 +59,18 @@ impl Roll {
     }
 
     pub fn signal(&self, signal: Signal) -> Result<()> {
-        Ok(kill(Pid::from_raw(self.child.id().context("it has ended")?.try_into()?), signal)?)
+        self.program.signal(signal)
     }
 
-    pub async fn kill(mut self) -> Result<()> {
-        Ok(self.child.kill().await?)
+    pub async fn kill(self) -> Result<()> {
+        self.program.kill().await
     }
 
     /// Waits for the end, and requires this outcome and its exit code.
     pub async fn ends(mut self, outcome: &str) -> Result<Vec<Value>> {
         let finished = self.until("finished").await?;
         ensure!(finished["outcome"] == outcome, "{finished}");
-        let status = timeout(PATIENCE, self.child.wait()).await??;
-        ensure!(status.code() == Some(i32::from(!matches!(outcome, "done" | "aborted"))), "{status}");
+        self.program.end().await?.with(i32::from(!matches!(outcome, "done" | "aborted")))?;
         Ok(self.events)
     }
 }

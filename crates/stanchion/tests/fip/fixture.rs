@@ -12,7 +12,7 @@ use stanchion_lab::hetzner::{FloatingIp, Options, Server, StandIn, TOKEN};
 
 use crate::support::{Replica, eventually};
 
-pub struct Site {
+pub struct Fixture {
     pub cluster: Cluster,
     pub cloud: StandIn,
     /// Of the Lease, and the start of the nodes' names.
@@ -32,7 +32,7 @@ pub async fn create_node(cluster: &Cluster, name: &str, spec: Value) -> Result<(
     Ok(nodes.replace(name, &PostParams::default(), &created).await.map(drop)?)
 }
 
-impl Site {
+impl Fixture {
     pub async fn new(cluster: &Cluster, name: &'static str) -> Result<Self> {
         for number in 0..3 {
             create_node(cluster, &format!("{name}-{number}"), json!({})).await?;
@@ -73,7 +73,7 @@ impl Site {
         Replica::start(arguments, &self.variables(None)?, None)
     }
 
-    pub async fn arrives(&self, address: i64, node: usize) -> Result<()> {
+    pub async fn wait_for_address(&self, address: i64, node: usize) -> Result<()> {
         let what = format!("an address to reach {}-{node}", self.name);
         eventually(&what, async || self.cloud.holder(address) == Some(self.servers[node])).await
     }
