@@ -3,7 +3,7 @@
 #![no_main]
 
 // By path, since its crate would take minutes to build.
-#[path = "../../crates/fip/src/selector.rs"]
+#[path = "../../crates/fip/src/api/selector.rs"]
 mod selector;
 
 use k8s_openapi::api::core::v1::Toleration;

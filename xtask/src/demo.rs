@@ -9,7 +9,7 @@ use stanchion_e2e::{ADDRESS, Fixture, Maintenance, NAME};
 use stanchion_fault_injection::FaultInjector;
 use stanchion_lab::tools::{self, Tool};
 use stanchion_roll::api::Role;
-use stanchion_roll::options::Options;
+use stanchion_roll::api::options::Options;
 use stanchion_roll::picture::Source;
 use stanchion_roll::run::Outcome;
 use stanchion_roll_sim::{Cluster, Simulation};

@@ -12,8 +12,9 @@ use stanchion_control::hold::Hold;
 use stanchion_etcd::api::{BackupSpec, Defaults, Key, Kind, Location, RestoreSpec, Spec, names};
 use stanchion_etcd::snapshot::Store;
 use stanchion_federation::api::{self as fed, crd::Crd, type_config::TypeConfig};
-use stanchion_roll::marks;
-use stanchion_roll::record::{Layout, Mark, Pieces, Record};
+use stanchion_roll::api::keys;
+use stanchion_roll::picture::InstanceId;
+use stanchion_roll::record::{Fragments, Layout, Mark, Record};
 
 use crate::playback::{BUCKET, Playback};
 use crate::program::{json_values, run, stanchion};
@@ -193,10 +194,10 @@ fn holds_and_the_floating_ips_record_are_read_whole() {
     }
 }
 
-fn assert_pieces_kept(stored: &Pieces, layout: Layout) -> Result<()> {
+fn assert_fragments_kept(stored: &Fragments, layout: Layout) -> Result<()> {
     let record = stored.assemble(layout)?;
     ensure!(!stored.marks.is_empty() && record.targets().count() >= stored.marks.len(), "{record:?}");
-    let written = Pieces::of(&record, layout)?;
+    let written = Fragments::of(&record, layout)?;
     for (id, mark) in &stored.marks {
         assert_eq!(mark.group, written.marks[id].group);
         assert_text_kept(&mark.target, &written.marks[id].target);
@@ -225,17 +226,20 @@ fn roll_records_are_read_whole_from_a_state_store_tags_and_nodes() -> Result<()>
 
         let mut tags: BTreeMap<String, Entries> = serde_json::from_str(&release.text("roll-tags.json"))?;
         let group = tags.remove("group").unwrap();
-        assert_lock_kept(&parse(&group[marks::LOCK]))?;
+        assert_lock_kept(&parse(&group[keys::LOCK]))?;
         let marks: BTreeMap<_, _> =
-            tags.iter().filter_map(|(id, tags)| Some((id.clone(), Mark::read(tags)?))).collect();
-        let headers = marks.values().map(|mark| (mark.group.clone(), group[marks::HEADER].clone())).collect();
-        assert_pieces_kept(&Pieces { marks, headers, notes: None }, Layout::Tags)?;
+            tags.iter().filter_map(|(id, tags)| Some((InstanceId::new(id), Mark::read(tags)?))).collect();
+        let headers = marks.values().map(|mark| (mark.group.clone(), group[keys::HEADER].clone())).collect();
+        assert_fragments_kept(&Fragments { marks, headers, notes: None }, Layout::Tags)?;
 
         let objects = release.objects();
         let nodes = of_kind(&objects, "Node");
-        let marks = nodes.iter().filter_map(|node| Some((node.name_any(), Mark::read(node.annotations())?))).collect();
-        let notes = Some(lease(&objects, stanchion_roll::traces::LEASE)[marks::NODE_NOTES].clone());
-        assert_pieces_kept(&Pieces { marks, notes, headers: BTreeMap::new() }, Layout::Nodes)?;
+        let marks = nodes
+            .iter()
+            .filter_map(|node| Some((InstanceId::new(node.name_any()), Mark::read(node.annotations())?)))
+            .collect();
+        let notes = Some(lease(&objects, keys::LEASE)[keys::NODE_NOTES].clone());
+        assert_fragments_kept(&Fragments { marks, notes, headers: BTreeMap::new() }, Layout::Nodes)?;
     }
     Ok(())
 }
