@@ -3,7 +3,8 @@
 use kube::ResourceExt;
 use stanchion_control::lease::Owner;
 use stanchion_fip::api::event_reasons::NO_SERVER;
-use stanchion_fip::record::{ANNOTATION, AddressStatus, Health, Record, left_alone};
+use stanchion_fip::api::keys::STATUS_ANNOTATION;
+use stanchion_fip::record::{AddressStatus, Health, Record, left_alone};
 
 use super::{counted, unreadable};
 use crate::status::picture::{Job, Picture};
@@ -19,7 +20,7 @@ pub fn evaluate(picture: &Picture) -> Option<Section> {
         section.add_lock(lock);
         let (subject, annotations) = (format!("Lease {}", lock.name()), lock.lease.annotations());
         let record = Record::from_annotations(annotations);
-        if record.is_none() && annotations.contains_key(ANNOTATION) {
+        if record.is_none() && annotations.contains_key(STATUS_ANNOTATION) {
             section.findings.push(unreadable(&subject, "its record is damaged"));
         } else if let Owner::Alive(holder) = &lock.owner
             && record.as_ref().is_none_or(|record| record.leader != *holder)
