@@ -12,6 +12,7 @@ use kube::{Client, Resource, ResourceExt};
 use serde_json::Value;
 use stanchion_control::paging;
 use stanchion_control::write::DEADLINE;
+use stanchion_etcd::api::Kind;
 use stanchion_etcd::api::names::{CLUSTER_LABEL, MEMBER_LABEL};
 use stanchion_federation::api::kind::TYPE_CONFIG;
 
@@ -36,7 +37,14 @@ pub async fn removals(client: &Client, job: Job) -> Result<Vec<Removal>> {
                      until its cluster is Ready, or delete that pod"
                 );
             }
-            removal::of_etcd(&services, &pods, &budgets, &nodes)
+            let mut clusters = Vec::new();
+            for kind in Kind::CLUSTERS {
+                clusters.extend(list(client, kind.resource(), "").await?);
+            }
+            // The annotation goes first, since only the budget makes an eviction safe.
+            let mut removals = removal::of_safe_to_evict(&clusters, &pods);
+            removals.extend(removal::of_etcd(&services, &pods, &budgets, &nodes));
+            removals
         }
         Job::Fip => removal::of_fip(&list(client, of::<Node>(), "").await?),
         Job::Fed => {

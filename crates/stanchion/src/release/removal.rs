@@ -11,7 +11,9 @@ use kube::api::{Api, ApiResource, DeleteParams, DynamicObject, Patch, PatchParam
 use kube::{Client, ResourceExt};
 use serde_json::{Value, json};
 use stanchion_control::hold::Hold;
-use stanchion_etcd::api::names::{CLUSTER_LABEL, EVIDENCE_FINALIZER, SERVING_LABEL, budget, client_service};
+use stanchion_etcd::api::names::{
+    CLUSTER_LABEL, EVIDENCE_FINALIZER, SAFE_TO_EVICT_ANNOTATION, SERVING_LABEL, budget, client_service,
+};
 use stanchion_etcd::run::{CLUSTER_WIDE_LEASE, LEASE};
 use stanchion_federation::api::{SYNC_FINALIZER, TYPE_FINALIZER};
 use stanchion_fip::plan::{HOLD_PREFIX, LABEL_PREFIX};
@@ -65,6 +67,22 @@ pub fn of_etcd(
         }
     }
     removals
+}
+
+/// The operator lets the cluster autoscaler evict members. A cluster's spec may set the same annotation, and then it stays.
+pub fn of_safe_to_evict(clusters: &[ListedObject], pods: &[ListedObject]) -> Vec<Removal> {
+    let is_set_by_spec = |ListedObject { object: pod, .. }: &ListedObject| {
+        clusters.iter().any(|ListedObject { object: cluster, .. }| {
+            let annotations = cluster.data.pointer("/spec/pod/annotations");
+            cluster.namespace() == pod.namespace()
+                && cluster.metadata.name.as_ref() == pod.labels().get(CLUSTER_LABEL)
+                && annotations.is_some_and(|annotations| annotations.get(SAFE_TO_EVICT_ANNOTATION).is_some())
+        })
+    };
+    let is_evictable =
+        |pod: &&ListedObject| pod.object.annotations().get(SAFE_TO_EVICT_ANNOTATION).is_some_and(|it| it == "true");
+    let ours = pods.iter().filter(is_evictable).filter(|pod| !is_set_by_spec(pod));
+    ours.map(|pod| pod.removal(Mark::Annotation(SAFE_TO_EVICT_ANNOTATION.to_owned()))).collect()
 }
 
 /// A running member that only our key in the client Service's selector keeps out of it.
@@ -197,6 +215,25 @@ mod tests {
         let nodes = [found("Node", json!({"metadata": {"name": "n", "annotations": annotations}}))];
         assert_eq!(lines(&of_fip(&nodes)), ["the annotation hold.stanchion.dev/fip-1 from Node n"]);
         assert_eq!(lines(&of_etcd(&[], &[], &[], &nodes)), ["the annotation hold.stanchion.dev/etcd.a.b from Node n"]);
+    }
+
+    #[test]
+    fn members_stop_being_safe_to_evict_unless_their_spec_says_so() {
+        let annotations = json!({SAFE_TO_EVICT_ANNOTATION: "true"});
+        let pod = |cluster| {
+            found(
+                "Pod",
+                json!({"metadata": {"name": cluster, "labels": {CLUSTER_LABEL: cluster}, "annotations": annotations}}),
+            )
+        };
+        let clusters = [
+            found("EtcdCluster", json!({"metadata": {"name": "plain"}, "spec": {}})),
+            found("EtcdCluster", json!({"metadata": {"name": "own"}, "spec": {"pod": {"annotations": annotations}}})),
+        ];
+        assert_eq!(
+            lines(&of_safe_to_evict(&clusters, &[pod("plain"), pod("own")])),
+            ["the annotation cluster-autoscaler.kubernetes.io/safe-to-evict from Pod plain"]
+        );
     }
 
     #[test]

@@ -40,6 +40,9 @@ struct JobFlags {
     /// An image of this program, which restores run. Default: that of this pod
     #[arg(long, value_name = "IMAGE")]
     etcd_helper_image: Option<String>,
+    /// As --allow-self-hosted of `etcd run`
+    #[arg(long, value_name = "NAMESPACE", value_delimiter = ',')]
+    etcd_allow_self_hosted: Vec<String>,
     /// As --grant-store of `etcd run`
     #[arg(long, value_name = "NAMESPACE=s3://BUCKET/PREFIX")]
     etcd_grant_store: Vec<StoreGrant>,
@@ -118,6 +121,7 @@ impl JobFlags {
                     namespace: self.etcd_namespace.clone(),
                     all_namespaces: self.etcd_all_namespaces,
                     helper_image: self.etcd_helper_image.clone(),
+                    self_hosted_namespaces: self.etcd_allow_self_hosted.clone(),
                     grants: Grants {
                         stores: self.etcd_grant_store.clone(),
                         endpoints: self.etcd_grant_endpoint.clone(),

@@ -18,6 +18,9 @@ const BUILD_TIMEOUT: Duration = Duration::from_mins(40);
 
 #[tokio::test]
 async fn from_a_git_url_into_an_empty_folder() -> Result<()> {
+    if stanchion_lab::needs::left_out_of_fast_run() {
+        return Ok(());
+    }
     // Kept between runs, so that the dependencies are built once.
     let kept = Path::new(env!("CARGO_TARGET_TMPDIR")).join("install");
     let (repository, target) = (kept.join("repository"), kept.join("target"));

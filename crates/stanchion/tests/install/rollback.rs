@@ -13,12 +13,13 @@ use crate::jobs::{COPY, FEDERATED, Running};
 const PAGES: [&str; 3] = ["from-etcd-operator", "from-hcloud-fip-controller", "from-kubefed"];
 const USERS_HOLD: &str = "hold.stanchion.dev/fip-mine";
 /// Each as the objects and the words by which it shows in them.
-const MARKS: [(&str, &str); 9] = [
+const MARKS: [(&str, &str); 10] = [
     ("nodes/", "hold.stanchion.dev/etcd."),
     ("nodes/", "hold.stanchion.dev/fip-203"),
     ("nodes/", "fip.stanchion.dev/"),
     ("services/db", "etcd.stanchion.dev/serving"),
     ("pods/db", "etcd.stanchion.dev/serving"),
+    ("pods/db", "cluster-autoscaler.kubernetes.io/safe-to-evict"),
     ("pods/default", "etcd.stanchion.dev/evidence"),
     ("federatedconfigmaps/shop", "kubefed.io/sync-controller"),
     ("federatednamespaces/shop", "kubefed.io/sync-controller"),
