@@ -126,6 +126,9 @@ kinds:
             receipts:
               type: array
               items: {type: object, properties: {cluster: *text, digest: *text}}
+            jobs:
+              type: array
+              items: {type: object, properties: {cluster: *text, podTemplate: *text, finished: {type: boolean}}}
 
   FederatedStatus:
     schema:

@@ -1,17 +1,18 @@
 //! Propagates KubeFed's federated objects from a host cluster to its members. `docs/federation.md` is the manual.
 //!
-//! - [`api`]: the kinds, and reading each object by itself.
-//! - [`observe`]: connections, and caches that know when they cannot be trusted.
+//! - [`api`]: the kinds, keys and settings. Each object is decoded by itself.
+//! - [`observe`]: every read, and the caches that watches keep current.
 //! - [`plan`]: every decision, as pure functions.
-//! - [`run`]: the controller, which joins the two and writes.
+//! - `act`: every write.
+//! - [`run`]: the controller's queues and tasks, which join the three.
 //! - [`admin`]: what `kubefedctl` did, and the commands beyond it.
 
+mod act;
 pub mod admin;
 pub mod api;
-mod install;
+mod client;
 pub mod observe;
 pub mod plan;
 pub mod run;
-mod server;
 
-pub use server::Server;
+pub use client::ApiClient;

@@ -6,7 +6,7 @@ use super::{Federation, Result};
 use crate::api::dns::{IngressRecord, RecordStatus, ServiceRecord};
 use crate::api::preference::{Preference, ShareState};
 use crate::api::{DRAIN, Meta, kind};
-use crate::server::Query;
+use crate::observe::Query;
 
 impl Federation {
     pub async fn set_draining(&self, cluster: &str, drains: bool) -> Result<()> {

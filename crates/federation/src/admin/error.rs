@@ -3,6 +3,7 @@
 use stanchion_control::write::RequestError;
 
 use super::membership::InsecureConnection;
+use crate::act::install::CrdError;
 use crate::api::state::Cause;
 use crate::api::{Invalid, Key};
 
@@ -17,7 +18,7 @@ pub enum Error {
     #[error("the member cluster: {0}")]
     Member(RequestError),
     #[error(transparent)]
-    InstallCrds(Box<dyn std::error::Error + Send + Sync>),
+    InstallCrds(#[from] CrdError),
     #[error("there is no {object}")]
     NoSuchObject { object: String },
     #[error("there is no KubeFedCluster {0}; `stanchion fed status` lists them")]

@@ -7,7 +7,8 @@ use super::template::{is_token_secret, template_of};
 use super::{Error, Federation, Result};
 use crate::api::type_config::{FEDERATED_GROUP, FEDERATED_VERSION, TypeSpec};
 use crate::api::{Invalid, Key, Kind, Scope, kind};
-use crate::server::{CONFLICT, Query, parse};
+use crate::client::{CONFLICT, parse};
+use crate::observe::Query;
 
 /// Kinds that each cluster makes for itself.
 const CLUSTER_LOCAL: [&str; 6] =
@@ -72,9 +73,9 @@ impl Federation {
             {
                 return Err(Error::DiscoveryFailed { api_version: api_version.clone() });
             }
-            for resource in
-                catalog.resources.iter().filter(|resource| resource.is_copyable && resource.kind.is_namespaced())
-            {
+            for resource in catalog.resources.iter().filter(|resource| {
+                resource.allows("list") && resource.allows("create") && resource.kind.is_namespaced()
+            }) {
                 let kind = &resource.kind;
                 let is_ours = kind.group.ends_with("kubefed.io") || enabled.iter().any(|spec| spec.federated.is(kind));
                 let is_named = is_skipped(&kind.group) || skipped.iter().any(|name| resource.has_name(name));

@@ -10,18 +10,19 @@ use tokio::time::{Instant, sleep};
 
 use super::types::remove;
 use super::{Error, Federation, Result};
+use crate::act::install;
 use crate::api::cluster::KubeFedCluster;
 use crate::api::kind;
 use crate::api::{Key, Kind, Scope};
-use crate::install;
-use crate::server::{NOT_FOUND, Query, Server};
+use crate::client::{ApiClient, NOT_FOUND};
+use crate::observe::Query;
 
 const TOKEN_POLL: Duration = Duration::from_millis(100);
 
 pub struct JoinRequest<'a> {
     pub name: &'a str,
     pub host_name: &'a str,
-    pub member: &'a Server,
+    pub member: &'a ApiClient,
     /// Where the host is to find the member, and how to check its certificate.
     pub config: &'a kube::Config,
     pub secret_name: Option<&'a str>,
@@ -91,7 +92,7 @@ impl Account {
     }
 
     /// Returns the data of its token Secret.
-    async fn create(&self, member: &Server, scope: Scope) -> std::result::Result<Value, RequestError> {
+    async fn create(&self, member: &ApiClient, scope: Scope) -> std::result::Result<Value, RequestError> {
         let (namespace, name) = (self.service_account.namespace(), self.service_account.name());
         install::namespace(member, namespace).await?;
         member.ensure(&kind::SERVICE_ACCOUNT, &self.service_account, json!({})).await?;
@@ -129,7 +130,7 @@ impl Account {
     }
 
     /// The namespace stays, since it may hold what is not ours.
-    async fn delete(&self, member: &Server) -> std::result::Result<(), RequestError> {
+    async fn delete(&self, member: &ApiClient) -> std::result::Result<(), RequestError> {
         let objects = [
             (&kind::CLUSTER_ROLE_BINDING, &self.role),
             (&kind::CLUSTER_ROLE, &self.role),
@@ -185,7 +186,7 @@ impl Federation {
         &self,
         name: &str,
         host_name: &str,
-        member: Option<&Server>,
+        member: Option<&ApiClient>,
         force: bool,
     ) -> Result<Option<Error>> {
         let account = Account::new(&self.namespace, name, host_name)?;

@@ -17,10 +17,12 @@ use crate::api::config::{self, KubeFedConfig};
 use crate::api::state::State;
 use crate::api::type_config::{TypeConfig, TypeSpec};
 use crate::api::{Key, Scope, kind};
-use crate::server::{NOT_FOUND, Query, Server};
+use crate::client::{ApiClient, NOT_FOUND};
+use crate::observe::Query;
 pub use error::Error;
 pub use federate::{FederatedObjects, federate_offline};
 pub use membership::{InsecureConnection, JoinRequest};
+pub use objects::Confirmed;
 pub use overview::{ClusterRow, ForbiddenType, ObjectRow, Overview, UNREPORTED};
 pub use types::{EnableOptions, manifests};
 
@@ -28,7 +30,7 @@ type Result<T> = std::result::Result<T, Error>;
 
 /// An installation on a host cluster.
 pub struct Federation {
-    pub host: Server,
+    pub host: ApiClient,
     pub namespace: String,
 }
 

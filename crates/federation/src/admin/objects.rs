@@ -9,7 +9,8 @@ use crate::api::state::Cause;
 use crate::api::status::{Code, Entry};
 use crate::api::type_config::TypeSpec;
 use crate::api::{ABANDON, Key, Kind, ORPHAN};
-use crate::server::Query;
+use crate::observe::Query;
+use crate::plan::step::DELETES_DATA;
 
 impl Federation {
     /// `type_name` may name the federated kind or its target.
@@ -64,7 +65,7 @@ impl Federation {
     ) -> Result<Vec<String>> {
         self.cluster(cluster).await?;
         let waits = |object: &Federated| {
-            let is_paused = |entry: &Entry| entry.status == Code::RemovalPaused.to_string();
+            let is_paused = |entry: &Entry| Code::RemovalPaused.is(&entry.status);
             object.meta.is_deleting() && object.status.entry(cluster).is_some_and(|entry| !is_paused(entry))
         };
         let objects = match only {
@@ -83,18 +84,29 @@ impl Federation {
         Ok(objects.iter().map(|(kind, object)| kind.describe(&object.meta.key())).collect())
     }
 
-    /// Returns how many copies have been reported as paused. A removal that has not begun cannot be confirmed.
-    pub async fn confirm(&self, cause: &Cause) -> Result<usize> {
-        let objects = self.all_objects(self.served_namespace().await?).await?;
-        let entries = objects.iter().flat_map(|(_, object)| &object.status.clusters);
-        let command = format!("confirm {cause}`");
-        let count = entries
-            .filter(|entry| entry.status == Code::RemovalPaused.to_string() && entry.message.contains(&command))
-            .count();
-        if count == 0 {
+    /// A removal that no status shows as paused cannot be confirmed.
+    pub async fn confirm(&self, cause: &Cause) -> Result<Confirmed> {
+        let mut confirmed = Confirmed::default();
+        for (kind, object) in self.all_objects(self.served_namespace().await?).await? {
+            for entry in object.status.clusters.iter().filter(|entry| entry.paused_by().as_ref() == Some(cause)) {
+                confirmed.copies += 1;
+                if entry.message.starts_with(DELETES_DATA) {
+                    confirmed.with_data.push(format!("{} in {}", kind.describe(&object.meta.key()), entry.name));
+                }
+            }
+        }
+        if confirmed.copies == 0 {
             return Err(Error::NothingToConfirm(cause.clone()));
         }
         self.record_in_state(cause.confirmed_entry()).await?;
-        Ok(count)
+        Ok(confirmed)
     }
+}
+
+/// The removals that the statuses showed as paused.
+#[derive(Default)]
+pub struct Confirmed {
+    pub copies: usize,
+    /// Those that delete a claim or a volume.
+    pub with_data: Vec<String>,
 }

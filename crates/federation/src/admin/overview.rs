@@ -11,7 +11,8 @@ use crate::api::preference::Preference;
 use crate::api::status::{Entry, PROPAGATION};
 use crate::api::type_config::TypeConfig;
 use crate::api::{DRAIN, Invalid, Kind, Meta, kind};
-use crate::server::{FORBIDDEN, NOT_FOUND, Query};
+use crate::client::{FORBIDDEN, NOT_FOUND};
+use crate::observe::Query;
 
 /// The reason of a row on which no controller has reported.
 pub const UNREPORTED: &str = "Unreported";

@@ -2,15 +2,15 @@
 
 use serde_json::{Value, json};
 
-use crate::api::{Kind, MANAGED};
+use crate::api::{Kind, MANAGED, ORIGIN};
 
 /// Labels by which a Job finds its pods. They hold its UID.
 const JOB_LABELS: [&str; 4] =
     ["controller-uid", "job-name", "batch.kubernetes.io/controller-uid", "batch.kubernetes.io/job-name"];
 
-/// Annotations in which kubectl, Kubernetes' controllers and cloud controllers record the state of one cluster.
+/// Annotations in which kubectl, Kubernetes' controllers, cloud controllers and we record the state of one cluster.
 /// They are listed by name, since users write other annotations under most of the same prefixes.
-const GENERATED_ANNOTATIONS: [&str; 30] = [
+const GENERATED_ANNOTATIONS: [&str; 31] = [
     "autoscaling.alpha.kubernetes.io/conditions",
     "autoscaling.alpha.kubernetes.io/current-metrics",
     "batch.kubernetes.io/cronjob-scheduled-timestamp",
@@ -37,6 +37,7 @@ const GENERATED_ANNOTATIONS: [&str; 30] = [
     "pv.kubernetes.io/bound-by-controller",
     "pv.kubernetes.io/migrated-to",
     "pv.kubernetes.io/provisioned-by",
+    ORIGIN,
     "volume.beta.kubernetes.io/storage-provisioner",
     "volume.kubernetes.io/selected-node",
     "volume.kubernetes.io/storage-provisioner",

@@ -7,14 +7,15 @@ use stanchion_input::is_plain_name;
 
 use super::discovery::Catalog;
 use super::{Error, Federation, Result};
+use crate::act::install::{self, Existing};
 use crate::api::crd::Crd;
 use crate::api::federated::Federated;
 use crate::api::kind;
 use crate::api::state::State;
 use crate::api::type_config::{FEDERATED_GROUP, FEDERATED_VERSION, TypeConfig, TypeSpec};
 use crate::api::{Invalid, Key, Kind, Meta, TYPE_FINALIZER};
-use crate::install::{self, Existing};
-use crate::server::{CONFLICT, NOT_FOUND, Query, Server};
+use crate::client::{ApiClient, CONFLICT, NOT_FOUND};
+use crate::observe::Query;
 
 /// How often a delete is tried when the object keeps changing.
 const ATTEMPTS: usize = 5;
@@ -61,7 +62,7 @@ impl Federation {
     pub(super) async fn install(&self, more: Vec<Crd>) -> Result<()> {
         install::namespace(&self.host, &self.namespace).await?;
         let crds = [Crd::core(), more].concat();
-        install::crds(&self.host, &crds, Existing::Keep).await.map_err(|error| Error::InstallCrds(error.into()))
+        install::crds(&self.host, &crds, Existing::Keep).await.map_err(Error::InstallCrds)
     }
 
     /// Stops propagation, and leaves the copies as they are. Returns the name of the config.
@@ -106,12 +107,12 @@ impl Federation {
 }
 
 /// Deletes the object of that name, if there is one.
-pub(super) async fn remove(server: &Server, kind: &Kind, key: &Key) -> std::result::Result<(), RequestError> {
+pub(super) async fn remove(client: &ApiClient, kind: &Kind, key: &Key) -> std::result::Result<(), RequestError> {
     let mut outcome = Ok(None);
     for _ in 0..ATTEMPTS {
-        let Some(json) = server.get(kind, key).await? else { return Ok(()) };
+        let Some(json) = client.get(kind, key).await? else { return Ok(()) };
         let meta = Meta::of(&json);
-        outcome = server.delete(kind, key, (&meta.uid, &meta.resource_version), Map::new()).await;
+        outcome = client.delete(kind, key, (&meta.uid, &meta.resource_version), Map::new()).await;
         if !outcome.as_ref().is_err_and(|error| error.code() == CONFLICT) {
             break;
         }

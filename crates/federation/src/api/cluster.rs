@@ -29,7 +29,7 @@ pub enum TlsCheck {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Written {
+struct RawSpec {
     api_endpoint: String,
     ca_bundle: String,
     secret_ref: SecretRef,
@@ -49,18 +49,18 @@ impl Spec for ClusterSpec {
     const CONTENTS: &str = "apiEndpoint and secretRef.name";
 
     fn read(json: &str, _: &Meta) -> Result<Self, Invalid> {
-        let written: Written = decode_spec(json)?;
-        let scheme = if written.api_endpoint.contains("://") { "" } else { "https://" };
-        let endpoint = url("spec.apiEndpoint", &format!("{scheme}{}", written.api_endpoint), &["https", "http"])?;
-        let proxy = Some(&written.proxy_url).filter(|proxy| !proxy.is_empty());
-        let secret = written.secret_ref.name;
+        let raw: RawSpec = decode_spec(json)?;
+        let scheme = if raw.api_endpoint.contains("://") { "" } else { "https://" };
+        let endpoint = url("spec.apiEndpoint", &format!("{scheme}{}", raw.api_endpoint), &["https", "http"])?;
+        let proxy = Some(&raw.proxy_url).filter(|proxy| !proxy.is_empty());
+        let secret = raw.secret_ref.name;
         Invalid::unless(!secret.is_empty(), "spec.secretRef.name", "name the Secret that holds the token")?;
         let not_base64 = |_| Invalid::new("spec.caBundle", "write the CA's PEM certificate in base64");
         Ok(Self {
             endpoint,
-            ca_bundle: BASE64_STANDARD.decode(written.ca_bundle.replace(['\r', '\n'], "")).map_err(not_base64)?,
+            ca_bundle: BASE64_STANDARD.decode(raw.ca_bundle.replace(['\r', '\n'], "")).map_err(not_base64)?,
             secret,
-            skipped_checks: written.disabled_tls_validations,
+            skipped_checks: raw.disabled_tls_validations,
             proxy: proxy.map(|proxy| url("spec.proxyURL", proxy, &["http", "https", "socks5"])).transpose()?,
         })
     }

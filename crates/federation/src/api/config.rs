@@ -57,7 +57,7 @@ pub struct HealthCheck {
 }
 
 #[derive(Deserialize)]
-struct Gate {
+struct FeatureGate {
     name: String,
     configuration: Switch,
 }
@@ -81,7 +81,7 @@ impl Spec for Settings {
 
     fn read(json: &str, _: &Meta) -> Result<Self, Invalid> {
         let spec = Fields(decode_spec(json)?);
-        let gates: Vec<Gate> = spec.get("featureGates")?.unwrap_or_default();
+        let gates: Vec<FeatureGate> = spec.get("featureGates")?.unwrap_or_default();
         let gate = |name: &str, default| {
             gates.iter().find(|gate| gate.name == name).map_or(default, |gate| gate.configuration == Switch::Enabled)
         };

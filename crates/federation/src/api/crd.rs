@@ -1,14 +1,13 @@
 //! The CRDs. Their schemas, in `crds/schemas.yaml`, do the work of KubeFed's admission webhook.
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::type_config::TypeSpec;
-use super::{Key, Kind, kind};
-use crate::plan::digest;
+use super::{Key, Kind, digest, kind};
 
 static SCHEMAS: LazyLock<BTreeMap<String, Definition>> = LazyLock::new(|| {
     #[derive(Deserialize)]
@@ -47,12 +46,17 @@ const SHORT_NAMES: [(&str, &str); 13] = [
 pub struct Crd {
     kind: Kind,
     /// One entry of `spec.versions`.
-    version: Value,
+    version: Arc<Value>,
 }
 
 impl Crd {
     /// Those that every installation has.
     pub fn core() -> Vec<Self> {
+        static CORE: LazyLock<Vec<Crd>> = LazyLock::new(Crd::build_core);
+        CORE.clone()
+    }
+
+    fn build_core() -> Vec<Self> {
         let kinds = [
             &kind::CLUSTER,
             &kind::CONFIG,
@@ -91,7 +95,7 @@ impl Crd {
             "subresources": subresources.unwrap_or(json!({})),
             "additionalPrinterColumns": columns,
         });
-        Self { kind: kind.clone(), version }
+        Self { kind: kind.clone(), version: Arc::new(version) }
     }
 
     pub fn key(&self) -> Key {
@@ -115,7 +119,7 @@ impl Crd {
         if old.as_ref().is_some_and(|old| mark(old) == mark(&self.version)) {
             return None;
         }
-        let mut ours = self.version.clone();
+        let mut ours = Value::clone(&self.version);
         let storage = old.and_then(|old| old.get("storage").cloned()).unwrap_or(false.into());
         ours.as_object_mut()?.insert("storage".into(), storage);
         versions.insert(position.unwrap_or(versions.len()), ours);
@@ -128,7 +132,7 @@ impl Crd {
     /// For hosts before Kubernetes 1.30, which refuse the rule about a missing spec.
     pub fn without_optional_old_self(&self) -> Self {
         let mut older = self.clone();
-        let rules = older.version.pointer_mut("/schema/openAPIV3Schema/x-kubernetes-validations");
+        let rules = Arc::make_mut(&mut older.version).pointer_mut("/schema/openAPIV3Schema/x-kubernetes-validations");
         if let Some(rules) = rules.and_then(Value::as_array_mut) {
             rules.retain(|rule| rule.get("optionalOldSelf").is_none());
         }

@@ -1,6 +1,7 @@
 //! Federated\<Type>: a template, where it goes, and how it differs there.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::Selector;
@@ -19,11 +20,13 @@ const IDENTITY: [&str; 4] = ["/metadata/name", "/metadata/namespace", "/metadata
 #[derive(Debug)]
 pub struct FederatedSpec {
     /// Kept as text, which takes a fraction of the memory of a tree.
-    pub template: Box<str>,
+    pub template: Arc<str>,
     pub placement: Placement,
     /// In the order in which they apply: those by selector, then those by name.
-    pub overrides: Vec<Override>,
+    pub overrides: Arc<[Override]>,
     pub retain_replicas: bool,
+    /// Of its JSON, in bytes.
+    pub size: usize,
     /// What is ignored, and why.
     pub warnings: Vec<String>,
 }
@@ -67,17 +70,17 @@ pub enum Operation {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct WrittenSpec<'a> {
+struct RawSpec<'a> {
     #[serde(borrow)]
     template: Option<&'a RawValue>,
-    placement: Option<WrittenPlacement>,
-    overrides: Option<Vec<WrittenOverride>>,
+    placement: Option<RawPlacement>,
+    overrides: Option<Vec<RawOverride>>,
     retain_replicas: Option<bool>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct WrittenPlacement {
+struct RawPlacement {
     clusters: Option<Vec<Named>>,
     cluster_selector: Option<LabelSelector>,
     #[serde(flatten)]
@@ -91,7 +94,7 @@ struct Named {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct WrittenOverride {
+struct RawOverride {
     cluster_name: Option<String>,
     cluster_selector: Option<LabelSelector>,
     cluster_overrides: Option<Vec<Edit>>,
@@ -112,17 +115,17 @@ impl Spec for FederatedSpec {
     const CONTENTS: &str = "the object under spec.template and its clusters under spec.placement";
 
     fn read(json: &str, _: &Meta) -> Result<Self, Invalid> {
-        let written: WrittenSpec = decode("spec", json)?;
+        let raw: RawSpec = decode("spec", json)?;
         let mut warnings = Vec::new();
         for field in decode::<BTreeMap<String, IgnoredAny>>("spec", json)?.into_keys() {
             if !["template", "placement", "overrides", "retainReplicas"].contains(&field.as_str()) {
                 // Read as "no clusters", a misspelt `placement` would delete every copy.
                 let problem = "no such field, and spec.placement is missing: correct the spelling or add a placement";
-                Invalid::unless(written.placement.is_some(), &format!("spec.{field}"), problem)?;
+                Invalid::unless(raw.placement.is_some(), &format!("spec.{field}"), problem)?;
                 warnings.push(format!("spec.{field} is ignored: there is no such field"));
             }
         }
-        let template = written.template.map_or("{}", RawValue::get);
+        let template = raw.template.map_or("{}", RawValue::get);
         Invalid::unless(template.starts_with('{'), "spec.template", "expected a mapping")?;
         let head: TemplateHead = decode("spec.template", template)?;
         if head.metadata.and_then(|metadata| metadata.finalizers).is_some_and(|finalizers| !finalizers.is_empty()) {
@@ -130,9 +133,10 @@ impl Spec for FederatedSpec {
         }
         Ok(Self {
             template: template.into(),
-            placement: written.placement.map(read_placement).transpose()?.unwrap_or_default(),
-            overrides: read_overrides(written.overrides.unwrap_or_default(), &mut warnings)?,
-            retain_replicas: written.retain_replicas.unwrap_or(false),
+            placement: raw.placement.map(read_placement).transpose()?.unwrap_or_default(),
+            overrides: read_overrides(raw.overrides.unwrap_or_default(), &mut warnings)?.into(),
+            retain_replicas: raw.retain_replicas.unwrap_or(false),
+            size: json.len(),
             warnings,
         })
     }
@@ -142,11 +146,11 @@ fn null_as_default<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<
     Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
-fn read_placement(written: WrittenPlacement) -> Result<Placement, Invalid> {
-    let decides = written.clusters.is_some() || written.cluster_selector.is_some();
-    for (field, value) in &written.unknown {
+fn read_placement(raw: RawPlacement) -> Result<Placement, Invalid> {
+    let decides = raw.clusters.is_some() || raw.cluster_selector.is_some();
+    for (field, value) in &raw.unknown {
         let path = format!("spec.placement.{field}");
-        if field == "clusterNames" && written.clusters.is_none() {
+        if field == "clusterNames" && raw.clusters.is_none() {
             let names = value.as_array().into_iter().flatten().filter_map(Value::as_str);
             let entries = names.map(|name| format!("{{name: {name}}}")).collect::<Vec<_>>().join(", ");
             return Err(Invalid::new(path, format!("KubeFed dropped this field: write `clusters: [{entries}]`")));
@@ -154,8 +158,8 @@ fn read_placement(written: WrittenPlacement) -> Result<Placement, Invalid> {
         Invalid::unless(decides, &path, "no such field: write clusters or clusterSelector")?;
     }
     Ok(Placement {
-        clusters: written.clusters.map(|clusters| clusters.into_iter().map(|cluster| cluster.name).collect()),
-        selector: written.cluster_selector.map(|selector| read_selector("spec.placement", selector)).transpose()?,
+        clusters: raw.clusters.map(|clusters| clusters.into_iter().map(|cluster| cluster.name).collect()),
+        selector: raw.cluster_selector.map(|selector| read_selector("spec.placement", selector)).transpose()?,
     })
 }
 
@@ -169,9 +173,9 @@ fn read_selector(parent: &str, selector: LabelSelector) -> Result<Selector, Inva
     if lacks_values { Err(invalid()) } else { selector.try_into().map_err(|_| invalid()) }
 }
 
-fn read_overrides(written: Vec<WrittenOverride>, warnings: &mut Vec<String>) -> Result<Vec<Override>, Invalid> {
+fn read_overrides(raw: Vec<RawOverride>, warnings: &mut Vec<String>) -> Result<Vec<Override>, Invalid> {
     let (mut overrides, mut names) = (Vec::new(), BTreeSet::new());
-    for (index, entry) in written.into_iter().enumerate() {
+    for (index, entry) in raw.into_iter().enumerate() {
         let field = format!("spec.overrides[{index}]");
         let edits = entry.cluster_overrides.unwrap_or_default();
         check_paths(&field, &edits)?;
@@ -211,7 +215,20 @@ fn check_paths(parent: &str, edits: &[Edit]) -> Result<(), Invalid> {
 }
 
 impl Federated {
-    pub fn is_guarded(&self) -> bool {
+    /// Points to the large parts of `earlier` if the spec is the same, so that memory has them once.
+    pub fn share_spec_with(&mut self, earlier: &Self) {
+        let is_same = (&self.meta.uid, self.meta.generation) == (&earlier.meta.uid, earlier.meta.generation);
+        if let (true, Ok(spec), Ok(earlier)) = (is_same, &mut self.spec, &earlier.spec) {
+            (spec.template, spec.overrides) = (Arc::clone(&earlier.template), Arc::clone(&earlier.overrides));
+        }
+    }
+
+    /// Roughly how many bytes a copy has.
+    pub fn size(&self) -> usize {
+        self.spec.as_ref().map_or(0, |spec| spec.size)
+    }
+
+    pub fn has_sync_finalizer(&self) -> bool {
         self.meta.has_finalizer(SYNC_FINALIZER)
     }
 

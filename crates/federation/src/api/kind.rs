@@ -23,9 +23,11 @@ pub static SERVICE_RECORD: Kind = Kind::new(DNS, "v1alpha1", "ServiceDNSRecord",
 pub static INGRESS_RECORD: Kind = Kind::new(DNS, "v1alpha1", "IngressDNSRecord", "ingressdnsrecords");
 pub static DNS_ENDPOINT: Kind = Kind::new(DNS, "v1alpha1", "DNSEndpoint", "dnsendpoints");
 
+pub static CLAIM: Kind = Kind::new("", "v1", "PersistentVolumeClaim", "persistentvolumeclaims");
 pub static CONFIG_MAP: Kind = Kind::new("", "v1", "ConfigMap", "configmaps");
 pub static ENDPOINTS: Kind = Kind::new("", "v1", "Endpoints", "endpoints");
 pub static INGRESS: Kind = Kind::new("networking.k8s.io", "v1", "Ingress", "ingresses");
+pub static JOB: Kind = Kind::new("batch", "v1", "Job", "jobs");
 pub static LEASE: Kind = Kind::new("coordination.k8s.io", "v1", "Lease", "leases");
 pub static POD: Kind = Kind::new("", "v1", "Pod", "pods");
 pub static ROLE: Kind = Kind::new(RBAC, "v1", "Role", "roles");
@@ -41,6 +43,7 @@ pub static CRD: Kind =
     Kind::new("apiextensions.k8s.io", "v1", "CustomResourceDefinition", "customresourcedefinitions").cluster_wide();
 pub static NAMESPACE: Kind = Kind::new("", "v1", "Namespace", "namespaces").cluster_wide();
 pub static NODE: Kind = Kind::new("", "v1", "Node", "nodes").cluster_wide();
+pub static VOLUME: Kind = Kind::new("", "v1", "PersistentVolume", "persistentvolumes").cluster_wide();
 pub static WEBHOOKS: [Kind; 2] = [
     Kind::new(ADMISSION, "v1", "ValidatingWebhookConfiguration", "validatingwebhookconfigurations").cluster_wide(),
     Kind::new(ADMISSION, "v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations").cluster_wide(),
@@ -141,7 +144,7 @@ impl Kind {
             kind: Some(self.name.to_string()),
             namespace: Some(meta.namespace.clone()).filter(|namespace| !namespace.is_empty()),
             name: Some(meta.name.clone()),
-            uid: Some(meta.uid.clone()),
+            uid: Some(meta.uid.as_str().to_owned()),
             ..ObjectReference::default()
         }
     }

@@ -3,6 +3,7 @@
 pub mod cluster;
 pub mod config;
 pub mod crd;
+mod digest;
 pub mod dns;
 pub mod federated;
 pub mod kind;
@@ -12,8 +13,9 @@ pub mod state;
 pub mod status;
 pub mod type_config;
 
+pub use digest::{Digest, digest};
 pub use kind::{Kind, Scope};
-pub use object::{Invalid, Key, Labels, Meta, Object, Spec, decode, decode_spec, drop_nulls};
+pub use object::{Invalid, Key, Labels, Meta, Object, ResourceVersion, Spec, Uid, decode, decode_spec, drop_nulls};
 
 pub const DEFAULT_NAMESPACE: &str = "kube-federation-system";
 /// The name of KubeFed's Deployment, and of its lock.
@@ -21,6 +23,10 @@ pub const KUBEFED: &str = "kubefed-controller-manager";
 
 /// A label on copies. `"true"` makes a copy ours, and `"false"` keeps us away.
 pub const MANAGED: &str = "kubefed.io/managed";
+/// An annotation on copies: `created` if we made the object, and `adopted` if it was there before.
+pub const ORIGIN: &str = "stanchion.dev/origin";
+/// A finalizer on a new Job, until the host has recorded that the Job was made.
+pub const JOB_FINALIZER: &str = "stanchion.dev/job-unrecorded";
 pub const SYNC_FINALIZER: &str = "kubefed.io/sync-controller";
 pub const TYPE_FINALIZER: &str = "core.kubefed.io/federated-type-config";
 

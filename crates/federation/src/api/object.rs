@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -39,13 +39,33 @@ impl fmt::Display for Key {
     }
 }
 
+/// Tells an object from an earlier or later one of the same name.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Uid(Box<str>);
+
+impl Uid {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<&str> for Uid {
+    fn from(text: &str) -> Self {
+        Self(text.into())
+    }
+}
+
+/// Changes with every write to an object.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ResourceVersion(Box<str>);
+
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Meta {
     pub name: String,
     pub namespace: String,
-    pub uid: String,
-    pub resource_version: String,
+    pub uid: Uid,
+    pub resource_version: ResourceVersion,
     pub generation: i64,
     pub labels: Labels,
     pub annotations: Labels,
@@ -93,8 +113,8 @@ impl Invalid {
         Self { field: field.into(), problem: problem.into() }
     }
 
-    pub fn unless(holds: bool, field: &str, problem: &str) -> Result<(), Self> {
-        if holds { Ok(()) } else { Err(Self::new(field, problem)) }
+    pub fn unless(is_valid: bool, field: &str, problem: &str) -> Result<(), Self> {
+        if is_valid { Ok(()) } else { Err(Self::new(field, problem)) }
     }
 }
 

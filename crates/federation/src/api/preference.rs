@@ -21,12 +21,12 @@ pub struct PreferenceSpec {
     #[serde(default)]
     pub intersect_with_cluster_selector: bool,
     #[serde(default)]
-    pub clusters: BTreeMap<String, Wish>,
+    pub clusters: BTreeMap<String, ClusterPreference>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Wish {
+pub struct ClusterPreference {
     pub weight: u64,
     pub min_replicas: u64,
     pub max_replicas: Option<u64>,
@@ -34,8 +34,9 @@ pub struct Wish {
 
 impl PreferenceSpec {
     /// Entries do not inherit from `*`.
-    pub fn wish(&self, cluster: &str) -> Option<Wish> {
-        let even = self.clusters.is_empty().then_some(Wish { weight: 1, min_replicas: 0, max_replicas: None });
+    pub fn for_cluster(&self, cluster: &str) -> Option<ClusterPreference> {
+        let even =
+            self.clusters.is_empty().then_some(ClusterPreference { weight: 1, min_replicas: 0, max_replicas: None });
         self.clusters.get(cluster).or(self.clusters.get("*")).copied().or(even)
     }
 }

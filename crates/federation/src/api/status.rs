@@ -6,7 +6,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use stanchion_control::condition::{Condition, READY, find};
 
+use super::Digest;
+use super::state::Cause;
+
 pub const PROPAGATION: &str = "Propagation";
+/// The reason of a Ready condition that is true.
+pub const PROPAGATED: &str = "Propagated";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -16,8 +21,10 @@ pub struct Status {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub clusters: Vec<Entry>,
     /// For each cluster that has a copy, the digest that lets a later run see that it needs no write.
+    #[serde(rename = "receipts", skip_serializing_if = "Vec::is_empty")]
+    pub applied: Vec<AppliedDigest>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub receipts: Vec<ClusterReceipt>,
+    pub jobs: Vec<JobRun>,
     /// Whether the copies were placed by a ReplicaSchedulingPreference.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub scheduled: bool,
@@ -28,15 +35,29 @@ impl Status {
         self.clusters.iter().find(|entry| entry.name == cluster)
     }
 
-    pub fn receipt(&self, cluster: &str) -> Option<Receipt> {
-        self.receipts.iter().find(|receipt| receipt.cluster == cluster).map(|receipt| receipt.digest)
+    pub fn applied_in(&self, cluster: &str) -> Option<Digest> {
+        self.applied.iter().find(|applied| applied.cluster == cluster).map(|applied| applied.digest)
     }
 
-    /// Whether that cluster had a copy when it was last seen. KubeFed left no receipts, so any of its entries may.
+    pub fn job_in(&self, cluster: &str) -> Option<&JobRun> {
+        self.jobs.iter().find(|run| run.cluster == cluster)
+    }
+
+    /// Whether that cluster may have had a copy when it was last seen. KubeFed stored no digests, so any of its
+    /// entries counts.
     pub fn records_copy_in(&self, cluster: &str) -> bool {
-        let is_kubefeds = find(&self.conditions, READY).is_none();
-        self.receipt(cluster).is_some()
-            || self.entry(cluster).is_some_and(|entry| is_kubefeds || entry.status.is_empty())
+        self.applied_in(cluster).is_some()
+            || self.entry(cluster).is_some_and(|entry| self.is_kubefeds() || entry.status.is_empty())
+    }
+
+    /// Whether that cluster certainly had one.
+    pub fn proves_copy_in(&self, cluster: &str) -> bool {
+        self.applied_in(cluster).is_some()
+            || self.is_kubefeds() && self.entry(cluster).is_some_and(|entry| entry.status.is_empty())
+    }
+
+    fn is_kubefeds(&self) -> bool {
+        find(&self.conditions, READY).is_none()
     }
 }
 
@@ -53,27 +74,28 @@ pub struct Entry {
     pub remote_status: Option<Value>,
 }
 
+impl Entry {
+    /// What `fed confirm` must name, if the removal of this copy waits for it.
+    pub fn paused_by(&self) -> Option<Cause> {
+        Cause::quoted_in(&self.message).filter(|_| Code::RemovalPaused.is(&self.status))
+    }
+}
+
+/// A digest of what we sent to a member, and of what the member made of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ClusterReceipt {
+pub struct AppliedDigest {
     pub cluster: String,
-    pub digest: Receipt,
+    pub digest: Digest,
 }
 
-/// A digest of what we sent to a member, and of what the member made of it. The default matches no copy.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(into = "String", from = "String")]
-pub struct Receipt(pub u64);
-
-impl From<Receipt> for String {
-    fn from(receipt: Receipt) -> Self {
-        format!("{:016x}", receipt.0)
-    }
-}
-
-impl From<String> for Receipt {
-    fn from(text: String) -> Self {
-        Self(u64::from_str_radix(&text, 16).unwrap_or(0))
-    }
+/// The record that a Job was made in a cluster. It outlives the Job.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct JobRun {
+    pub cluster: String,
+    pub pod_template: Digest,
+    /// Whether it was seen to complete or fail.
+    pub finished: bool,
 }
 
 /// Why one cluster is not as it should be.
@@ -96,16 +118,22 @@ pub enum Code {
     UpdateTimedOut,
     WaitingForRemoval,
     // KubeFed had none of these.
+    JobGone,
     Pending,
     RemovalPaused,
 }
 
 impl Code {
+    /// Whether an entry's status is this code.
+    pub fn is(self, status: &str) -> bool {
+        self.to_string() == status
+    }
+
     /// Whether an entry's status is a failure of that one object. What hits many at once gets no Event on each.
-    pub fn is_particular(status: &str) -> bool {
+    pub fn is_specific_to_object(status: &str) -> bool {
         use Code::*;
         let general = [CachedRetrievalFailed, ClusterNotReady, Pending, RemovalPaused, WaitingForRemoval];
-        !status.is_empty() && general.iter().all(|code| code.to_string() != status)
+        !status.is_empty() && !general.iter().any(|code| code.is(status))
     }
 }
 
@@ -121,16 +149,49 @@ pub enum Reason {
     InvalidSpec,
 }
 
-/// A [`Code`] or a [`Reason`], with words for people.
+impl Reason {
+    /// Whether a condition's reason is this one.
+    pub fn is(self, reason: &str) -> bool {
+        self.to_string() == reason
+    }
+}
+
+/// Why a config, type config, preference or DNS record is not Ready.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UnreadyReason {
+    CRDFailed,
+    Conflict,
+    Deleting,
+    DomainNotFound,
+    InvalidSpec,
+    LookupFailed,
+    NoClusters,
+    NoSelector,
+    OutOfScope,
+    ReplicasUnplaced,
+    TargetNotFound,
+    TargetNotPlaced,
+    TypeNotEnabled,
+    WatchFailed,
+    WriteFailed,
+}
+
+/// A reason for programs, with a message for people.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Fault<C = Code> {
+pub struct Problem<C = Code> {
     pub code: C,
     pub message: String,
 }
 
-impl<C> Fault<C> {
+impl<C> Problem<C> {
     pub fn new(code: C, message: impl ToString) -> Self {
         Self { code, message: message.to_string() }
+    }
+}
+
+impl Problem<UnreadyReason> {
+    pub fn condition(&self) -> Condition {
+        Condition::new(READY, false, format!("{:?}", self.code), &self.message)
     }
 }
 

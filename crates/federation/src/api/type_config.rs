@@ -54,7 +54,7 @@ impl TypeSpec {
             Kind::new("batch", "v1", "CronJob", "cronjobs"),
             Kind::new("apps", "v1", "Deployment", "deployments"),
             kind::INGRESS.clone(),
-            Kind::new("batch", "v1", "Job", "jobs"),
+            kind::JOB.clone(),
             Kind::new("apps", "v1", "ReplicaSet", "replicasets"),
             kind::SECRET.clone(),
             kind::SERVICE.clone(),
@@ -73,6 +73,19 @@ impl TypeSpec {
 
     pub fn is_namespace(&self) -> bool {
         self.target.is(&kind::NAMESPACE)
+    }
+
+    pub fn is_job(&self) -> bool {
+        self.target.is(&kind::JOB)
+    }
+
+    /// Whether deleting a copy deletes other objects that are in it.
+    pub fn has_contents(&self) -> bool {
+        self.is_namespace() || self.target.is(&kind::CRD)
+    }
+
+    pub fn is_storage(&self) -> bool {
+        self.target.is(&kind::CLAIM) || self.target.is(&kind::VOLUME)
     }
 
     pub fn collects_status(&self) -> bool {

@@ -12,15 +12,7 @@ use serde::Deserialize;
 use stanchion_control::write::RequestError;
 
 use crate::api::Key;
-use crate::server::NOT_FOUND;
-
-/// Whether the cache can be believed, also about what it lacks.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Trust {
-    Starting,
-    Live,
-    Failed(RequestError),
-}
+use crate::plan::SyncState;
 
 pub enum Change<'a, T> {
     Object {
@@ -28,12 +20,14 @@ pub enum Change<'a, T> {
         old: Option<&'a T>,
         new: Option<&'a T>,
     },
-    /// Anything may have changed, [`Trust`] included.
+    /// Anything may have changed, [`SyncState`] included.
     Everything,
 }
 
 pub struct Cache<T> {
     read: Box<dyn Fn(&str) -> T + Send + Sync>,
+    /// Lets a new version of an object reuse the memory of the one that the cache has.
+    share: fn(&mut T, &Self),
     state: RwLock<State<T>>,
 }
 
@@ -44,9 +38,8 @@ struct State<T> {
     objects: Objects<T>,
     /// The resource version up to which the watch has told us everything.
     watched: u64,
-    trust: Trust,
+    sync: SyncState,
     since: Timestamp,
-    revision: u64,
 }
 
 #[derive(Default, Deserialize)]
@@ -78,32 +71,30 @@ impl Identity {
 
 impl<T> Cache<T> {
     pub fn new(read: impl Fn(&str) -> T + Send + Sync + 'static) -> Self {
-        let state =
-            State { objects: Objects::new(), watched: 0, trust: Trust::Starting, since: Timestamp::now(), revision: 0 };
-        Self { read: Box::new(read), state: RwLock::new(state) }
+        let state = State { objects: Objects::new(), watched: 0, sync: SyncState::Starting, since: Timestamp::now() };
+        Self { read: Box::new(read), share: |_, _| {}, state: RwLock::new(state) }
     }
 
-    pub fn trust(&self) -> Trust {
-        self.state.read().trust.clone()
+    pub fn sharing(self, share: fn(&mut T, &Self)) -> Self {
+        Self { share, ..self }
+    }
+
+    pub fn sync_state(&self) -> SyncState {
+        self.state.read().sync.clone()
     }
 
     pub fn is_live(&self) -> bool {
-        self.state.read().trust == Trust::Live
+        self.state.read().sync == SyncState::Live
     }
 
     /// Whether it is live, or its kind does not exist.
     pub fn is_known(&self) -> bool {
-        self.is_live() || matches!(&self.state.read().trust, Trust::Failed(error) if error.code() == NOT_FOUND)
+        self.state.read().sync.is_known()
     }
 
     /// When it last became live, or stopped being so.
     pub fn since(&self) -> Timestamp {
         self.state.read().since
-    }
-
-    /// Grows with every change.
-    pub fn revision(&self) -> u64 {
-        self.state.read().revision
     }
 
     pub fn get(&self, key: &Key) -> Option<Arc<T>> {
@@ -129,10 +120,12 @@ impl<T> Cache<T> {
     }
 
     pub fn read(&self, json: &str) -> Arc<T> {
-        Arc::new((self.read)(json))
+        let mut object = (self.read)(json);
+        (self.share)(&mut object, self);
+        Arc::new(object)
     }
 
-    /// Takes in an object that matches the query, from a reply, so that the next turn need not wait for the watch.
+    /// Takes in an object that matches the query, from a reply, so that the next reconcile need not wait for the watch.
     /// Its [`Change`] comes with the watch's event, and then has it as both old and new.
     pub fn offer(&self, json: &str, object: Arc<T>) {
         let identity = Identity::of(json);
@@ -140,7 +133,6 @@ impl<T> Cache<T> {
         // If the watch has got this far, it may since have reported the object's deletion.
         if version > state.watched && state.objects.get(&key).is_none_or(|(known, _)| *known < version) {
             state.objects.insert(key, (version, object));
-            state.revision += 1;
         }
     }
 
@@ -160,7 +152,6 @@ impl<T> Cache<T> {
         if known.is_some_and(|known| known > version) {
             return;
         }
-        state.revision += 1;
         let old = match &new {
             Some(new) => state.objects.insert(key.clone(), (version, Arc::clone(new))),
             None => state.objects.remove(&key),
@@ -172,25 +163,24 @@ impl<T> Cache<T> {
     pub(super) fn take_list(&self, objects: Objects<T>, version: u64) {
         let mut state = self.state.write();
         (state.objects, state.watched) = (objects, version);
-        state.set_trust(Trust::Live);
+        state.set_sync(SyncState::Live);
     }
 
-    /// Returns whether that is news.
+    /// Returns whether that is a change.
     pub(super) fn fail(&self, error: RequestError) -> bool {
-        let (mut state, failed) = (self.state.write(), Trust::Failed(error));
-        let is_news = state.trust != failed;
-        state.set_trust(failed);
-        is_news
+        let (mut state, failed) = (self.state.write(), SyncState::Failed(error));
+        let has_changed = state.sync != failed;
+        state.set_sync(failed);
+        has_changed
     }
 }
 
 impl<T> State<T> {
-    fn set_trust(&mut self, trust: Trust) {
-        if (self.trust == Trust::Live) != (trust == Trust::Live) {
+    fn set_sync(&mut self, sync: SyncState) {
+        if (self.sync == SyncState::Live) != (sync == SyncState::Live) {
             self.since = Timestamp::now();
         }
-        self.trust = trust;
-        self.revision += 1;
+        self.sync = sync;
     }
 }
 

@@ -12,19 +12,28 @@ use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::{Body, ConfigExt};
 use kube::{Client, Config};
 use rustls::ClientConfig;
-use stanchion_control::error_chain;
 use tower::ServiceBuilder;
 
-use super::tls;
+use super::tls::{self, TlsError};
 use crate::api::cluster::ClusterSpec;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Finds a watch whose peer has vanished.
 const KEEPALIVE: Duration = Duration::from_secs(15);
 
-pub fn connect(spec: &ClusterSpec, token: &str) -> Result<Client, String> {
+#[derive(Debug, thiserror::Error)]
+pub enum ConnectError {
+    #[error("the token is not one line of text")]
+    Token,
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+    #[error(transparent)]
+    Client(#[from] kube::Error),
+}
+
+pub fn connect(spec: &ClusterSpec, token: &str) -> Result<Client, ConnectError> {
     let mut config = Config::new(spec.endpoint.clone());
-    let bearer = secret_header(&format!("Bearer {}", token.trim())).ok_or("the token is not one line of text")?;
+    let bearer = secret_header(&format!("Bearer {}", token.trim())).ok_or(ConnectError::Token)?;
     let agent = HeaderValue::from_static(concat!("stanchion/", env!("CARGO_PKG_VERSION")));
     config.headers = vec![(AUTHORIZATION, bearer), (USER_AGENT, agent)];
     let tls = tls::config(&spec.ca_bundle, &spec.skipped_checks)?;
@@ -69,9 +78,9 @@ fn secured<C>(connector: C, tls: ClientConfig) -> HttpsConnector<C> {
     HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().wrap_connector(connector)
 }
 
-fn client(config: &Config, connector: impl Connect + Clone + Send + Sync + 'static) -> Result<Client, String> {
+fn client(config: &Config, connector: impl Connect + Clone + Send + Sync + 'static) -> Result<Client, ConnectError> {
     let mut pool = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
     let http = pool.pool_timer(TokioTimer::new()).build::<_, Body>(connector);
-    let headers = config.extra_headers_layer().map_err(|error| error_chain(&error))?;
+    let headers = config.extra_headers_layer()?;
     Ok(Client::new(ServiceBuilder::new().layer(config.base_uri_layer()).layer(headers).service(http), "default"))
 }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{VerifierBuilderError, WebPkiServerVerifier};
 use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
@@ -14,10 +14,20 @@ use crate::api::cluster::TlsCheck;
 /// Enough to move the clock into the validity of a certificate and of each of its issuers.
 const CLOCK_ADJUSTMENTS: usize = 4;
 
-pub fn config(ca_bundle: &[u8], skipped: &[TlsCheck]) -> Result<ClientConfig, String> {
+#[derive(Debug, thiserror::Error)]
+pub enum TlsError {
+    #[error("cannot set up TLS")]
+    Setup(#[source] Error),
+    #[error("spec.caBundle is empty, and the system has no CAs")]
+    NoSystemRoots(#[source] Error),
+    #[error("spec.caBundle: it holds no certificate in PEM")]
+    NoCertificate(#[source] VerifierBuilderError),
+}
+
+pub fn config(ca_bundle: &[u8], skipped: &[TlsCheck]) -> Result<ClientConfig, TlsError> {
     let provider = provider();
     let builder = ClientConfig::builder_with_provider(Arc::clone(&provider)).with_safe_default_protocol_versions();
-    let builder = builder.map_err(|error| error.to_string())?;
+    let builder = builder.map_err(TlsError::Setup)?;
     let verifier = Verifier {
         strict: if skipped.contains(&TlsCheck::All) { None } else { Some(strict(ca_bundle, &provider)?) },
         skipped: skipped.to_vec(),
@@ -31,17 +41,15 @@ fn provider() -> Arc<CryptoProvider> {
     CryptoProvider::get_default().cloned().unwrap_or_else(|| Arc::new(rustls::crypto::ring::default_provider()))
 }
 
-fn strict(ca_bundle: &[u8], provider: &Arc<CryptoProvider>) -> Result<Arc<dyn ServerCertVerifier>, String> {
+fn strict(ca_bundle: &[u8], provider: &Arc<CryptoProvider>) -> Result<Arc<dyn ServerCertVerifier>, TlsError> {
     if ca_bundle.is_empty() {
         let system = rustls_platform_verifier::Verifier::new(Arc::clone(provider));
-        return Ok(Arc::new(
-            system.map_err(|error| format!("spec.caBundle is empty, and the system has no CAs: {error}"))?,
-        ));
+        return Ok(Arc::new(system.map_err(TlsError::NoSystemRoots)?));
     }
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(CertificateDer::pem_slice_iter(ca_bundle).map_while(Result::ok));
     let verifier = WebPkiServerVerifier::builder_with_provider(Arc::new(roots), Arc::clone(provider)).build();
-    Ok(verifier.map_err(|_| "spec.caBundle: it holds no certificate in PEM")?)
+    Ok(verifier.map_err(TlsError::NoCertificate)?)
 }
 
 #[derive(Debug)]

@@ -7,17 +7,20 @@ use kube::api::WatchParams;
 use kube::core::{Request, Status};
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use stanchion_control::Backoff;
 use stanchion_control::write::{DEADLINE, RequestError, with_timeout};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::cache::{Cache, Change, Identity, Objects};
-use crate::server::{Query, Server, parse};
+use super::read::Query;
+use crate::client::{ApiClient, parse, yield_if_large};
 
 /// The server ends each watch after this long. One that stays silent for longer has lost its connection.
 const WATCH_SECONDS: u32 = 240;
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(4);
-/// A live cache rides out this many failures in a row, so that a restarting server does not rewrite every status.
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(4));
+/// Between two watches, in case a proxy ends each at once.
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(500);
+/// A live cache tolerates this many failures in a row, so that a restarting server does not rewrite every status.
 const TOLERATED_FAILURES: u32 = 4;
 const EXPIRED: Option<u16> = Some(410);
 
@@ -40,13 +43,13 @@ struct Progress {
 
 impl<T> Cache<T> {
     /// Lists and watches until dropped.
-    pub async fn follow(&self, server: &Server, query: &Query, announce: impl Fn(Change<T>)) {
+    pub async fn follow(&self, client: &ApiClient, query: &Query, announce: impl Fn(Change<T>)) {
         let mut progress = Progress::default();
         loop {
             let started = Instant::now();
-            let Err(error) = self.watch_once(server, query, &mut progress, &announce).await else {
+            let Err(error) = self.watch_once(client, query, &mut progress, &announce).await else {
                 progress.failures = 0;
-                sleep_until(started + FIRST_PAUSE * 5).await;
+                sleep_until(started + SHORTEST_INTERVAL).await;
                 continue;
             };
             let is_tolerated = self.is_live() && progress.failures < TOLERATED_FAILURES;
@@ -58,31 +61,31 @@ impl<T> Cache<T> {
                     announce(Change::Everything);
                 }
             }
-            sleep(FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(progress.failures)).min(LONGEST_PAUSE)).await;
+            sleep(BACKOFF.pause(progress.failures)).await;
             progress.failures = progress.failures.saturating_add(1);
         }
     }
 
     async fn watch_once(
         &self,
-        server: &Server,
+        client: &ApiClient,
         query: &Query,
         progress: &mut Progress,
         announce: &impl Fn(Change<T>),
     ) -> Result<(), RequestError> {
         let stream = match &progress.version {
-            Some(version) => open(server, query, version).await?,
+            Some(version) => open(client, query, version).await?,
             None => {
                 if let Some(version) = &progress.unwatched {
-                    drop(open(server, query, version).await?);
+                    drop(open(client, query, version).await?);
                 }
                 let mut objects = Objects::new();
                 let keep = |json: &str| {
                     let identity = Identity::of(json);
                     objects.insert(identity.key(), (identity.version(), self.read(json)));
                 };
-                let version = server.visit(query, keep).await?;
-                let stream = open(server, query, progress.unwatched.insert(version.clone())).await?;
+                let version = client.visit(query, keep).await?;
+                let stream = open(client, query, progress.unwatched.insert(version.clone())).await?;
                 self.take_list(objects, version.parse().unwrap_or(0));
                 (progress.version, progress.unwatched) = (Some(version), None);
                 announce(Change::Everything);
@@ -109,14 +112,15 @@ impl<T> Cache<T> {
                 }
             }
             (progress.version, progress.failures) = (Some(identity.resource_version), 0);
+            yield_if_large(line.len()).await;
         }
         Ok(())
     }
 }
 
-async fn open(server: &Server, query: &Query, version: &str) -> Result<impl AsyncBufRead + use<>, RequestError> {
+async fn open(client: &ApiClient, query: &Query, version: &str) -> Result<impl AsyncBufRead + use<>, RequestError> {
     let (label_selector, field_selector) = (query.labels.clone(), query.fields.clone());
     let params = WatchParams { label_selector, field_selector, ..WatchParams::default() }.timeout(WATCH_SECONDS);
     let request = Request::new(query.kind.path(&query.namespace)).watch(&params, version);
-    with_timeout(DEADLINE, server.client().request_stream(request.map_err(kube::Error::BuildRequest)?)).await
+    with_timeout(DEADLINE, client.client().request_stream(request.map_err(kube::Error::BuildRequest)?)).await
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use super::health::ProbeError;
 use crate::api::cluster::Topology;
 use crate::api::dns::{ClusterDns, Endpoint, IngressSpec, LoadBalancer, ServiceSpec, Ttl};
 use crate::api::{Key, Labels};
@@ -10,7 +11,7 @@ use crate::api::{Key, Labels};
 /// The addresses of load balancers that have only a host name.
 pub type Resolved = BTreeMap<String, Vec<IpAddr>>;
 
-pub struct Offer<'a> {
+pub struct ClusterAddresses<'a> {
     pub cluster: &'a str,
     pub topology: &'a Topology,
     pub is_draining: bool,
@@ -26,21 +27,38 @@ pub enum Serving {
     Unknown,
 }
 
+impl Serving {
+    /// For a cluster that fails its probes. A lost credential says nothing about the cluster.
+    pub fn after(error: &ProbeError) -> Self {
+        if matches!(error, ProbeError::Malformed(_)) { Self::Unknown } else { Self::Down }
+    }
+}
+
+/// A failed lookup must not withdraw every address, so the records then stay as they are.
+pub fn is_publishable(endpoints: &[Endpoint], is_all_resolved: bool) -> bool {
+    is_all_resolved || endpoints.iter().any(|endpoint| endpoint.record_type != "CNAME")
+}
+
 /// Which clusters get traffic. Traffic is never taken from the last one on the strength of a probe or a drain.
-pub fn entries(offers: &[Offer], stored: &[ClusterDns]) -> Vec<ClusterDns> {
-    let any_serves = offers.iter().any(|offer| matches!(&offer.serving, Serving::At(at) if !at.ingress.is_empty()));
-    let entry = |offer: &Offer| {
-        let last_known = stored.iter().find(|entry| entry.cluster == offer.cluster).map(|entry| &entry.load_balancer);
-        let load_balancer = match &offer.serving {
+pub fn entries(clusters: &[ClusterAddresses], stored: &[ClusterDns]) -> Vec<ClusterDns> {
+    let any_serves =
+        clusters.iter().any(|cluster| matches!(&cluster.serving, Serving::At(at) if !at.ingress.is_empty()));
+    let entry = |cluster: &ClusterAddresses| {
+        let last_known = stored.iter().find(|entry| entry.cluster == cluster.cluster).map(|entry| &entry.load_balancer);
+        let load_balancer = match &cluster.serving {
             Serving::At(balancer) => balancer.clone(),
             Serving::Down if any_serves => LoadBalancer::default(),
             Serving::Down | Serving::Unknown => last_known.cloned().unwrap_or_default(),
         };
-        ClusterDns { cluster: offer.cluster.to_owned(), load_balancer, topology: offer.topology.clone() }
+        ClusterDns { cluster: cluster.cluster.to_owned(), load_balancer, topology: cluster.topology.clone() }
     };
-    let mut entries: Vec<_> = offers.iter().map(entry).collect();
-    if entries.iter().zip(offers).any(|(entry, offer)| !offer.is_draining && !entry.load_balancer.ingress.is_empty()) {
-        for (entry, _) in entries.iter_mut().zip(offers).filter(|(_, offer)| offer.is_draining) {
+    let mut entries: Vec<_> = clusters.iter().map(entry).collect();
+    if entries
+        .iter()
+        .zip(clusters)
+        .any(|(entry, cluster)| !cluster.is_draining && !entry.load_balancer.ingress.is_empty())
+    {
+        for (entry, _) in entries.iter_mut().zip(clusters).filter(|(_, cluster)| cluster.is_draining) {
             entry.load_balancer = LoadBalancer::default();
         }
     }

@@ -9,8 +9,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value, json};
 
-use super::digest;
-use crate::api::{FIELD_MANAGER, MANAGED};
+use crate::api::{FIELD_MANAGER, MANAGED, digest};
 
 /// Such as `["f:spec", "f:ports", "k:{\"port\":80}"]`.
 type Path<'a> = Vec<&'a str>;
@@ -71,11 +70,8 @@ impl<'a> Entry<'a> {
         let text = |name| stored.get(name).and_then(Value::as_str).unwrap_or_default();
         let fields = flatten(stored.get("fieldsV1").unwrap_or(&Value::Null));
         // KubeFed's entry is named after its binary. Other programs have that name, but do not write its label.
-        let is_kubefed = |manager: &str| {
-            let label = format!("f:{MANAGED}");
-            (manager == "controller-manager" || manager.contains("fed"))
-                && fields.iter().any(|path| *path == ["f:metadata", "f:labels", &label])
-        };
+        let is_kubefed =
+            |manager: &str| (manager == "controller-manager" || manager.contains("fed")) && has_label(&fields);
         let writer = match (text("manager"), text("operation"), text("subresource")) {
             (FIELD_MANAGER, "Apply", "") => Writer::OurApply,
             (FIELD_MANAGER, "Update", "") => Writer::OurUpdate,
@@ -111,6 +107,28 @@ impl Ownership {
         let loose: Option<Value> = self.loose.as_deref().and_then(|loose| serde_json::from_str(loose).ok());
         loose.is_some_and(|loose| flatten(&loose).iter().any(|path| find(desired, path).is_none()))
     }
+}
+
+/// Whether the request that created the object also wrote our label, as only a POST by us or by KubeFed does.
+///
+/// An entry has the time of its manager's last change, so the evidence is lost when KubeFed updates a copy.
+pub fn shows_our_creation(object: &Value) -> bool {
+    // These times are in UTC and whole seconds, so their text sorts as they do.
+    let Some(created) = object.pointer("/metadata/creationTimestamp").and_then(Value::as_str) else { return false };
+    let mut first = Owners::of(object).0;
+    first.retain(|entry| entry.stored.get("time").and_then(Value::as_str).is_some_and(|time| time <= created));
+    first.iter().any(|entry| matches!(entry.writer, Writer::OurUpdate | Writer::KubeFed) && has_label(&entry.fields))
+        && first.iter().all(|entry| entry.writer != Writer::OtherUpdate || is_control_planes(entry))
+}
+
+/// Kubernetes' controllers write to a new Deployment or ServiceAccount within the second.
+fn is_control_planes(entry: &Entry) -> bool {
+    entry.stored.get("manager").is_some_and(|manager| manager == "kube-controller-manager")
+}
+
+fn has_label(fields: &Set) -> bool {
+    let label = format!("f:{MANAGED}");
+    fields.iter().any(|path| *path == ["f:metadata", "f:labels", &label])
 }
 
 /// The merge patch that makes our Apply entry the one owner of every loose field. It changes no value.

@@ -3,10 +3,11 @@
 use jiff::Timestamp;
 use stanchion_control::condition::{Condition, READY};
 
+use crate::api::cluster::Topology;
 use crate::api::config::HealthCheck;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Trouble {
+pub enum ProbeError {
     /// No client can be made, which no further probe will change.
     Malformed(String),
     Offline(String),
@@ -14,60 +15,68 @@ pub enum Trouble {
     Unhealthy(String),
 }
 
-impl Trouble {
+impl ProbeError {
     pub fn message(&self) -> &str {
         let (Self::Malformed(message) | Self::Offline(message) | Self::Unhealthy(message)) = self;
         message
     }
 }
 
-pub struct Health {
+pub struct ProbeHistory {
     /// `None` until the probes have shown one or the other.
-    pub verdict: Option<Result<(), Trouble>>,
+    pub verdict: Option<Result<(), ProbeError>>,
     /// The time of the first of the probes that led to the verdict.
     pub since: Timestamp,
     was_ready: Option<bool>,
     /// Probes in a row that contradict it, and the time of the first.
-    dissent: Option<(u32, Timestamp)>,
+    contrary: Option<(u32, Timestamp)>,
 }
 
-impl Health {
+impl ProbeHistory {
     /// Carries on from the stored Ready condition, so that a restart resets no delay.
     pub fn resume(ready: Option<&Condition>, now: Timestamp) -> Self {
         let since = ready.and_then(|ready| ready.last_transition_time).unwrap_or(now);
-        Self { verdict: None, since, was_ready: ready.map(Condition::is_true), dissent: None }
+        Self { verdict: None, since, was_ready: ready.map(Condition::is_true), contrary: None }
     }
 
-    pub fn observe(&mut self, probe: Result<(), Trouble>, check: HealthCheck, now: Timestamp) {
+    pub fn observe(&mut self, probe: Result<(), ProbeError>, check: HealthCheck, now: Timestamp) {
         if self.was_ready != Some(probe.is_ok()) {
-            let (count, first) = self.dissent.map_or((1, now), |(count, first)| (count.saturating_add(1), first));
+            let (count, first) = self.contrary.map_or((1, now), |(count, first)| (count.saturating_add(1), first));
             let needed = match &probe {
                 _ if self.was_ready.is_none() => 1,
                 Ok(()) => check.success_threshold,
-                Err(Trouble::Malformed(_)) => 1,
+                Err(ProbeError::Malformed(_)) => 1,
                 Err(_) => check.failure_threshold,
             };
             if count < needed {
-                self.dissent = Some((count, first));
+                self.contrary = Some((count, first));
                 return;
             }
             self.since = first;
         }
-        (self.was_ready, self.dissent) = (Some(probe.is_ok()), None);
+        (self.was_ready, self.contrary) = (Some(probe.is_ok()), None);
         self.verdict = Some(probe);
     }
 }
 
+/// What the nodes' labels leave out stays as it is stored, since somebody may have written it by hand.
+pub fn topology(from_nodes: Topology, stored: &Topology) -> Topology {
+    Topology {
+        zones: if from_nodes.zones.is_empty() { stored.zones.clone() } else { from_nodes.zones },
+        region: if from_nodes.region.is_empty() { stored.region.clone() } else { from_nodes.region },
+    }
+}
+
 /// KubeFed's conditions, with its reasons.
-pub fn conditions(verdict: &Result<(), Trouble>) -> Vec<Condition> {
+pub fn conditions(verdict: &Result<(), ProbeError>) -> Vec<Condition> {
     let reachable = Condition::new("Offline", false, "ClusterReachable", "cluster is reachable");
     let with =
         |kind, reason, why| vec![Condition::new(READY, false, reason, why), Condition::new(kind, true, reason, why)];
     match verdict {
         Ok(()) => vec![Condition::new(READY, true, "ClusterReady", "/healthz responded with ok")],
-        Err(Trouble::Unhealthy(why)) => vec![Condition::new(READY, false, "ClusterNotReady", why), reachable],
-        Err(Trouble::Offline(why)) => with("Offline", "ClusterNotReachable", why),
-        Err(Trouble::Malformed(why)) => with("ConfigMalformed", "ClusterConfigMalformed", why),
+        Err(ProbeError::Unhealthy(why)) => vec![Condition::new(READY, false, "ClusterNotReady", why), reachable],
+        Err(ProbeError::Offline(why)) => with("Offline", "ClusterNotReachable", why),
+        Err(ProbeError::Malformed(why)) => with("ConfigMalformed", "ClusterConfigMalformed", why),
     }
 }
 
@@ -81,15 +90,11 @@ mod tests {
     fn verdicts(stored: Option<bool>, probes: &str) -> String {
         let check =
             HealthCheck { period: Duration::ZERO, timeout: Duration::ZERO, failure_threshold: 3, success_threshold: 2 };
-        let ready = stored.map(|holds| Condition::new(READY, holds, "", ""));
-        let mut health = Health::resume(ready.as_ref(), Timestamp::UNIX_EPOCH);
+        let ready = stored.map(|is_ready| Condition::new(READY, is_ready, "", ""));
+        let mut health = ProbeHistory::resume(ready.as_ref(), Timestamp::UNIX_EPOCH);
         let after = |probe| {
-            let trouble = if probe == '!' { Trouble::Malformed } else { Trouble::Offline };
-            health.observe(
-                if probe == '+' { Ok(()) } else { Err(trouble(String::new())) },
-                check,
-                Timestamp::UNIX_EPOCH,
-            );
+            let error = if probe == '!' { ProbeError::Malformed } else { ProbeError::Offline };
+            health.observe(if probe == '+' { Ok(()) } else { Err(error(String::new())) }, check, Timestamp::UNIX_EPOCH);
             health.verdict.as_ref().map_or('?', |verdict| if verdict.is_ok() { 'y' } else { 'n' })
         };
         probes.chars().map(after).collect()

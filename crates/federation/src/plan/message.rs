@@ -1,4 +1,4 @@
-//! A member's refusal, made fit for a status.
+//! A member's error message, shortened for a status and without what it may quote of a Secret.
 
 use crate::api::{Kind, kind};
 

@@ -2,24 +2,50 @@
 //!
 //! For one object in one cluster, [`placement`] says what is wanted there, [`render`] what the copy should be, and
 //! [`step`] which write comes next. [`report`] puts the clusters' outcomes together into the object's status.
+//!
+//! A copy is deleted only if we created it ([`copy::Origin`]), the [`deletion_guard`] allows it, and its [`contents`]
+//! have nothing of the member's own.
 
-pub mod division;
+#![deny(clippy::disallowed_methods, clippy::disallowed_types)]
+
+pub mod contents;
+pub mod copy;
+pub mod deletion_guard;
 pub mod dns;
+pub mod events;
 pub mod fields;
 pub mod health;
+pub mod job;
 pub mod message;
+pub mod namespace;
 mod patch;
 pub mod placement;
+pub mod preference;
 pub mod render;
+pub mod replicas;
 pub mod report;
 pub mod schedule;
 pub mod step;
+pub mod takeover;
+pub mod type_config;
 
-use serde::Serialize;
-use sha2::{Digest, Sha256};
+use stanchion_control::write::RequestError;
 
-/// The same in every process and release, since it is stored.
-pub fn digest(value: &impl Serialize) -> u64 {
-    let hash = Sha256::digest(serde_json::to_vec(value).unwrap_or_default());
-    hash.first_chunk().map_or(0, |bytes| u64::from_be_bytes(*bytes))
+/// Whether a cache can be believed, also about what it lacks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum SyncState {
+    Starting,
+    Live,
+    Failed(RequestError),
+}
+
+impl SyncState {
+    /// Whether the cache is live, or its kind does not exist.
+    pub fn is_known(&self) -> bool {
+        match self {
+            Self::Starting => false,
+            Self::Live => true,
+            Self::Failed(error) => error.code() == Some(404),
+        }
+    }
 }

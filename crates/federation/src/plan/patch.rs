@@ -5,7 +5,19 @@ use serde_json::Value;
 
 use crate::api::federated::{Edit, Operation};
 
-pub fn apply(document: &mut Value, edit: &Edit) -> Result<(), String> {
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PatchError {
+    #[error("the template has no {0}: add it there, or override it whole")]
+    NoParent(String),
+    #[error("there is no such field to remove")]
+    NoField,
+    #[error("a list of {length} has no index {index}")]
+    NoIndex { length: usize, index: String },
+    #[error("{0} is neither a mapping nor a list")]
+    Scalar(String),
+}
+
+pub fn apply(document: &mut Value, edit: &Edit) -> Result<(), PatchError> {
     let (parents, last) = edit.path.rsplit_once('/').unwrap_or(("", &edit.path));
     let (mut parent, mut walked) = (document, String::new());
     for token in parents.split('/').skip(1) {
@@ -15,17 +27,18 @@ pub fn apply(document: &mut Value, edit: &Edit) -> Result<(), String> {
             Value::Array(list) => position(token, list.len()).and_then(|index| list.get_mut(index)),
             _ => None,
         };
-        parent = child.ok_or_else(|| format!("the template has no {walked}: add it there, or override it whole"))?;
+        parent = child.ok_or_else(|| PatchError::NoParent(walked.clone()))?;
     }
     match (parent, edit.op) {
         (Value::Object(map), Operation::Remove) => {
-            map.remove(&unescape(last)).ok_or("there is no such field to remove")?;
+            map.remove(&unescape(last)).ok_or(PatchError::NoField)?;
         }
         (Value::Object(map), _) => drop(map.insert(unescape(last), edit.value.clone())),
         (Value::Array(list), Operation::Add) if last == "-" => list.push(edit.value.clone()),
         (Value::Array(list), op) => {
             let places = list.len() + usize::from(op == Operation::Add);
-            let index = position(last, places).ok_or(format!("a list of {} has no index {last}", list.len()))?;
+            let index = position(last, places)
+                .ok_or_else(|| PatchError::NoIndex { length: list.len(), index: last.to_owned() })?;
             if op != Operation::Add {
                 list.remove(index);
             }
@@ -33,7 +46,7 @@ pub fn apply(document: &mut Value, edit: &Edit) -> Result<(), String> {
                 list.insert(index, edit.value.clone());
             }
         }
-        _ => return Err(format!("{walked} is neither a mapping nor a list")),
+        _ => return Err(PatchError::Scalar(walked)),
     }
     Ok(())
 }
@@ -57,7 +70,9 @@ mod tests {
 
     fn patched(op: Operation, path: &str) -> Result<Value, String> {
         let mut document = json!({"list": [1, 2], "map": {"a/b": 1}});
-        apply(&mut document, &Edit { op, path: path.into(), value: 9.into() }).map(|()| document)
+        apply(&mut document, &Edit { op, path: path.into(), value: 9.into() })
+            .map(|()| document)
+            .map_err(|error| error.to_string())
     }
 
     #[test]

@@ -5,7 +5,7 @@ use kube::core::SelectorExt;
 use crate::api::federated::{Federated, FederatedSpec, Placement};
 use crate::api::preference::{Share, ShareState};
 use crate::api::state::Cause;
-use crate::api::status::{Fault, Reason};
+use crate::api::status::{Problem, Reason};
 use crate::api::type_config::TypeSpec;
 use crate::api::{Invalid, Labels};
 
@@ -20,29 +20,44 @@ pub struct Cluster<'a> {
 
 /// Everything outside the members that bears on one object.
 #[derive(Clone, Copy)]
-pub struct Situation<'a> {
+pub struct PlanInput<'a> {
     pub types: &'a TypeSpec,
     pub object: &'a Federated,
-    pub gate: Gate<'a>,
-    pub division: Division<'a>,
+    pub namespace: NamespacePlacement<'a>,
+    pub division: ReplicaPlan<'a>,
     /// Ours, which is treated like a system namespace.
     pub own_namespace: &'a str,
 }
 
 /// The FederatedNamespace of the object's namespace.
 #[derive(Clone, Copy)]
-pub enum Gate<'a> {
+pub enum NamespacePlacement<'a> {
     NotNeeded,
     Starting,
     /// Why we cannot tell.
     Unknown(&'a str),
+    /// There is none, or it is going in a way that keeps the copies. That is no request to delete them.
     Missing,
+    /// It is being deleted, and keeps our finalizer until the copies in the namespace are gone.
+    Deleting,
     Found(&'a Federated),
+}
+
+/// What else is being deleted together with a federated object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Deletion {
+    /// The object is not being deleted, or the host has not been asked yet.
+    Unchecked,
+    Alone,
+    /// Its namespace on the host. The object itself may not have been reached yet.
+    WithNamespace,
+    /// The CRD of its kind. Whoever deletes that is uninstalling, and does not mean the copies.
+    WithCrd,
 }
 
 /// The ReplicaSchedulingPreference of the object's name.
 #[derive(Clone, Copy)]
-pub enum Division<'a> {
+pub enum ReplicaPlan<'a> {
     None,
     /// There may be one, or there is one and its first plan is not made yet.
     Starting,
@@ -53,10 +68,10 @@ pub enum Division<'a> {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Want {
+pub enum DesiredState {
     /// With its share of the replicas, if they are divided.
     Present(Option<u64>),
-    /// With what other than the object itself has made it so.
+    /// With the changes outside the object that made it so. Each may remove many other copies too.
     Absent(Vec<Cause>),
     /// The copy stays, and is ours no longer.
     Released,
@@ -64,7 +79,7 @@ pub enum Want {
     Untouched,
     /// As for `Untouched`, but the answer is on its way.
     Undecided,
-    /// As for `Absent`, but too many copies would go, and nobody has confirmed it.
+    /// As for `Absent`, but the deletion waits for `fed confirm`.
     Paused(Cause),
 }
 
@@ -74,7 +89,7 @@ enum Choice {
     NotListed,
     NotMatched,
     /// It could mean either.
-    Disputed,
+    Ambiguous,
 }
 
 impl Placement {
@@ -85,7 +100,7 @@ impl Placement {
 
     fn choose(&self, cluster: Cluster) -> Choice {
         match (&self.clusters, self.by_selector(cluster)) {
-            (_, Choice::In) if self.is_ambiguous() => Choice::Disputed,
+            (_, Choice::In) if self.is_ambiguous() => Choice::Ambiguous,
             (Some(names), _) if names.iter().any(|name| name == cluster.name) => Choice::In,
             (Some(_), _) if !self.is_ambiguous() => Choice::NotListed,
             (_, by_selector) => by_selector,
@@ -101,7 +116,7 @@ impl Placement {
     }
 }
 
-impl<'a> Situation<'a> {
+impl<'a> PlanInput<'a> {
     pub fn spec(&self) -> Result<&'a FederatedSpec, Invalid> {
         let meta = &self.object.meta;
         if self.types.is_namespace() && meta.name != meta.namespace {
@@ -115,100 +130,115 @@ impl<'a> Situation<'a> {
         self.types.is_namespace() && (SYSTEM_NAMESPACES.contains(&name) || name == self.own_namespace)
     }
 
-    pub fn want(&self, cluster: Cluster) -> Want {
+    /// Whether the FederatedNamespace or the preference is yet to be read.
+    pub fn is_starting(&self) -> bool {
+        matches!(self.namespace, NamespacePlacement::Starting) || matches!(self.division, ReplicaPlan::Starting)
+    }
+
+    pub fn desired(&self, cluster: Cluster, deletion: Deletion) -> DesiredState {
         let object = self.object;
-        match object.meta.is_deleting() {
-            _ if self.is_system_namespace() => Want::Released,
-            false => self.placed(cluster),
-            true if object.orphans() || !object.is_guarded() => Want::Released,
-            true if object.delete_options().is_err() => Want::Untouched,
-            // Objects that go together with their FederatedNamespace go through one change.
-            true => {
-                let is_closing = matches!(self.gate, Gate::Found(gate) if gate.meta.is_deleting());
-                let with_namespace = self.types.is_namespace() || is_closing;
-                Want::Absent(self.namespace_cause().filter(|_| with_namespace).into_iter().collect())
+        match deletion {
+            _ if self.is_system_namespace() => DesiredState::Released,
+            _ if !object.meta.is_deleting() && deletion != Deletion::WithNamespace => self.placed(cluster),
+            _ if object.orphans() || !object.has_sync_finalizer() => DesiredState::Released,
+            Deletion::Unchecked => DesiredState::Undecided,
+            Deletion::WithCrd => DesiredState::Released,
+            _ if object.delete_options().is_err() => DesiredState::Untouched,
+            Deletion::Alone | Deletion::WithNamespace => {
+                let with_namespace = deletion == Deletion::WithNamespace
+                    || self.types.is_namespace()
+                    || matches!(self.namespace, NamespacePlacement::Deleting);
+                DesiredState::Absent(self.namespace_cause().filter(|_| with_namespace).into_iter().collect())
             }
         }
     }
 
-    /// Why a copy there is due to go, or will be as soon as the division of replicas has caught up.
-    pub fn causes_of_removal(&self, cluster: Cluster) -> Vec<Cause> {
+    /// `Some` if a copy there is due to go, or will be as soon as the division of replicas has caught up.
+    pub fn causes_of_removal(&self, cluster: Cluster, deletion: Deletion) -> Option<Vec<Cause>> {
         let division = match self.division {
-            Division::Starting => Division::Planned { shares: &[], within_selector: false },
-            Division::Planned { within_selector, .. } => Division::Planned { shares: &[], within_selector },
-            Division::None => Division::None,
+            ReplicaPlan::Starting => ReplicaPlan::Planned { shares: &[], within_selector: false },
+            ReplicaPlan::Planned { within_selector, .. } => ReplicaPlan::Planned { shares: &[], within_selector },
+            ReplicaPlan::None => ReplicaPlan::None,
         };
-        if let Want::Absent(causes) = (Self { division, ..*self }).want(cluster) { causes } else { Vec::new() }
+        match (Self { division, ..*self }).desired(cluster, deletion) {
+            DesiredState::Absent(causes) => Some(causes),
+            _ => None,
+        }
     }
 
     /// What would be wanted if the object were not being deleted.
-    pub fn placed(&self, cluster: Cluster) -> Want {
+    pub fn placed(&self, cluster: Cluster) -> DesiredState {
         match (self.eligible(cluster), self.division) {
-            (Want::Present(_), Division::Planned { shares, .. }) => {
+            (DesiredState::Present(_), ReplicaPlan::Planned { shares, .. }) => {
                 match shares.iter().find(|share| share.name == cluster.name) {
-                    Some(share) if share.state == ShareState::Unavailable => Want::Untouched,
-                    Some(share) => Want::Present(Some(share.replicas)),
-                    None => Want::Undecided,
+                    Some(share) if share.state == ShareState::Unavailable => DesiredState::Untouched,
+                    Some(share) => DesiredState::Present(Some(share.replicas)),
+                    None => DesiredState::Undecided,
                 }
             }
             // A selector that matches nothing leaves the last plan in force, as in KubeFed.
-            (Want::Absent(_), Division::Planned { shares, within_selector: true })
+            (DesiredState::Absent(_), ReplicaPlan::Planned { shares, within_selector: true })
                 if self.by_namespace(cluster) == Ok(Choice::In)
                     && shares.iter().any(|share| share.name == cluster.name) =>
             {
-                Want::Undecided
+                DesiredState::Undecided
             }
-            (want, _) => want,
+            (desired, _) => desired,
         }
     }
 
     /// The intersection of the object's placement with its namespace's, before any division of replicas.
-    pub fn eligible(&self, cluster: Cluster) -> Want {
-        let Ok(spec) = self.spec() else { return Want::Untouched };
+    pub fn eligible(&self, cluster: Cluster) -> DesiredState {
+        let Ok(spec) = self.spec() else { return DesiredState::Untouched };
         let own = match self.division {
-            Division::None if self.has_lost_its_preference() => Choice::Disputed,
-            Division::None => spec.placement.choose(cluster),
-            Division::Starting => return Want::Undecided,
-            Division::Planned { within_selector: true, .. } => spec.placement.by_selector(cluster),
-            Division::Planned { within_selector: false, .. } => Choice::In,
+            ReplicaPlan::None if self.has_lost_its_preference() => Choice::Ambiguous,
+            ReplicaPlan::None => spec.placement.choose(cluster),
+            ReplicaPlan::Starting => return DesiredState::Undecided,
+            ReplicaPlan::Planned { within_selector: true, .. } => spec.placement.by_selector(cluster),
+            ReplicaPlan::Planned { within_selector: false, .. } => Choice::In,
         };
         let by_namespace = match self.by_namespace(cluster) {
             Ok(choice) => choice,
-            Err(want) => return want,
+            Err(desired) => return desired,
         };
         let choices = [own, by_namespace];
-        if choices.iter().all(|choice| matches!(choice, Choice::In | Choice::Disputed)) {
-            return if choices.contains(&Choice::Disputed) { Want::Untouched } else { Want::Present(None) };
+        if choices.iter().all(|choice| matches!(choice, Choice::In | Choice::Ambiguous)) {
+            return if choices.contains(&Choice::Ambiguous) {
+                DesiredState::Untouched
+            } else {
+                DesiredState::Present(None)
+            };
         }
         let for_namespace = if self.types.is_namespace() { own } else { by_namespace };
         let namespace =
             self.namespace_cause().filter(|_| matches!(for_namespace, Choice::NotListed | Choice::NotMatched));
         let labels = choices.contains(&Choice::NotMatched).then(|| Cause::Cluster(cluster.name.to_owned()));
-        Want::Absent(namespace.into_iter().chain(labels).collect())
+        DesiredState::Absent(namespace.into_iter().chain(labels).collect())
     }
 
     /// Without a placement of its own, the object would now be deleted everywhere. KubeFed kept the last plan.
     fn has_lost_its_preference(&self) -> bool {
         let has_no_placement = self.spec().is_ok_and(|spec| spec.placement == Placement::default());
-        matches!(self.division, Division::None) && self.object.status.scheduled && has_no_placement
+        matches!(self.division, ReplicaPlan::None) && self.object.status.scheduled && has_no_placement
     }
 
     pub fn is_scheduled(&self) -> bool {
         match self.division {
-            Division::Planned { .. } => true,
-            Division::None if self.spec().is_ok() => self.has_lost_its_preference(),
-            Division::None | Division::Starting => self.object.status.scheduled,
+            ReplicaPlan::Planned { .. } => true,
+            ReplicaPlan::None if self.spec().is_ok() => self.has_lost_its_preference(),
+            ReplicaPlan::None | ReplicaPlan::Starting => self.object.status.scheduled,
         }
     }
 
-    fn by_namespace(&self, cluster: Cluster) -> Result<Choice, Want> {
-        match self.gate {
-            Gate::NotNeeded => Ok(Choice::In),
-            Gate::Starting => Err(Want::Undecided),
-            Gate::Unknown(_) => Err(Want::Untouched),
-            Gate::Missing => Ok(Choice::NotListed),
-            Gate::Found(gate) if gate.meta.is_deleting() => Ok(Choice::NotListed),
-            Gate::Found(gate) => gate.spec.as_ref().map(|spec| spec.placement.choose(cluster)).or(Err(Want::Untouched)),
+    fn by_namespace(&self, cluster: Cluster) -> Result<Choice, DesiredState> {
+        match self.namespace {
+            NamespacePlacement::NotNeeded => Ok(Choice::In),
+            NamespacePlacement::Starting => Err(DesiredState::Undecided),
+            NamespacePlacement::Unknown(_) | NamespacePlacement::Missing => Err(DesiredState::Untouched),
+            NamespacePlacement::Deleting => Ok(Choice::NotListed),
+            NamespacePlacement::Found(found) => {
+                found.spec.as_ref().map(|spec| spec.placement.choose(cluster)).or(Err(DesiredState::Untouched))
+            }
         }
     }
 
@@ -218,8 +248,9 @@ impl<'a> Situation<'a> {
     }
 
     /// What is wrong with the object as a whole.
-    pub fn problem(&self) -> Option<Fault<Reason>> {
-        let invalid = |invalid| Fault::new(Reason::InvalidSpec, format!("{invalid}. Its copies are left as they are"));
+    pub fn problem(&self) -> Option<Problem<Reason>> {
+        let invalid =
+            |invalid| Problem::new(Reason::InvalidSpec, format!("{invalid}. Its copies are left as they are"));
         if self.object.meta.is_deleting() {
             return self.object.delete_options().err().map(invalid);
         }
@@ -233,31 +264,32 @@ impl<'a> Situation<'a> {
                 "{whose} has both `clusters: []` and a clusterSelector, which KubeFed's versions read differently. \
                  Existing copies are kept: remove `clusters` to go by the selector, or the selector to delete them"
             );
-            Fault::new(Reason::AmbiguousPlacement, message)
+            Problem::new(Reason::AmbiguousPlacement, message)
         };
         let unknown =
-            |why: &str| Fault::new(Reason::ComputePlacementFailed, format!("{why}. Copies are left as they are"));
-        match self.gate {
-            Gate::Unknown(why) => return Some(unknown(why)),
-            Gate::Found(gate) if !gate.meta.is_deleting() => match &gate.spec {
+            |why: &str| Problem::new(Reason::ComputePlacementFailed, format!("{why}. Copies are left as they are"));
+        match self.namespace {
+            NamespacePlacement::Unknown(why) => return Some(unknown(why)),
+            NamespacePlacement::Found(found) => match &found.spec {
                 Err(error) => return Some(unknown(&format!("the FederatedNamespace {namespace} is invalid: {error}"))),
-                Ok(gate) if gate.placement.is_ambiguous() => {
+                Ok(found) if found.placement.is_ambiguous() => {
                     return Some(ambiguous(&format!("the FederatedNamespace {namespace}")));
                 }
                 Ok(_) => {}
             },
-            Gate::Missing | Gate::Found(_) => {
+            NamespacePlacement::Missing | NamespacePlacement::Deleting => {
                 let remedy = format!("run `stanchion fed federate namespace {namespace}`");
                 let message = format!("namespace {namespace} has no FederatedNamespace: {remedy}");
-                return Some(Fault::new(Reason::NamespaceNotFederated, message));
+                return Some(Problem::new(Reason::NamespaceNotFederated, message));
             }
-            Gate::NotNeeded | Gate::Starting => {}
+            NamespacePlacement::NotNeeded | NamespacePlacement::Starting => {}
         }
         if self.has_lost_its_preference() {
             let message = "its ReplicaSchedulingPreference is gone, and it has no placement. Existing copies are kept: \
                            add spec.placement, with `clusters: []` to delete them";
-            return Some(Fault::new(Reason::AmbiguousPlacement, message));
+            return Some(Problem::new(Reason::AmbiguousPlacement, message));
         }
-        (matches!(self.division, Division::None) && spec.placement.is_ambiguous()).then(|| ambiguous("spec.placement"))
+        (matches!(self.division, ReplicaPlan::None) && spec.placement.is_ambiguous())
+            .then(|| ambiguous("spec.placement"))
     }
 }

@@ -5,12 +5,13 @@ use kube::core::SelectorExt;
 use serde_json::{Map, Value, json};
 use stanchion_input::is_plain_name;
 
+use super::copy::{ObservedCopy, Origin};
+use super::patch;
 use super::placement::Cluster;
-use super::{digest, patch};
 use crate::api::federated::{FederatedSpec, Target};
 use crate::api::kind;
-use crate::api::status::{Code, Fault};
-use crate::api::{Key, Kind, MANAGED, decode};
+use crate::api::status::{Code, Problem};
+use crate::api::{Digest, Invalid, JOB_FINALIZER, Key, Kind, MANAGED, ORIGIN, decode, digest};
 
 const REPLICAS: &str = "/spec/replicas";
 
@@ -30,11 +31,75 @@ pub const SERVERS_ANNOTATIONS: [&str; 2] =
     ["deployment.kubernetes.io/revision", "kubectl.kubernetes.io/last-applied-configuration"];
 
 #[derive(Clone, PartialEq)]
-pub struct Desired {
+pub struct DesiredCopy {
     pub body: Value,
     /// The member's own replica count stands, once the copy exists.
     pub retains_replicas: bool,
+    /// Leaves out our own annotation and finalizer, so that a copy without them needs no write.
     pub digest: u64,
+}
+
+impl DesiredCopy {
+    pub fn with_origin(mut self, origin: Origin) -> Self {
+        if let Some(value) = origin.annotation()
+            && let Ok(annotations) = metadata_map(&mut self.body, "annotations")
+        {
+            annotations.insert(ORIGIN.into(), value.into());
+        }
+        self
+    }
+
+    pub fn with_job_finalizer(mut self) -> Self {
+        if let Ok(metadata) = mapping(&mut self.body, "metadata")
+            && let Some(finalizers) = metadata.entry("finalizers").or_insert(json!([])).as_array_mut()
+        {
+            finalizers.push(JOB_FINALIZER.into());
+        }
+        self
+    }
+
+    /// `watched` at the version that the template or an override asks for.
+    pub fn kind(&self, watched: &Kind) -> Kind {
+        watched.at(self.body.get("apiVersion").and_then(Value::as_str).unwrap_or_default())
+    }
+
+    /// Taken from the reply to our write, it says later whether another is needed. Comparing values instead would
+    /// never agree with a server that normalises quantities, drops unknown fields or runs mutating webhooks.
+    pub fn applied_digest(&self, copy: &ObservedCopy) -> Digest {
+        let sets_replicas = !self.retains_replicas && self.body.pointer(REPLICAS).is_some();
+        Digest::of(&(self.digest, copy.ownership.digest, copy.replicas.filter(|_| sets_replicas)))
+    }
+
+    /// The body of an update that fails if the object is no longer `copy`.
+    pub fn update_of(&self, copy: &ObservedCopy) -> Value {
+        let mut body = self.body.clone();
+        if let Ok(metadata) = mapping(&mut body, "metadata") {
+            metadata.insert("uid".into(), json!(copy.uid));
+            metadata.insert("resourceVersion".into(), json!(copy.resource_version));
+        }
+        // Leaving the count out would reset it, if we are its only owner.
+        if let Some(replicas) = copy.replicas.filter(|_| self.retains_replicas)
+            && let Ok(spec) = mapping(&mut body, "spec")
+        {
+            spec.insert("replicas".into(), replicas.into());
+        }
+        body
+    }
+
+    /// Whether a POST leaves us the owner of every field. The server forgets a `false` or a `0` that is the default.
+    pub fn is_owned_after_post(&self, created: &Value) -> bool {
+        fn is_kept(sent: &Value, stored: Option<&Value>) -> bool {
+            let child = |name: &String| stored.and_then(|stored| stored.get(name));
+            let item = |index: usize| stored.and_then(|stored| stored.get(index));
+            match sent {
+                Value::Object(fields) => fields.iter().all(|(name, sent)| is_kept(sent, child(name))),
+                Value::Array(items) => items.iter().enumerate().all(|(index, sent)| is_kept(sent, item(index))),
+                Value::Null => true,
+                _ => stored.is_some(),
+            }
+        }
+        is_kept(&self.body, Some(created))
+    }
 }
 
 /// `scheduled` is this cluster's share of the replicas, if a preference divides them.
@@ -44,10 +109,9 @@ pub fn render(
     spec: &FederatedSpec,
     cluster: Cluster,
     scheduled: Option<u64>,
-) -> Result<Desired, Fault> {
-    let unusable = |problem| Fault::new(Code::ComputeResourceFailed, problem);
-    let mut template: Value =
-        decode("spec.template", &spec.template).map_err(|invalid| unusable(invalid.to_string()))?;
+) -> Result<DesiredCopy, Problem> {
+    let unusable = |invalid: Invalid| Problem::new(Code::ComputeResourceFailed, invalid);
+    let mut template: Value = decode("spec.template", &spec.template).map_err(unusable)?;
     let api_version =
         template.get("apiVersion").filter(|version| version.as_str().is_some_and(|text| !text.is_empty())).cloned();
     let metadata = mapping(&mut template, "metadata").map_err(unusable)?;
@@ -71,35 +135,38 @@ pub fn render(
             continue;
         }
         let failed =
-            |problem| Fault::new(Code::ApplyOverridesFailed, format!("the override of {}: {problem}", edit.path));
-        patch::apply(&mut body, edit).map_err(failed)?;
-        check_identity(&body, kind, key).map_err(failed)?;
+            |why: &str| Problem::new(Code::ApplyOverridesFailed, format!("the override of {}: {why}", edit.path));
+        patch::apply(&mut body, edit).map_err(|error| failed(&error.to_string()))?;
+        if !keeps_identity(&body, kind, key) {
+            return Err(failed("it would change the name or namespace: leave those out"));
+        }
         retains_replicas &= edit.path != REPLICAS && (edit.path != "/spec" || edit.value.get("replicas").is_none());
     }
     if let Some(replicas) = scheduled {
         mapping(&mut body, "spec").map_err(unusable)?.insert("replicas".into(), replicas.into());
     }
     finish(&mut body, kind, key).map_err(unusable)?;
-    Ok(Desired { digest: digest(&(&body, retains_replicas)), body, retains_replicas })
+    Ok(DesiredCopy { digest: digest(&(&body, retains_replicas)), body, retains_replicas })
 }
 
 /// The paths that name the object are refused one by one, but `/metadata` can be replaced whole.
-fn check_identity(body: &Value, kind: &Kind, key: &Key) -> Result<(), String> {
+fn keeps_identity(body: &Value, kind: &Kind, key: &Key) -> bool {
     let namespace = if kind.is_namespaced() { key.namespace() } else { "" };
     let is_kept = |pointer, own: &str| body.pointer(pointer).is_none_or(|value| value == own);
-    if is_kept("/metadata/name", key.name()) && is_kept("/metadata/namespace", namespace) {
-        return Ok(());
-    }
-    Err("it would change the name or namespace: leave those out".into())
+    is_kept("/metadata/name", key.name()) && is_kept("/metadata/namespace", namespace)
 }
 
-fn finish(body: &mut Value, kind: &Kind, key: &Key) -> Result<(), String> {
+fn finish(body: &mut Value, kind: &Kind, key: &Key) -> Result<(), Invalid> {
     let api_version = body.get("apiVersion").and_then(Value::as_str).unwrap_or_default();
     if !api_version.splitn(2, '/').all(is_plain_name) {
-        return Err(format!("apiVersion: write a version such as {}, or leave it out", kind.api_version()));
+        return Err(Invalid::new(
+            "apiVersion",
+            format!("write a version such as {}, or leave it out", kind.api_version()),
+        ));
     }
     metadata_map(body, "labels")?.insert(MANAGED.into(), "true".into());
-    metadata_map(body, "annotations")?.retain(|name, _| !SERVERS_ANNOTATIONS.contains(&name.as_str()));
+    metadata_map(body, "annotations")?
+        .retain(|name, _| name != ORIGIN && !SERVERS_ANNOTATIONS.contains(&name.as_str()));
     let metadata = mapping(body, "metadata")?;
     metadata.retain(|name, value| !SERVERS_METADATA.contains(&name.as_str()) && !is_blank(value));
     metadata.insert("name".into(), key.name().into());
@@ -117,12 +184,13 @@ fn finish(body: &mut Value, kind: &Kind, key: &Key) -> Result<(), String> {
 }
 
 /// The server moves `stringData` into `data` without recording an owner, so a key could never be removed again.
-fn fold_string_data(secret: &mut Value) -> Result<(), String> {
+fn fold_string_data(secret: &mut Value) -> Result<(), Invalid> {
     let plain = std::mem::take(mapping(secret, "stringData")?);
     let data = mapping(secret, "data")?;
     for (name, value) in plain {
         let text = value.as_str().or(value.is_null().then_some(""));
-        let text = text.ok_or_else(|| format!("stringData.{name}: expected a string; put it in quotes"))?;
+        let text =
+            text.ok_or_else(|| Invalid::new(format!("stringData.{name}"), "expected a string; put it in quotes"))?;
         data.insert(name, BASE64_STANDARD.encode(text).into());
     }
     for (name, value) in data {
@@ -130,7 +198,7 @@ fn fold_string_data(secret: &mut Value) -> Result<(), String> {
             *value = "".into();
         }
         if value.as_str().is_none_or(|text| !is_base64(text)) {
-            return Err(format!("data.{name}: write it in base64, or move it to stringData"));
+            return Err(Invalid::new(format!("data.{name}"), "write it in base64, or move it to stringData"));
         }
     }
     if let Some(fields) = secret.as_object_mut() {
@@ -151,17 +219,21 @@ fn is_blank(value: &Value) -> bool {
 }
 
 /// The mapping under that name, made if it is absent.
-pub fn mapping<'a>(parent: &'a mut Value, name: &str) -> Result<&'a mut Map<String, Value>, String> {
+fn mapping<'a>(parent: &'a mut Value, name: &str) -> Result<&'a mut Map<String, Value>, Invalid> {
     let child = parent.as_object_mut().map(|parent| parent.entry(name).or_insert(Value::Null));
-    let child = child.ok_or("expected a mapping")?;
+    let child = child.ok_or_else(|| not_a_mapping("spec.template"))?;
     if child.is_null() {
         *child = json!({});
     }
-    child.as_object_mut().ok_or_else(|| format!("{name}: expected a mapping"))
+    child.as_object_mut().ok_or_else(|| not_a_mapping(name))
 }
 
-fn metadata_map<'a>(body: &'a mut Value, name: &str) -> Result<&'a mut Map<String, Value>, String> {
+fn metadata_map<'a>(body: &'a mut Value, name: &str) -> Result<&'a mut Map<String, Value>, Invalid> {
     mapping(body, "metadata")?;
-    let metadata = body.get_mut("metadata").ok_or("metadata: expected a mapping")?;
-    mapping(metadata, name).map_err(|problem| format!("metadata.{problem}"))
+    let metadata = body.get_mut("metadata").ok_or_else(|| not_a_mapping("metadata"))?;
+    mapping(metadata, name).map_err(|_| not_a_mapping(&format!("metadata.{name}")))
+}
+
+fn not_a_mapping(field: &str) -> Invalid {
+    Invalid::new(field, "expected a mapping")
 }

@@ -1,146 +1,180 @@
 //! The next write to one copy.
 
-use serde_json::Value;
+use super::contents::Contents;
+use super::copy::{LastSync, Observation, ObservedCopy, Origin};
+use super::deletion_guard::deletes_data;
+use super::job::{self, JobEnd, PastRun};
+use super::placement::{Cluster, DesiredState, PlanInput};
+use super::render::{DesiredCopy, render};
+use crate::api::federated::Federated;
+use crate::api::status::{Code, Problem};
+use crate::api::{Digest, MANAGED};
 
-use super::digest;
-use super::fields::Ownership;
-use super::placement::{Cluster, Situation, Want};
-use super::render::{Desired, mapping, render};
-use crate::api::status::{Code, Fault, Receipt};
-use crate::api::{MANAGED, Meta};
+/// How the status of a paused removal begins, if it would delete stored data.
+pub const DELETES_DATA: &str = "removing this copy would delete a claim or a volume";
 
-/// As much of an object in a member as planning needs, which is a few hundred bytes whatever its size.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Live {
-    pub uid: Box<str>,
-    pub resource_version: Box<str>,
-    /// The value of the `managed` label.
-    pub managed: Option<bool>,
-    pub terminating: bool,
-    pub ownership: Ownership,
-    pub replicas: Option<u64>,
-    pub ready_replicas: u64,
-    /// In JSON, if it is collected.
-    pub status: Option<Box<str>>,
+/// One object in one cluster.
+pub struct ClusterInput<'a> {
+    pub cluster: Cluster<'a>,
+    pub desired: DesiredState,
+    pub observation: Observation,
+    pub last: LastSync,
+    pub job_end: Option<JobEnd>,
+    /// The object is a FederatedNamespace, and copies in its namespace are yet to be removed from this cluster.
+    pub awaits_contents: bool,
+    /// Of a Namespace or a CRD, after [`Step::ListContents`].
+    pub contents: Option<Contents>,
 }
 
-impl Live {
-    pub fn parse(json: &str, with_status: bool) -> Self {
-        // Only an object nested too deeply for a tree is no Value, and its metadata can still be read.
-        let meta = Meta::of(json);
-        let object: Value = serde_json::from_str(json).unwrap_or_default();
-        let count = |pointer| object.pointer(pointer).and_then(Value::as_u64);
-        let status = object.get("status").filter(|status| with_status && status.is_object());
-        Self {
-            managed: meta.labels.get(MANAGED).and_then(|value| value.parse().ok()),
-            terminating: meta.is_deleting(),
-            uid: meta.uid.into(),
-            resource_version: meta.resource_version.into(),
-            ownership: Ownership::of(&object),
-            replicas: count("/spec/replicas"),
-            ready_replicas: count("/status/readyReplicas").unwrap_or(0),
-            status: status.map(|status| status.to_string().into()),
-        }
+impl<'a> ClusterInput<'a> {
+    pub fn new(cluster: Cluster<'a>, desired: DesiredState, observation: Observation) -> Self {
+        let last = LastSync::default();
+        Self { cluster, desired, observation, last, job_end: None, awaits_contents: false, contents: None }
     }
 
-    pub fn is_ours(&self) -> bool {
-        self.managed == Some(true)
-    }
-}
-
-impl Desired {
-    /// Taken from the reply to our write, it says later whether another is needed. Comparing values instead would
-    /// never agree with a server that normalises quantities, drops unknown fields or runs mutating webhooks.
-    pub fn receipt(&self, live: &Live) -> Receipt {
-        let sets_replicas = !self.retains_replicas && self.body.pointer("/spec/replicas").is_some();
-        Receipt(digest(&(self.digest, live.ownership.digest, live.replicas.filter(|_| sets_replicas))))
-    }
-
-    /// The body of an update that fails if the copy is no longer `live`.
-    pub fn over(&self, live: &Live) -> Value {
-        let mut body = self.body.clone();
-        if let Ok(metadata) = mapping(&mut body, "metadata") {
-            metadata.insert("uid".into(), live.uid.as_ref().into());
-            metadata.insert("resourceVersion".into(), live.resource_version.as_ref().into());
-        }
-        // Leaving the count out would reset it, if we are its only owner.
-        if let Some(replicas) = live.replicas.filter(|_| self.retains_replicas)
-            && let Ok(spec) = mapping(&mut body, "spec")
-        {
-            spec.insert("replicas".into(), replicas.into());
-        }
-        body
-    }
-
-    /// Whether a POST leaves us the owner of every field. The server forgets a `false` or a `0` that is the default.
-    pub fn is_owned_after_post(&self, created: &Value) -> bool {
-        fn is_kept(sent: &Value, stored: Option<&Value>) -> bool {
-            let child = |name: &String| stored.and_then(|stored| stored.get(name));
-            let item = |index: usize| stored.and_then(|stored| stored.get(index));
-            match sent {
-                Value::Object(fields) => fields.iter().all(|(name, sent)| is_kept(sent, child(name))),
-                Value::Array(items) => items.iter().enumerate().all(|(index, sent)| is_kept(sent, item(index))),
-                Value::Null => true,
-                _ => stored.is_some(),
-            }
-        }
-        is_kept(&self.body, Some(created))
+    /// The digest from our last write there.
+    pub fn applied(&self, object: &Federated) -> Option<Digest> {
+        self.last.applied.or(object.status.applied_in(self.cluster.name))
     }
 }
 
 pub enum Step {
     /// All is as it should be, or as it must stay.
-    Rest,
+    Done,
     /// No write can help.
-    Wait(Fault),
+    Wait(Problem),
     /// With POST, which is cheaper than an apply and cannot adopt an object by accident.
-    Create(Desired),
+    Create(DesiredCopy),
     /// See [`super::fields`]. An update follows.
     Claim,
-    Update(Desired),
+    Update(DesiredCopy),
+    /// See [`super::job`].
+    RemoveJobFinalizer,
+    /// See [`super::contents`].
+    ListContents,
     Delete,
-    Unlabel,
+    /// Takes our label off. With the reason why the object is not deleted, if its placement has ended.
+    Release(Option<String>),
 }
 
-/// `receipt` is that of the last write, and `adopts` whether an unlabelled object may be taken over.
-pub fn step(
-    situation: &Situation,
-    cluster: Cluster,
-    want: &Want,
-    live: Option<&Live>,
-    receipt: Option<Receipt>,
-    adopts: bool,
-) -> Step {
-    let wait = |code, message: &str| Step::Wait(Fault::new(code, message));
-    let (Want::Present(replicas), Ok(spec)) = (want, situation.spec()) else {
-        return match (want, live.filter(|live| live.is_ours())) {
-            (Want::Released, Some(_)) => Step::Unlabel,
-            (Want::Absent(_) | Want::Paused(_), Some(live)) if live.terminating => {
-                wait(Code::WaitingForRemoval, "the copy is being deleted, and waits for its finalizers")
-            }
-            (Want::Absent(_), Some(_)) => Step::Delete,
-            (Want::Paused(cause), Some(_)) => {
-                let remedy = format!("undo it, or run `stanchion fed confirm {cause}`");
-                wait(Code::RemovalPaused, &format!("a change to {cause} would remove many copies: {remedy}"))
-            }
-            _ => Step::Rest,
-        };
-    };
-    let desired = match render(&situation.types.target, &situation.object.meta.key(), spec, cluster, *replicas) {
-        Ok(desired) => desired,
-        Err(fault) => return Step::Wait(fault),
-    };
-    let Some(live) = live else { return Step::Create(desired) };
-    match live.managed {
-        Some(false) => wait(Code::ManagedLabelFalse, &format!("the object there is labelled {MANAGED}=false")),
-        None if !adopts => {
-            let message =
-                format!("it exists there and adoptResources is Disabled: label it {MANAGED}=true, or delete it");
-            wait(Code::AlreadyExists, &message)
+impl Step {
+    /// What the status says if the step fails, and if it times out.
+    pub fn failure_codes(&self) -> (Code, Code) {
+        match self {
+            Self::Create(_) => (Code::CreationFailed, Code::CreationTimedOut),
+            Self::ListContents | Self::Delete => (Code::DeletionFailed, Code::DeletionTimedOut),
+            Self::Release(_) => (Code::LabelRemovalFailed, Code::LabelRemovalTimedOut),
+            _ => (Code::UpdateFailed, Code::UpdateTimedOut),
         }
-        _ if live.terminating => wait(Code::WaitingForRemoval, "the copy is being deleted, and will be made again"),
-        Some(true) if receipt == Some(desired.receipt(live)) => Step::Rest,
-        _ if live.ownership.needs_claim(&desired.body) => Step::Claim,
+    }
+}
+
+/// `adopts` is whether an unlabelled object may be taken over.
+pub fn next_step(input: &PlanInput, target: &ClusterInput, adopts: bool) -> Step {
+    let (DesiredState::Present(replicas), Ok(spec)) = (&target.desired, input.spec()) else {
+        let copy = target.observation.copy().filter(|copy| copy.is_managed());
+        return copy.map_or(Step::Done, |copy| removal_step(input, target, copy));
+    };
+    let desired = match render(&input.types.target, &input.object.meta.key(), spec, target.cluster, *replicas) {
+        Ok(desired) => desired,
+        Err(problem) => return Step::Wait(problem),
+    };
+    if input.types.is_job()
+        && let Some(step) = job_step(input, target, &desired)
+    {
+        return step;
+    }
+    let Some(copy) = target.observation.copy() else {
+        let desired = desired.with_origin(Origin::Created);
+        return Step::Create(if input.types.is_job() { desired.with_job_finalizer() } else { desired });
+    };
+    let desired = desired.with_origin(copy.origin);
+    match copy.managed {
+        Some(false) => wait(Code::ManagedLabelFalse, format!("the object there is labelled {MANAGED}=false")),
+        None if !adopts => wait(
+            Code::AlreadyExists,
+            format!("it exists there and adoptResources is Disabled: label it {MANAGED}=true, or delete it"),
+        ),
+        _ if copy.terminating => wait(Code::WaitingForRemoval, "the copy is being deleted, and will be made again"),
+        Some(true) if target.applied(input.object) == Some(desired.applied_digest(copy)) => Step::Done,
+        _ if copy.ownership.needs_claim(&desired.body) => Step::Claim,
         _ => Step::Update(desired),
     }
+}
+
+/// For a labelled object that no federated object stands for.
+pub fn step_without_object(copy: Option<&ObservedCopy>) -> Step {
+    match copy.filter(|copy| copy.is_managed()) {
+        Some(copy) if copy.has_job_finalizer => Step::RemoveJobFinalizer,
+        Some(_) => Step::Release(None),
+        None => Step::Done,
+    }
+}
+
+/// Whether to ask the member before believing that it has no such object. The cache has only labelled objects, and
+/// may not have seen one that was just made.
+pub fn needs_direct_read(object: &Federated, cluster: &str, last: &LastSync) -> bool {
+    if object.meta.is_deleting() {
+        return !last.confirmed_gone;
+    }
+    let is_last_status = |code: Code| match &last.failure {
+        Some(failure) => failure.1.code == code,
+        None => object.status.entry(cluster).is_some_and(|entry| code.is(&entry.status)),
+    };
+    is_last_status(Code::AlreadyExists) || is_last_status(Code::ManagedLabelFalse)
+}
+
+/// `None` if the Job is handled like any other copy.
+fn job_step(input: &PlanInput, target: &ClusterInput, desired: &DesiredCopy) -> Option<Step> {
+    let (status, cluster, copy) = (&input.object.status, target.cluster.name, target.observation.copy());
+    let is_recorded = status.job_in(cluster).is_some_and(|run| run.pod_template == job::pod_template(desired));
+    match (copy, job::past_run(status, cluster, desired, target.job_end)) {
+        (Some(copy), _) if copy.has_job_finalizer && is_recorded => Some(Step::RemoveJobFinalizer),
+        (Some(copy), PastRun::Finished) if copy.terminating && copy.is_finished_job => Some(Step::Done),
+        (None, PastRun::Finished) => Some(Step::Done),
+        (None, PastRun::Unfinished(problem)) => Some(Step::Wait(problem)),
+        _ => None,
+    }
+}
+
+/// For a labelled copy that is not wanted, or of which we do not know.
+fn removal_step(input: &PlanInput, target: &ClusterInput, copy: &ObservedCopy) -> Step {
+    let release = |why: &str| Step::Release(Some(why.to_owned()));
+    match (&target.desired, copy.origin) {
+        (DesiredState::Present(_) | DesiredState::Untouched | DesiredState::Undecided, _) => Step::Done,
+        _ if copy.has_job_finalizer => Step::RemoveJobFinalizer,
+        (DesiredState::Released, _) => Step::Release(None),
+        _ if copy.terminating => {
+            wait(Code::WaitingForRemoval, "the copy is being deleted, and waits for its finalizers")
+        }
+        (_, Origin::Adopted) => release("it was there before it was federated"),
+        (_, Origin::Unknown) => release("nothing shows whether it was there before it was federated"),
+        (DesiredState::Paused(_), _) => paused(input, target).map_or(Step::Done, Step::Wait),
+        _ if !input.types.has_contents() => Step::Delete,
+        _ if target.awaits_contents => Step::Wait(awaiting_contents()),
+        _ => match &target.contents {
+            None => Step::ListContents,
+            Some(Contents::Empty) => Step::Delete,
+            Some(Contents::Leaving(object)) => wait(Code::WaitingForRemoval, format!("{object} must go first")),
+            Some(Contents::Foreign(object)) => release(&format!("deleting it would delete {object}")),
+        },
+    }
+}
+
+/// What the status says of a removal that waits for its confirmation.
+pub fn paused(input: &PlanInput, target: &ClusterInput) -> Option<Problem> {
+    let DesiredState::Paused(cause) = &target.desired else { return None };
+    let why = match deletes_data(input.types, &target.observation) {
+        true => DELETES_DATA.to_owned(),
+        false => format!("many copies in {cause} would be removed"),
+    };
+    Some(Problem::new(Code::RemovalPaused, format!("{why}: undo the change, or run {}", cause.confirm_command())))
+}
+
+pub fn awaiting_contents() -> Problem {
+    Problem::new(Code::WaitingForRemoval, "the copies in this namespace must go first")
+}
+
+fn wait(code: Code, message: impl ToString) -> Step {
+    Step::Wait(Problem::new(code, message))
 }

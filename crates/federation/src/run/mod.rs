@@ -1,77 +1,51 @@
 //! The controller.
 //!
 //! ```text
-//! supervisor ─┬─ monitor      one per cluster: its client, its health and its status
-//!             ├─ propagator   one per type: its objects and their finalizers
-//!             │   ├─ lane     one per type and cluster: a watch, a queue, and the writes to copies
-//!             │   └─ reporter the objects' statuses, behind the writes to members
-//!             └─ scheduler, dns, brake, type_status
+//! supervisor ─┬─ cluster_health     one per cluster: its client, its health and its status
+//!             ├─ propagator         one per type: its objects and their finalizers
+//!             │   ├─ sync           one per type and cluster: a watch, a queue, and the writes to copies
+//!             │   └─ status_writer  the objects' statuses, after the writes to members
+//!             └─ scheduler, dns, deletion_guard, type_status, metrics
 //! ```
 //!
-//! No turn of one queue waits for another queue, and only a lane writes to a member. So what is slow or broken holds up
-//! its own lane and nothing else.
+//! The tasks do not call each other. They share the caches and queues in `context`, which knows none of them.
+//! No reconcile waits for another queue, and only `sync` writes to a member. So a type or a cluster that is slow or
+//! broken delays no other.
 
-mod brake;
+mod cluster_health;
+mod config;
+mod context;
+mod controller;
+mod deletion_guard;
 mod dns;
-mod fleet;
-mod lane;
 mod metrics;
-mod monitor;
-mod pace;
 mod propagator;
-mod reporter;
 mod scheduler;
+mod status_writer;
 mod supervisor;
+mod sync;
 mod takeover;
 mod type_status;
-mod world;
-mod writes;
 
-use std::time::Duration;
-
-use jiff::Timestamp;
-use stanchion_control::condition::{Condition, READY};
+use stanchion_control::error_chain;
 use stanchion_control::event::Events;
 use stanchion_control::lease::Timing;
 use stanchion_control::telemetry::Telemetry;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use crate::api::config::{self, KubeFedConfig, ReadyStatus, Settings};
+use crate::act::install::{self, Existing};
+use crate::api::config::KubeFedConfig;
 use crate::api::crd::Crd;
-use crate::api::{Key, kind};
-use crate::install::{self, Existing};
-use crate::observe::{Cache, Trust};
-use crate::server::{Query, Server};
-use takeover::Predecessor;
-use world::World;
-
-pub const JOB: &str = "fed";
-pub const LEASE: &str = "stanchion-fed";
-
-const RETRY: Duration = Duration::from_secs(2);
-/// How soon a CRD that somebody has put back to KubeFed's is upgraded again.
-const CRD_CHECK: Duration = Duration::from_secs(60);
-
-#[derive(Clone)]
-pub struct Options {
-    pub namespace: String,
-    /// The most copies that one change may remove without confirmation.
-    pub max_removals: usize,
-    /// What holds if there is no KubeFedConfig.
-    pub settings: Settings,
-    /// Whether `settings` came from a file, and hold in any case.
-    pub ignores_config: bool,
-}
-
-impl Options {
-    fn config_key(&self) -> Key {
-        Key::new(&self.namespace, config::NAME)
-    }
-}
+use crate::api::kind;
+use crate::client::ApiClient;
+use context::Context;
+use controller::{CRD_CHECK, Controller, RETRY};
+pub use controller::{Connector, JOB, LEASE, Options};
+use takeover::Takeover;
 
 /// Makes the namespace of the Lease, waiting for a host that is not there yet, and returns the election's periods.
-pub async fn prepare(host: &Server, options: &Options, telemetry: &Telemetry) -> Timing {
+pub async fn prepare(host: &ApiClient, options: &Options, telemetry: &Telemetry) -> Timing {
     telemetry.set_starting(JOB, true);
     while let Err(error) = install::namespace(host, &options.namespace).await {
         telemetry.set_not_ready("fed-host", Some(format!("cannot reach the host cluster: {error}")));
@@ -86,114 +60,60 @@ pub async fn prepare(host: &Server, options: &Options, telemetry: &Telemetry) ->
 }
 
 /// Runs until dropped, whenever KubeFed's own controller does not.
-pub async fn run(host: Server, options: &Options, telemetry: &Telemetry) {
+pub async fn run(host: ApiClient, connector: Connector, options: &Options, telemetry: &Telemetry) {
     let controller = Controller {
         events: Events::new(host.client().clone(), "stanchion.dev/fed", host.writer().clone()),
         host,
+        connector,
         options: options.clone(),
         telemetry: telemetry.clone(),
     };
-    let take_turns = async {
+    let work_unless_kubefed_does = async {
         if controller.host.writer().is_dry_run() {
-            return controller.work().await;
+            return work(&controller).await;
         }
-        let mut predecessor = Predecessor::new(&controller);
+        let mut takeover = Takeover::new(&controller);
         loop {
-            predecessor.until_stopped().await;
+            takeover.until_kubefed_stops().await;
             tokio::select! {
-                () = predecessor.until_leading() => {}
-                () = controller.work() => {}
+                () = takeover.until_kubefed_leads() => {}
+                () = work(&controller) => {}
             }
         }
     };
-    tokio::join!(take_turns, takeover::watch_webhooks(&controller));
+    tokio::join!(work_unless_kubefed_does, takeover::report_webhooks(&controller));
 }
 
-/// What stays the same when the KubeFedConfig changes.
-#[derive(Clone)]
-pub(crate) struct Controller {
-    host: Server,
-    events: Events,
-    telemetry: Telemetry,
-    options: Options,
-}
-
-impl Controller {
-    async fn work(&self) {
-        let mut is_installed = self.install_crds().await;
-        let keep_crds = async {
-            loop {
-                sleep(if is_installed { CRD_CHECK } else { RETRY }).await;
-                is_installed = self.install_crds().await;
-            }
-        };
-        let (settings, mut latest) = watch::channel(None);
-        let serve = async {
-            loop {
-                let current = latest.borrow_and_update().clone();
-                let session = async {
-                    match current {
-                        Some(settings) => supervisor::run(World::new(self.clone(), settings)).await,
-                        None => std::future::pending().await,
-                    }
-                };
-                tokio::select! {
-                    () = session => {}
-                    _ = latest.changed() => {}
-                }
-            }
-        };
-        tokio::join!(keep_crds, self.follow_config(&settings), serve);
-    }
-
-    async fn install_crds(&self) -> bool {
-        let obstacle = install::crds(&self.host, &Crd::core(), Existing::Upgrade).await.err();
-        self.telemetry.set_not_ready("fed-crds", obstacle.clone());
-        obstacle.is_none()
-    }
-
-    /// An invalid config is not an absent one: the last good settings stand, and without any nothing runs.
-    async fn follow_config(&self, settings: &watch::Sender<Option<Settings>>) {
-        let publish = |new: &Settings| settings.send_if_modified(|old| old.replace(new.clone()).as_ref() != Some(new));
-        if self.options.ignores_config {
-            publish(&self.options.settings);
-            return;
+/// Starts the supervisor anew whenever the settings change.
+async fn work(controller: &Controller) {
+    let mut is_installed = install_crds(controller).await;
+    let keep_crds = async {
+        loop {
+            sleep(if is_installed { CRD_CHECK } else { RETRY }).await;
+            is_installed = install_crds(controller).await;
         }
-        let (key, cache, changed) =
-            (self.options.config_key(), Cache::new(KubeFedConfig::parse), tokio::sync::Notify::new());
-        let query = Query::one(&kind::CONFIG, &key);
-        let react = async {
-            loop {
-                let _ = tokio::time::timeout(RETRY * 5, changed.notified()).await;
-                let config = cache.get(&key);
-                let read = match (&config, cache.trust()) {
-                    (_, Trust::Starting) => continue,
-                    (_, Trust::Failed(error)) if !cache.is_known() => Err(error.to_string()),
-                    (Some(config), _) => config.spec.clone().map_err(|invalid| invalid.to_string()),
-                    // Deleting the config must not widen the scope of a running controller.
-                    (None, _) => {
-                        let scope = settings.borrow().as_ref().map_or(self.options.settings.scope, |old| old.scope);
-                        Ok(Settings { scope, ..self.options.settings.clone() })
-                    }
-                };
-                let obstacle =
-                    read.as_ref().map(publish).err().map(|why| format!("cannot use KubeFedConfig {key}: {why}"));
-                self.telemetry.set_not_ready("fed-config", obstacle);
-                if let Some(config) = config {
-                    cache.offer_reply(self.report_config(&config).await);
+    };
+    let (settings, mut latest) = watch::channel(None);
+    let serve = async {
+        loop {
+            let current = latest.borrow_and_update().clone();
+            let supervise = async {
+                match current {
+                    Some(settings) => Box::pin(supervisor::run(Context::new(controller.clone(), settings))).await,
+                    None => std::future::pending().await,
                 }
+            };
+            tokio::select! {
+                () = supervise => {}
+                _ = latest.changed() => {}
             }
-        };
-        tokio::join!(cache.follow(&self.host, &query, |_| changed.notify_one()), react);
-    }
+        }
+    };
+    tokio::join!(keep_crds, config::follow(controller, &settings), serve);
+}
 
-    async fn report_config(&self, config: &KubeFedConfig) -> Option<String> {
-        let ready = match &config.spec {
-            Ok(_) => Condition::new(READY, true, "InUse", ""),
-            Err(invalid) => Condition::new(READY, false, "InvalidSpec", invalid),
-        };
-        let conditions = vec![ready.with_times_from(&config.status.conditions, Timestamp::now())];
-        let status = ReadyStatus { observed_generation: config.meta.generation, conditions };
-        self.write_status(&kind::CONFIG, config, &status).await.ok().flatten()
-    }
+async fn install_crds(controller: &Controller) -> bool {
+    let error = install::crds(&controller.host, &Crd::core(), Existing::Upgrade).await.err();
+    controller.telemetry.set_not_ready("fed-crds", error.as_ref().map(|error| error_chain(error)));
+    error.is_none()
 }

@@ -1,183 +1,171 @@
-//! One type: its federated objects, their finalizers, and telling its lanes what to look at.
+//! One type on the host: its CRDs, the watch on its objects, and what each object needs before its copies are touched.
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-use stanchion_control::queue::{Action, Priority, Queue, WorkItem};
+use stanchion_control::error_chain;
+use stanchion_control::queue::{Action, Priority, WorkItem};
 use stanchion_control::task::Task;
-use tokio::sync::Notify;
+use stanchion_control::write::RequestError;
 use tokio::time::{sleep, timeout};
 
-use super::fleet::{ByMember, Link, Member};
-use super::lane::Lane;
-use super::reporter::Reporter;
-use super::world::World;
-use super::{CRD_CHECK, RETRY};
-use crate::api::config::Switch;
+use super::context::{Context, TypeState};
+use super::controller::{CRD_CHECK, RETRY};
+use super::status_writer;
+use crate::act::install::{self, Existing};
 use crate::api::crd::Crd;
 use crate::api::federated::Federated;
-use crate::api::status::{Code, Fault, Reason};
+use crate::api::status::{Problem, Reason, UnreadyReason};
 use crate::api::type_config::TypeSpec;
-use crate::api::{Key, SYNC_FINALIZER, Scope};
-use crate::install::{self, Existing};
-use crate::observe::{Cache, Change, Trust};
-use crate::plan::report::{Memo, Sight};
-use crate::server::{CONFLICT, NOT_FOUND};
+use crate::api::{Key, SYNC_FINALIZER};
+use crate::client::{CONFLICT, NOT_FOUND};
+use crate::observe::{Change, deletion};
+use crate::plan::placement::Deletion;
+use crate::plan::type_config::is_propagated;
 
-pub struct Propagator {
-    pub spec: TypeSpec,
-    /// If not, its objects are only watched, since FederatedNamespaces still place other objects.
-    pub is_active: bool,
-    pub objects: Cache<Federated>,
-    pub lanes: ByMember<Lane>,
-    pub reporter: Reporter,
-    /// Told when the host has dropped part of a status.
-    pub doubts_crd: Notify,
-    pub crd_obstacle: Mutex<Option<String>>,
-    /// Objects that lack our finalizer. It is the record that copies may exist, and so comes before any.
-    pub intake: Queue<Key>,
+pub fn start(context: &Arc<Context>, spec: &TypeSpec) -> (Arc<TypeState>, Task) {
+    let state = Arc::new(TypeState::new(spec.clone(), is_propagated(spec, &context.settings)));
+    let propagator = Propagator { context: Arc::clone(context), state: Arc::clone(&state) };
+    (state, Task::spawn(async move { propagator.run().await }))
+}
+
+struct Propagator {
+    context: Arc<Context>,
+    state: Arc<TypeState>,
 }
 
 impl Propagator {
-    pub fn start(world: &Arc<World>, spec: TypeSpec) -> (Arc<Self>, Task) {
-        let is_in_scope = world.settings.scope == Scope::Cluster || spec.target.is_namespaced();
-        let propagator = Arc::new(Self {
-            is_active: spec.propagation == Switch::Enabled && world.settings.propagates && is_in_scope,
-            objects: Cache::new(Federated::parse),
-            lanes: ByMember::default(),
-            reporter: Reporter::new(world, &spec),
-            doubts_crd: Notify::new(),
-            crd_obstacle: Mutex::default(),
-            intake: Queue::default(),
-            spec,
-        });
-        let (own, world) = (Arc::clone(&propagator), Arc::clone(world));
-        (propagator, Task::spawn(async move { own.run(&world).await }))
-    }
-
-    async fn run(&self, world: &World) {
-        let mut is_installed = self.install_crds(world).await;
+    async fn run(&self) {
+        let Self { context, state } = self;
+        let mut is_installed = self.install_crds().await;
         let keep_crds = async {
             loop {
                 sleep(RETRY / 2).await;
-                let _ = timeout(if is_installed { CRD_CHECK } else { RETRY * 5 }, self.doubts_crd.notified()).await;
-                is_installed = self.install_crds(world).await;
+                let _ = timeout(if is_installed { CRD_CHECK } else { RETRY * 5 }, state.crd_outdated.notified()).await;
+                is_installed = self.install_crds().await;
+                self.recheck_deletions().await;
             }
         };
-        let (query, name) =
-            (world.in_scope(&self.spec.federated), format!("fed/{}/finalizers", self.spec.target.qualified()));
+        let query = context.in_scope(&state.spec.federated);
+        let name = format!("fed/{}/finalizers", state.spec.target.qualified());
         tokio::join!(
             keep_crds,
-            self.objects.follow(&world.host, &query, |change| self.notice(world, change)),
-            self.intake.serve(&name, world.settings.workers, &world.telemetry, |turn| self.guard(world, turn)),
-            self.reporter.run(world, self),
+            state.objects.follow(&context.host, &query, |change| self.on_change(change)),
+            state.intake.serve(&name, context.settings.workers, &context.telemetry, |item| self.intake(item)),
+            status_writer::run(context, state),
         );
     }
 
-    async fn install_crds(&self, world: &World) -> bool {
-        let obstacle = install::crds(&world.host, &Crd::of_type(&self.spec), Existing::Upgrade).await.err();
-        self.crd_obstacle.lock().clone_from(&obstacle);
-        world.type_statuses.push(self.spec.key(&world.options.namespace), Priority::Resync);
-        obstacle.is_none()
+    async fn install_crds(&self) -> bool {
+        let Self { context, state } = self;
+        let error = install::crds(&context.host, &Crd::of_type(&state.spec), Existing::Upgrade).await.err();
+        *state.crd_problem.lock() =
+            error.as_ref().map(|error| Problem::new(UnreadyReason::CRDFailed, error_chain(error)));
+        context.type_statuses.push(state.spec.key(&context.options.namespace), Priority::Resync);
+        error.is_none()
     }
 
-    fn notice(&self, world: &World, change: Change<Federated>) {
+    fn on_change(&self, change: Change<Federated>) {
+        let Self { context, state } = self;
         let Change::Object { key, old, new } = change else {
-            world.type_statuses.push(self.spec.key(&world.options.namespace), Priority::Resync);
-            world.changed.notify_one();
-            if self.spec.is_namespace() {
-                world.sweep(None);
+            context.type_statuses.push(state.spec.key(&context.options.namespace), Priority::Resync);
+            context.changed.notify_one();
+            if state.spec.is_namespace() {
+                context.resync(None);
             }
-            self.objects.keys().iter().for_each(|key| self.touch(key, Priority::Resync));
-            self.lanes.read().values().for_each(|lane| lane.sweep_copies(self));
-            return world.scheduler.sweep(None);
+            state.objects.keys().iter().for_each(|key| state.enqueue(key, Priority::Resync));
+            state.members.read().values().for_each(|copies| copies.resync_copies(&state.spec));
+            return context.preferences.resync(None);
         };
         let priority = match (old, new) {
             (Some(old), Some(new)) if is_same_request(old, new) => {
-                if old.is_guarded() != new.is_guarded() {
-                    self.touch(key, Priority::Resync);
-                } else if old.meta.resource_version != new.meta.resource_version && self.is_active {
-                    self.reporter.push(key);
+                let has_changed = old.meta.resource_version != new.meta.resource_version;
+                // A Job's next step depends on the record in the status.
+                if old.has_sync_finalizer() != new.has_sync_finalizer() || has_changed && state.spec.is_job() {
+                    state.enqueue(key, Priority::Resync);
+                } else if has_changed && state.is_propagated {
+                    state.enqueue_status(key);
                 }
                 return;
             }
             (None, _) => Priority::New,
             (Some(_), _) => Priority::Edited,
         };
-        if self.is_active {
-            self.reporter.hurry(key, priority);
+        if new.is_none() {
+            state.deletions.remove(key);
+            state.intake_problems.remove(key);
         }
-        self.touch(key, priority);
-        world.scheduler.touch(key);
-        if self.spec.is_namespace() {
-            world.sweep(Some(key.namespace()));
+        if state.is_propagated {
+            state.status_priorities.lock().insert(key.clone(), priority);
         }
-    }
-
-    pub fn touch(&self, key: &Key, priority: Priority) {
-        if !self.is_active {
-            return;
-        }
-        if self.objects.get(key).is_some_and(|object| self.lacks_finalizer(&object)) {
-            self.intake.push(key.clone(), priority);
-        } else {
-            self.dispatch(key, priority);
+        state.enqueue(key, priority);
+        context.preferences.enqueue(key);
+        if state.spec.is_namespace() {
+            context.resync(Some(key.namespace()));
         }
     }
 
-    fn dispatch(&self, key: &Key, priority: Priority) {
-        self.lanes.read().values().for_each(|lane| lane.queue.push(key.clone(), priority));
-        self.reporter.push(key);
-    }
-
-    pub fn lacks_finalizer(&self, object: &Federated) -> bool {
-        let is_valid = object.spec.is_ok() && self.spec.target_key(&object.meta.key()).is_some();
-        is_valid && !object.is_guarded() && !object.meta.is_deleting()
-    }
-
-    async fn guard(&self, world: &World, WorkItem { key, priority, .. }: WorkItem<Key>) -> Action {
-        let mut written = Ok(None);
-        if let Some(object) = self.objects.get(&key).filter(|object| self.lacks_finalizer(object)) {
-            written = world.host.set_finalizer(&self.spec.federated, &object.meta, SYNC_FINALIZER, true).await;
+    async fn intake(&self, WorkItem { key, priority, .. }: WorkItem<Key>) -> Action {
+        let state = &self.state;
+        let _room = self.context.host.reserve(state.size_of(&key)).await;
+        if let Some(object) = state.objects.get(&key) {
+            let (outcome, reason, what) = if object.meta.is_deleting() {
+                let what = "cannot tell whether its CRD or its namespace is being deleted too";
+                (self.check_deletion(&object).await, Reason::ComputePlacementFailed, what)
+            } else {
+                let what = "cannot add the finalizer, which comes before any copy";
+                (self.add_finalizer(&object).await, Reason::FinalizerFailed, what)
+            };
+            let error = outcome.as_ref().err().filter(|error| ![CONFLICT, NOT_FOUND].contains(&error.code()));
+            state.intake_problems.set(&object, error.map(|error| Problem::new(reason, format!("{what}: {error}"))));
+            if outcome.is_err() {
+                state.enqueue_status(&key);
+                return Action::RETRY;
+            }
         }
-        let refusal = written.as_ref().err().filter(|error| ![CONFLICT, NOT_FOUND].contains(&error.code()));
-        let message = refusal.map(|error| format!("cannot add the finalizer, which comes before any copy: {error}"));
-        self.reporter.set_hindrance(&key, message.map(|message| Fault::new(Reason::FinalizerFailed, message)));
-        let Ok(reply) = written else {
-            self.reporter.push(&key);
-            return Action::RETRY;
-        };
-        if reply.is_some() {
-            world.pace.note_write();
-        }
-        self.objects.offer_reply(reply);
-        self.dispatch(&key, priority);
+        state.enqueue_copies(&key, priority);
+        state.enqueue_status(&key);
         Action::AwaitChange
     }
 
-    pub fn lane(&self, cluster: &str) -> Option<Arc<Lane>> {
-        self.lanes.read().get(cluster).cloned()
+    async fn add_finalizer(&self, object: &Federated) -> Result<(), RequestError> {
+        let Self { context, state } = self;
+        if state.lacks_finalizer(object) {
+            let reply = context.host.set_finalizer(&state.spec.federated, &object.meta, SYNC_FINALIZER, true).await?;
+            if reply.is_some() {
+                context.status_throttle.note_write();
+            }
+            state.objects.offer_reply(reply);
+        }
+        Ok(())
     }
 
-    /// What is known of the object's copy in that member.
-    pub fn look(&self, member: &Member, object: &Federated) -> (Sight, Memo) {
-        let lane = self.lane(&member.name);
-        let sight = match (&member.reading.link, lane.as_ref().map(|lane| (lane.copies.trust(), lane))) {
-            (Link::Down(trouble), _) => Sight::Blind(Fault::new(Code::ClusterNotReady, trouble.message())),
-            (Link::Up(_), Some((Trust::Live, lane))) => {
-                Sight::Clear(self.spec.target_key(&object.meta.key()).and_then(|key| lane.copies.get(&key)))
+    async fn check_deletion(&self, object: &Federated) -> Result<(), RequestError> {
+        let Self { context, state } = self;
+        if !state.has_unchecked_deletion(object) {
+            return Ok(());
+        }
+        let deletion = deletion::check(&context.host, &state.spec.federated, &object.meta.namespace).await?;
+        if deletion == Deletion::WithCrd {
+            let object = state.spec.federated.describe(&object.meta.key());
+            tracing::info!("{object} is being deleted with its CRD, so its copies stay");
+        }
+        state.deletions.set(object, Some(deletion));
+        if state.spec.is_namespace() {
+            context.resync(Some(&object.meta.namespace));
+        }
+        Ok(())
+    }
+
+    /// A deletion that is paused would hold up a later deletion of the CRD.
+    async fn recheck_deletions(&self) {
+        let Self { context, state } = self;
+        let keys = state.deletions.keys();
+        if !keys.is_empty() && deletion::is_crd_deleting(&context.host, &state.spec.federated).await == Ok(true) {
+            for key in keys {
+                state.deletions.remove(&key);
+                state.enqueue(&key, Priority::Resync);
             }
-            (Link::Up(_), Some((Trust::Failed(error), _))) => {
-                let (kind, version) = (self.spec.target.qualified(), &self.spec.target.version);
-                let message = match error.code() {
-                    NOT_FOUND => format!("{kind} is not served there at {version}: {error}"),
-                    _ => format!("cannot watch {kind}: {error}"),
-                };
-                Sight::Blind(Fault::new(Code::CachedRetrievalFailed, message))
-            }
-            _ => Sight::Starting,
-        };
-        (sight, lane.map(|lane| lane.memo(object)).unwrap_or_default())
+        }
     }
 }
 

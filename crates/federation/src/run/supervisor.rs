@@ -9,156 +9,160 @@ use stanchion_control::queue::Priority;
 use stanchion_control::task::Task;
 use tokio::time::{sleep, timeout};
 
-use super::fleet::{Fleet, Member, MemberTasks};
-use super::lane::Lane;
-use super::monitor::Monitor;
-use super::propagator::Propagator;
-use super::world::World;
-use super::{JOB, RETRY, brake, dns, metrics, scheduler, type_status};
+use super::cluster_health::HealthMonitor;
+use super::context::{Context, Fleet, Member, MemberTasks, TypeState};
+use super::controller::{JOB, RETRY};
+use super::{deletion_guard, dns, metrics, propagator, scheduler, sync, type_status};
+use crate::act::install;
 use crate::api::{DRAIN, kind};
-use crate::install;
-use crate::observe::{Change, Trust};
-use crate::server::FORBIDDEN;
+use crate::client::FORBIDDEN;
+use crate::observe::Change;
+use crate::plan::SyncState;
+use crate::plan::type_config::usable;
 
 /// How soon a task that panicked is replaced.
-const ROUNDS: Duration = Duration::from_secs(5);
+const REFRESH_PERIOD: Duration = Duration::from_secs(5);
 
-pub async fn run(world: Arc<World>) {
-    tracing::info!("serving from namespace {}, with scope {:?}", world.options.namespace, world.settings.scope);
-    let (clusters, types) = (world.in_own_namespace(&kind::CLUSTER), world.in_own_namespace(&kind::TYPE_CONFIG));
+pub async fn run(context: Arc<Context>) {
+    tracing::info!("serving from namespace {}, with scope {:?}", context.options.namespace, context.settings.scope);
+    let (clusters, types) = (context.in_own_namespace(&kind::CLUSTER), context.in_own_namespace(&kind::TYPE_CONFIG));
     let on_type = |change: Change<_>| {
-        world.changed.notify_one();
+        context.changed.notify_one();
         if let Change::Object { key, .. } = change {
-            world.type_statuses.push(key.clone(), Priority::Edited);
+            context.type_statuses.push(key.clone(), Priority::Edited);
         }
     };
     let has_defaults = AtomicBool::new(false);
     let supervise = async {
         let mut supervisor = Supervisor::default();
         loop {
-            supervisor.round(&world, has_defaults.load(Ordering::Relaxed));
-            let _ = timeout(ROUNDS, world.changed.notified()).await;
+            supervisor.refresh(&context, has_defaults.load(Ordering::Relaxed));
+            let _ = timeout(REFRESH_PERIOD, context.changed.notified()).await;
         }
     };
     let enable_defaults = async {
-        enable_defaults(&world).await;
+        enable_defaults(&context).await;
         has_defaults.store(true, Ordering::Relaxed);
-        world.changed.notify_one();
+        context.changed.notify_one();
     };
     tokio::join!(
-        world.clusters.follow(&world.host, &clusters, |_| world.changed.notify_one()),
-        world.type_configs.follow(&world.host, &types, on_type),
+        context.clusters.follow(&context.host, &clusters, |_| context.changed.notify_one()),
+        context.type_configs.follow(&context.host, &types, on_type),
         supervise,
         enable_defaults,
-        type_status::run(&world),
-        scheduler::run(&world),
-        dns::run(&world),
-        brake::run(&world),
-        metrics::run(&world),
+        type_status::run(&context),
+        scheduler::run(&context),
+        dns::run(&context),
+        deletion_guard::run(&context),
+        metrics::run(&context),
     );
 }
 
-async fn enable_defaults(world: &World) {
-    while let Err(error) = install::default_types(&world.host, &world.options.namespace, world.settings.scope).await {
+async fn enable_defaults(context: &Context) {
+    while let Err(error) =
+        install::default_types(&context.host, &context.options.namespace, context.settings.scope).await
+    {
         let message = format!("cannot enable the default types: {error}");
         if error.code() == FORBIDDEN {
             tracing::warn!("{message}");
             break;
         }
-        world.telemetry.set_not_ready("fed-defaults", Some(message));
+        context.telemetry.set_not_ready("fed-defaults", Some(message));
         sleep(RETRY).await;
     }
-    world.telemetry.set_not_ready("fed-defaults", None);
+    context.telemetry.set_not_ready("fed-defaults", None);
 }
 
 #[derive(Default)]
 struct Supervisor {
-    monitors: BTreeMap<String, Monitor>,
+    monitors: BTreeMap<String, HealthMonitor>,
     types: BTreeMap<String, RunningType>,
     dns: dns::Watches,
     has_begun: bool,
 }
 
 struct RunningType {
-    propagator: Arc<Propagator>,
+    state: Arc<TypeState>,
     task: Task,
-    lanes: MemberTasks,
+    syncs: MemberTasks,
 }
 
 impl Supervisor {
-    fn round(&mut self, world: &Arc<World>, has_defaults: bool) {
-        let trusts =
-            [("KubeFedClusters", world.clusters.trust()), ("FederatedTypeConfigs", world.type_configs.trust())];
-        let obstacle = trusts.iter().find_map(|(kind, trust)| match trust {
-            Trust::Failed(error) => Some(format!("cannot watch {kind}: {error}")),
-            Trust::Starting | Trust::Live => None,
+    fn refresh(&mut self, context: &Arc<Context>, has_defaults: bool) {
+        let caches = [
+            ("KubeFedClusters", context.clusters.sync_state()),
+            ("FederatedTypeConfigs", context.type_configs.sync_state()),
+        ];
+        let failure = caches.iter().find_map(|(kind, state)| match state {
+            SyncState::Failed(error) => Some(format!("cannot watch {kind}: {error}")),
+            SyncState::Starting | SyncState::Live => None,
         });
-        world.telemetry.set_not_ready("fed-host", obstacle);
-        if trusts.iter().any(|(_, trust)| *trust != Trust::Live) {
+        context.telemetry.set_not_ready("fed-host", failure);
+        if caches.iter().any(|(_, state)| *state != SyncState::Live) {
             return;
         }
 
-        let fleet_changed = self.refresh_fleet(world);
-        let types_changed = self.refresh_types(world);
-        let fleet = world.fleet();
-        for RunningType { propagator, lanes, .. } in
-            self.types.values_mut().filter(|running| running.propagator.is_active)
-        {
-            lanes.refresh(&fleet.members, &propagator.lanes, |server| Lane::start(world, propagator, server));
+        let fleet_changed = self.refresh_fleet(context);
+        let types_changed = self.refresh_types(context);
+        let fleet = context.fleet();
+        for RunningType { state, syncs, .. } in self.types.values_mut().filter(|running| running.state.is_propagated) {
+            syncs.refresh(&fleet.members, &state.members, |member| sync::start(context, state, member));
         }
-        self.dns.refresh(world, &fleet);
+        self.dns.refresh(context, &fleet);
         if fleet_changed || types_changed {
-            world.sweep(None);
+            context.resync(None);
         }
         if fleet_changed {
-            world.dns.sweep();
+            context.dns.resync();
         }
         if types_changed || !std::mem::replace(&mut self.has_begun, true) {
-            world.type_configs.keys().into_iter().for_each(|key| world.type_statuses.push(key, Priority::Resync));
+            context.type_configs.keys().into_iter().for_each(|key| context.type_statuses.push(key, Priority::Resync));
         }
-        if has_defaults && self.types.values().all(|running| running.propagator.objects.trust() != Trust::Starting) {
-            world.telemetry.set_starting(JOB, false);
+        if has_defaults && self.types.values().all(|running| running.state.objects.sync_state() != SyncState::Starting)
+        {
+            context.telemetry.set_starting(JOB, false);
         }
     }
 
-    fn refresh_fleet(&mut self, world: &Arc<World>) -> bool {
+    fn refresh_fleet(&mut self, context: &Arc<Context>) -> bool {
         let (mut previous, mut members) = (std::mem::take(&mut self.monitors), Vec::new());
-        for cluster in world.clusters.all() {
+        for cluster in context.clusters.all() {
             let name = &cluster.meta.name;
             let kept = previous.remove(name).filter(|monitor| monitor.serves(&cluster));
-            let monitor = kept.unwrap_or_else(|| Monitor::start(world, &cluster));
+            let monitor = kept.unwrap_or_else(|| HealthMonitor::start(context, &cluster));
             members.push(Member {
                 name: name.clone(),
                 labels: cluster.meta.labels.clone(),
                 is_draining: cluster.meta.is_marked(DRAIN),
-                reading: monitor.reading(),
+                health: monitor.health(),
             });
             self.monitors.insert(name.clone(), monitor);
         }
-        let mut fleet = world.fleet.write();
-        let has_changed = fleet.members != members || fleet.revision == 0;
+        let mut fleet = context.fleet.write();
+        let has_changed = fleet.members != members || !fleet.is_listed;
         if has_changed {
-            *fleet = Arc::new(Fleet { revision: fleet.revision + 1, members });
+            *fleet = Arc::new(Fleet { is_listed: true, members });
         }
         has_changed
     }
 
-    fn refresh_types(&mut self, world: &Arc<World>) -> bool {
+    fn refresh_types(&mut self, context: &Arc<Context>) -> bool {
         // Held throughout, so that no new type looks for the type namespaces before it is there.
-        let mut shared = world.types.write();
+        let mut shared = context.types.write();
         let (mut previous, mut has_changed) = (std::mem::take(&mut self.types), false);
-        for config in world.type_configs.all() {
-            let Ok(spec) = type_status::usable(world, &config) else { continue };
+        let configs = context.type_configs.all();
+        for config in &configs {
+            let Ok(spec) = usable(config, &configs, context.settings.scope) else { continue };
             let kept = previous.remove(&config.meta.name);
-            let kept = kept.filter(|running| running.propagator.spec == *spec && !running.task.has_ended());
+            let kept = kept.filter(|running| running.state.spec == *spec && !running.task.has_ended());
             let running = kept.unwrap_or_else(|| {
                 has_changed = true;
-                let (propagator, task) = Propagator::start(world, spec.clone());
-                RunningType { propagator, task, lanes: MemberTasks::default() }
+                let (state, task) = propagator::start(context, spec);
+                RunningType { state, task, syncs: MemberTasks::default() }
             });
             self.types.insert(config.meta.name.clone(), running);
         }
-        *shared = self.types.iter().map(|(name, running)| (name.clone(), Arc::clone(&running.propagator))).collect();
+        *shared = self.types.iter().map(|(name, running)| (name.clone(), Arc::clone(&running.state))).collect();
         has_changed || !previous.is_empty()
     }
 }

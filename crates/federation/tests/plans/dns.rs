@@ -3,7 +3,7 @@
 use stanchion_federation::api::Key;
 use stanchion_federation::api::cluster::Topology;
 use stanchion_federation::api::dns::{Address, ClusterDns, LoadBalancer, ServiceSpec};
-use stanchion_federation::plan::dns::{Offer, Resolved, Serving, entries, service_endpoints};
+use stanchion_federation::plan::dns::{ClusterAddresses, Resolved, Serving, entries, service_endpoints};
 
 fn at(ip: &str) -> LoadBalancer {
     LoadBalancer { ingress: vec![Address { ip: ip.into(), ..Address::default() }] }
@@ -12,7 +12,7 @@ fn at(ip: &str) -> LoadBalancer {
 /// Two clusters that both had the address `old`. Each is `up`, `empty`, `down` or `unknown`, and may `drain`.
 fn traffic(states: [&str; 2]) -> String {
     let (names, topology) = (["a", "b"], Topology::default());
-    let offer = |(cluster, state): (&'static str, &str)| Offer {
+    let offer = |(cluster, state): (&'static str, &str)| ClusterAddresses {
         cluster,
         topology: &topology,
         is_draining: state.ends_with("drain"),

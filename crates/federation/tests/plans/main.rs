@@ -2,7 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::panic, clippy::indexing_slicing)]
 
-mod crashes;
+mod deletion_guard;
 mod dns;
 mod mutation;
 mod placement;
@@ -12,7 +12,7 @@ mod schedule;
 use serde_json::{Value, json};
 use stanchion_federation::api::federated::Federated;
 use stanchion_federation::api::type_config::TypeSpec;
-use stanchion_federation::plan::placement::{Division, Gate, Situation};
+use stanchion_federation::plan::placement::{NamespacePlacement, PlanInput, ReplicaPlan};
 
 fn yaml(text: &str) -> Value {
     stanchion_input::parse("test", text.as_bytes()).unwrap()[0].decode().unwrap()
@@ -27,6 +27,12 @@ fn types(kind: &str) -> TypeSpec {
     TypeSpec::defaults().find(|spec| spec.target.name == kind).unwrap()
 }
 
-fn situation<'a>(types: &'a TypeSpec, object: &'a Federated) -> Situation<'a> {
-    Situation { types, object, gate: Gate::NotNeeded, division: Division::None, own_namespace: "system" }
+fn input<'a>(types: &'a TypeSpec, object: &'a Federated) -> PlanInput<'a> {
+    PlanInput {
+        types,
+        object,
+        namespace: NamespacePlacement::NotNeeded,
+        division: ReplicaPlan::None,
+        own_namespace: "system",
+    }
 }

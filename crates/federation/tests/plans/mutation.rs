@@ -13,14 +13,15 @@ use stanchion_federation::api::federated::Federated;
 use stanchion_federation::api::preference::{Preference, PreferenceSpec};
 use stanchion_federation::api::type_config::{TypeConfig, TypeSpec};
 use stanchion_federation::api::{Invalid, Labels, Scope, decode};
-use stanchion_federation::plan::placement::{Cluster, Gate, Situation, Want};
-use stanchion_federation::plan::report::{Cell, Memo, Policy, Sight, report};
+use stanchion_federation::plan::copy::{Observation, ObservedCopy};
+use stanchion_federation::plan::placement::{Cluster, Deletion, DesiredState, NamespacePlacement, PlanInput};
+use stanchion_federation::plan::report::{Policy, report};
 use stanchion_federation::plan::schedule::{Candidate, Workload, schedule};
-use stanchion_federation::plan::step::{Live, Step, step};
+use stanchion_federation::plan::step::{ClusterInput, Step, next_step};
 use stanchion_federation::plan::{dns, fields};
 use stanchion_lab::needs;
 
-use crate::{object, situation, types, yaml};
+use crate::{input, object, types, yaml};
 
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 /// The kinds and the fields that `examples/` lacks.
@@ -49,6 +50,7 @@ fn copy() -> Value {
     json!({
         "metadata": {
             "name": "a", "uid": "1", "resourceVersion": "2", "labels": {"kubefed.io/managed": "true"},
+            "annotations": {"stanchion.dev/origin": "created"},
             "managedFields": [owner("stanchion", "Apply"), owner("controller-manager", "Update")],
         },
         "spec": {"replicas": 2, "ports": [{"port": 80}], "strategy": {"type": "Recreate"}},
@@ -56,16 +58,16 @@ fn copy() -> Value {
     })
 }
 
-/// The step in a cluster that has `live`, which is also reported on.
-fn propagate(situation: &Situation, live: Option<Arc<Live>>) -> Step {
+/// The step in a cluster that has `observed`, which is also reported on.
+fn propagate(input: &PlanInput, observed: Option<Arc<ObservedCopy>>) -> Step {
     let cluster = Cluster { name: "cluster2", labels: &Labels::from([("region".into(), "eu".into())]) };
-    let want = situation.want(cluster);
-    if situation.spec().is_err() && !situation.object.meta.is_deleting() && !situation.is_system_namespace() {
-        assert_eq!(want, Want::Untouched, "an invalid spec is not an empty one");
+    let desired = input.desired(cluster, Deletion::Alone);
+    if input.spec().is_err() && !input.object.meta.is_deleting() && !input.is_system_namespace() {
+        assert_eq!(desired, DesiredState::Untouched, "an invalid spec is not an empty one");
     }
-    let step = step(situation, cluster, &want, live.as_deref(), None, true);
-    let cells = [Cell { cluster, want, sight: Sight::Clear(live), memo: Memo::default() }];
-    let status = report(situation, &cells, Policy { adopts: true, inlines_status: true }, None, NOW).status;
+    let targets = [ClusterInput::new(cluster, desired, Observation::Known(observed))];
+    let step = next_step(input, &targets[0], true);
+    let status = report(input, &targets, Policy { adopts: true, inlines_status: true }, None, NOW).status;
     assert!(!status.conditions.is_empty());
     step
 }
@@ -88,7 +90,7 @@ fn divide(spec: &PreferenceSpec, preference: &Preference, settings: &Settings) {
     assert!(plan.unplaced <= spec.total_replicas.into(), "{plan:?}");
 }
 
-fn plan(kind: &str, json: &str, live: &Arc<Live>) -> Result<(), Invalid> {
+fn plan(kind: &str, json: &str, observed: &Arc<ObservedCopy>) -> Result<(), Invalid> {
     let topology = Topology { zones: vec!["a".into()], region: "eu".into() };
     let load_balancer = decode("", r#"{"ingress": [{"ip": "192.0.2.1"}]}"#)?;
     let (entries, resolved) = ([ClusterDns { cluster: "a".into(), load_balancer, topology }], dns::Resolved::new());
@@ -107,7 +109,7 @@ fn plan(kind: &str, json: &str, live: &Arc<Live>) -> Result<(), Invalid> {
         "FederatedTypeConfig" => {
             let types = TypeConfig::parse(json).spec?;
             assert!(Crd::of_type(&types).iter().all(|crd| crd.manifest()["spec"].is_object()));
-            propagate(&situation(&types, &placed()), None);
+            propagate(&input(&types, &placed()), None);
         }
         "Domain" => {
             let Domain { domain } = decode("domain", json)?;
@@ -121,10 +123,13 @@ fn plan(kind: &str, json: &str, live: &Arc<Live>) -> Result<(), Invalid> {
         _ => {
             let own = TypeSpec::defaults().find(|types| types.federated.name == kind);
             let (types, object) = (own.unwrap_or_else(|| types("ConfigMap")), Federated::parse(json));
-            propagate(&situation(&types, &object), Some(Arc::clone(live)));
+            propagate(&input(&types, &object), Some(Arc::clone(observed)));
             if types.is_namespace() {
                 propagate(
-                    &Situation { gate: Gate::Found(&object), ..situation(&crate::types("Job"), &placed()) },
+                    &PlanInput {
+                        namespace: NamespacePlacement::Found(&object),
+                        ..input(&crate::types("Job"), &placed())
+                    },
                     None,
                 );
             }
@@ -137,11 +142,11 @@ fn plan(kind: &str, json: &str, live: &Arc<Live>) -> Result<(), Invalid> {
 type Mutator = fn(&Value, &mut dyn FnMut(&Value));
 
 fn damage(objects: Vec<Value>, mutate: Mutator) {
-    let (live, mut planned) = (Arc::new(Live::parse(&copy().to_string(), true)), 0);
+    let (observed, mut planned) = (Arc::new(ObservedCopy::parse(&copy().to_string(), true)), 0);
     for object in &objects {
         let is_ours = object.get("apiVersion").is_none_or(|it| it.as_str().unwrap().contains("fed"));
         let Some(kind) = object["kind"].as_str().filter(|_| is_ours) else { continue };
-        mutate(object, &mut |damaged| match plan(kind, &damaged.to_string(), &live) {
+        mutate(object, &mut |damaged| match plan(kind, &damaged.to_string(), &observed) {
             Ok(()) => planned += 1,
             Err(Invalid { field, problem }) => assert!(!field.is_empty() && !problem.is_empty()),
         });
@@ -167,8 +172,8 @@ fn damage_to_any_field_of_a_sample_is_planned_or_located() {
 fn no_damage_to_a_copy_in_a_member_gets_it_deleted() {
     let (types, object) = (types("Deployment"), object("{placement: {clusterSelector: {}}, retainReplicas: true}"));
     every_field(&copy(), |damaged| {
-        let live = Live::parse(&damaged.value.to_string(), true);
-        assert!(!matches!(propagate(&situation(&types, &object), Some(Arc::new(live))), Step::Delete));
+        let observed = ObservedCopy::parse(&damaged.value.to_string(), true);
+        assert!(!matches!(propagate(&input(&types, &object), Some(Arc::new(observed))), Step::Delete));
         assert!(fields::claim(&damaged.value).is_object());
         assert!(fields::as_merge_patch(&damaged.value, json!({"spec": {}})).is_object());
     });

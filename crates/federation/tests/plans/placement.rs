@@ -3,24 +3,24 @@
 use stanchion_federation::api::Labels;
 use stanchion_federation::api::federated::Federated;
 use stanchion_federation::api::state::Cause;
-use stanchion_federation::plan::placement::{Cluster, Gate, Situation, Want};
+use stanchion_federation::plan::placement::{Cluster, Deletion, DesiredState, NamespacePlacement, PlanInput};
 
-use crate::{object, situation, types};
+use crate::{input, object, types};
 
 /// For the clusters `eu` and `us`, each labelled with its name as its region.
-fn wants(situation: &Situation) -> String {
+fn wants(input: &PlanInput) -> String {
     let want = |name: &str| {
         let labels = Labels::from([("region".to_owned(), name.to_owned())]);
-        match situation.want(Cluster { name, labels: &labels }) {
-            Want::Present(_) => "in".to_owned(),
-            Want::Absent(causes) if causes.is_empty() => "out".to_owned(),
-            Want::Absent(causes) => {
+        match input.desired(Cluster { name, labels: &labels }, Deletion::Alone) {
+            DesiredState::Present(_) => "in".to_owned(),
+            DesiredState::Absent(causes) if causes.is_empty() => "out".to_owned(),
+            DesiredState::Absent(causes) => {
                 format!("out({})", causes.iter().map(Cause::to_string).collect::<Vec<_>>().join(","))
             }
             other => format!("{other:?}"),
         }
     };
-    let problem = situation.problem().map(|problem| format!(" {}", problem.code)).unwrap_or_default();
+    let problem = input.problem().map(|problem| format!(" {}", problem.code)).unwrap_or_default();
     format!("{} {}{problem}", want("eu"), want("us"))
 }
 
@@ -52,26 +52,27 @@ fn an_objects_own_placement() {
         ("placement: everywhere", "Untouched Untouched InvalidSpec"),
     ];
     for (spec, expected) in cases {
-        assert_eq!(wants(&situation(&types("Secret"), &object(spec))), expected, "{spec}");
+        assert_eq!(wants(&input(&types("Secret"), &object(spec))), expected, "{spec}");
     }
 }
 
 #[test]
 fn only_a_namespace_that_is_known_to_exclude_a_cluster_removes_copies() {
     let (types, everywhere) = (types("Secret"), object("placement: {clusterSelector: {}}"));
-    let behind = |gate| wants(&Situation { gate, ..situation(&types, &everywhere) });
-    assert_eq!(behind(Gate::Missing), "out(namespace/shop) out(namespace/shop) NamespaceNotFederated");
-    assert_eq!(behind(Gate::Starting), "Undecided Undecided");
-    assert_eq!(behind(Gate::Unknown("why")), "Untouched Untouched ComputePlacementFailed");
-    let gates = [
+    let behind = |namespace| wants(&PlanInput { namespace, ..input(&types, &everywhere) });
+    assert_eq!(behind(NamespacePlacement::Missing), "Untouched Untouched NamespaceNotFederated");
+    assert_eq!(behind(NamespacePlacement::Deleting), "out(namespace/shop) out(namespace/shop) NamespaceNotFederated");
+    assert_eq!(behind(NamespacePlacement::Starting), "Undecided Undecided");
+    assert_eq!(behind(NamespacePlacement::Unknown("why")), "Untouched Untouched ComputePlacementFailed");
+    let specs = [
         ("placement: {clusters: [{name: eu}]}", "in out(namespace/shop)"),
         ("placement: {clusterSelector: {matchLabels: {region: eu}}}", "in out(namespace/shop,cluster/us)"),
         ("placement: {clusters: [], clusterSelector: {}}", "Untouched Untouched AmbiguousPlacement"),
         ("placement: 3", "Untouched Untouched ComputePlacementFailed"),
     ];
-    for (spec, expected) in gates {
+    for (spec, expected) in specs {
         assert_eq!(
-            wants(&Situation { gate: Gate::Found(&object(spec)), ..situation(&types, &everywhere) }),
+            wants(&PlanInput { namespace: NamespacePlacement::Found(&object(spec)), ..input(&types, &everywhere) }),
             expected,
             "{spec}"
         );
@@ -84,7 +85,7 @@ fn losing_a_preference_does_not_delete_a_workload_that_has_no_placement() {
     {
         let mut object = object(spec);
         object.status.scheduled = true;
-        assert_eq!(wants(&situation(&types("Deployment"), &object)), expected);
+        assert_eq!(wants(&input(&types("Deployment"), &object)), expected);
     }
 }
 
@@ -93,7 +94,8 @@ fn objects_that_are_deleted_with_their_namespace_count_against_it() {
     let metadata = r#"{"namespace": "shop", "deletionTimestamp": "now", "finalizers": ["kubefed.io/sync-controller"]}"#;
     let (types, deleting) =
         (types("Secret"), Federated::parse(&format!(r#"{{"metadata": {metadata}, "spec": {{}}}}"#)));
-    let behind = |gate: &Federated| wants(&Situation { gate: Gate::Found(gate), ..situation(&types, &deleting) });
-    assert_eq!(behind(&object("{}")), "out out");
-    assert_eq!(behind(&deleting), "out(namespace/shop) out(namespace/shop)");
+    let namespace = object("{}");
+    let behind = |namespace| wants(&PlanInput { namespace, ..input(&types, &deleting) });
+    assert_eq!(behind(NamespacePlacement::Found(&namespace)), "out out");
+    assert_eq!(behind(NamespacePlacement::Deleting), "out(namespace/shop) out(namespace/shop)");
 }

@@ -6,11 +6,11 @@ use stanchion_federation::api::cluster::KubeFedCluster;
 use stanchion_federation::api::federated::Federated;
 use stanchion_federation::api::{Key, Labels};
 use stanchion_federation::plan::placement::Cluster;
-use stanchion_federation::plan::render::{Desired, render};
+use stanchion_federation::plan::render::{DesiredCopy, render};
 
 use crate::{object, types, yaml};
 
-fn rendered(kind: &str, object: &Federated, scheduled: Option<u64>) -> Result<Desired, String> {
+fn rendered(kind: &str, object: &Federated, scheduled: Option<u64>) -> Result<DesiredCopy, String> {
     let (spec, cluster) =
         (object.spec.as_ref().map_err(ToString::to_string)?, Cluster { name: "eu", labels: &Labels::new() });
     render(&types(kind).target, &Key::new("shop", "a"), spec, cluster, scheduled).map_err(|fault| fault.message)
@@ -121,7 +121,7 @@ proptest! {
     ) {
         let overrides = json!([{"clusterName": "eu", "clusterOverrides": [{"op": op, "path": path, "value": value}]}]);
         let object = Federated::parse(&json!({"spec": {"template": template, "overrides": overrides}}).to_string());
-        if let Ok(Desired { body, .. }) = rendered("Secret", &object, None) {
+        if let Ok(DesiredCopy { body, .. }) = rendered("Secret", &object, None) {
             let meta = &body["metadata"];
             let identity = [&body["kind"], &meta["name"], &meta["namespace"], &meta["labels"]["kubefed.io/managed"]];
             prop_assert_eq!(identity, ["Secret", "a", "shop", "true"]);

@@ -8,11 +8,11 @@ use proptest::option::of as maybe;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 use stanchion_federation::api::config::Delays;
-use stanchion_federation::api::preference::{PreferenceSpec, Share, ShareState, Wish};
-use stanchion_federation::plan::division::{Bidder, divide};
+use stanchion_federation::api::preference::{ClusterPreference, PreferenceSpec, Share, ShareState};
+use stanchion_federation::plan::replicas::{ClusterCapacity, divide};
 use stanchion_federation::plan::schedule::{Candidate, Workload, schedule};
 
-fn preference(total: u32, rebalance: bool, clusters: BTreeMap<String, Wish>) -> PreferenceSpec {
+fn preference(total: u32, rebalance: bool, clusters: BTreeMap<String, ClusterPreference>) -> PreferenceSpec {
     PreferenceSpec {
         target_kind: String::new(),
         total_replicas: total,
@@ -36,21 +36,21 @@ fn kubefeds_own_cases() {
             "clusters": case["preferences"],
         });
         let names = case["clusters"].as_array().unwrap().iter().map(|name| name.as_str().unwrap());
-        let bidder = |name| Bidder {
+        let capacity_of = |name| ClusterCapacity {
             name,
             running: case["currentReplicas"][name].as_u64().unwrap_or(0),
             capacity: case["estimatedCapacity"][name].as_u64(),
         };
-        let portions = divide(
+        let allocations = divide(
             &serde_json::from_value(spec).unwrap(),
             case["key"].as_str().unwrap(),
-            &names.map(bidder).collect::<Vec<_>>(),
+            &names.map(capacity_of).collect::<Vec<_>>(),
         );
-        let plan: Value = portions.iter().map(|(name, portion)| (*name, portion.replicas)).collect();
-        let overflow: Value = portions
+        let plan: Value = allocations.iter().map(|(name, allocation)| (*name, allocation.replicas)).collect();
+        let overflow: Value = allocations
             .iter()
-            .filter(|(_, portion)| portion.overflow > 0)
-            .map(|(name, portion)| (*name, portion.overflow))
+            .filter(|(_, allocation)| allocation.overflow > 0)
+            .map(|(name, allocation)| (*name, allocation.overflow))
             .collect();
         assert_eq!((&plan, &overflow), (&case["expectedPlan"], &case["expectedOverflow"]), "{}", case["name"]);
     }
@@ -68,17 +68,17 @@ proptest! {
     ) {
         let names = ["a", "b", "c", "d"];
         let wishes = names.iter().zip(&clusters).map(|(name, &(weight, min_replicas, max_replicas, ..))| {
-            ((*name).to_owned(), Wish { weight, min_replicas, max_replicas })
+            ((*name).to_owned(), ClusterPreference { weight, min_replicas, max_replicas })
         });
-        let bidders = names.iter().zip(&clusters);
-        let bidders: Vec<_> =
-            bidders.map(|(name, &(.., running, capacity))| Bidder { name, running, capacity }).collect();
-        let portions = divide(&preference(total, rebalance, wishes.collect()), "key", &bidders);
-        let placed: u64 = portions.values().map(|portion| portion.replicas).sum();
+        let capacities = names.iter().zip(&clusters);
+        let capacities: Vec<_> =
+            capacities.map(|(name, &(.., running, capacity))| ClusterCapacity { name, running, capacity }).collect();
+        let allocations = divide(&preference(total, rebalance, wishes.collect()), "key", &capacities);
+        let placed: u64 = allocations.values().map(|allocation| allocation.replicas).sum();
         let has_room = clusters.iter().any(|&(weight, _, max, _, capacity)| weight > 0 && max.or(capacity).is_none());
         prop_assert!(placed == u64::from(total) || !has_room && placed < u64::from(total));
-        for (portion, &(_, _, max, _, capacity)) in portions.values().zip(&clusters) {
-            prop_assert!(max.into_iter().chain(capacity).all(|limit| portion.replicas <= limit));
+        for (allocation, &(_, _, max, _, capacity)) in allocations.values().zip(&clusters) {
+            prop_assert!(max.into_iter().chain(capacity).all(|limit| allocation.replicas <= limit));
         }
     }
 }
@@ -114,7 +114,7 @@ fn plan(total: u32, rebalance: bool, clusters: &[&str]) -> String {
         ShareState::Scheduled => share.replicas.to_string(),
         state => format!("{}:{state:?}", share.replicas),
     };
-    let again = schedule.look_again_in.map(|pause| format!("again in {pause:?}"));
+    let again = schedule.requeue_after.map(|pause| format!("again in {pause:?}"));
     schedule.shares.iter().map(share).chain(again).collect::<Vec<_>>().join(" ")
 }
 

@@ -14,7 +14,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
 use serde_json::Value;
 use stanchion_control::telemetry::Telemetry;
-use stanchion_federation::Server;
+use stanchion_federation::ApiClient;
 use stanchion_federation::admin::Federation;
 pub use stanchion_federation::api::DEFAULT_NAMESPACE;
 use stanchion_input::{Document, MAX_BYTES, is_plain_name};
@@ -57,7 +57,7 @@ enum Command {
     OrphaningDeletion(objects::Orphaning),
     /// Let deletions finish without a cluster that cannot be reached. Its copies stay
     Abandon(objects::Abandon),
-    /// Let a paused removal of many copies go ahead
+    /// Let a paused removal go ahead: of many copies, or of claims and volumes
     Confirm(objects::Confirm),
 }
 
@@ -87,8 +87,8 @@ impl HostFlags {
         KubeFlags { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() }
     }
 
-    fn server(&self, name: &str, client: kube::Client) -> Server {
-        Server::new(name, client, controller::writer(self.dry_run, &Telemetry::default()))
+    fn server(&self, name: &str, client: kube::Client) -> ApiClient {
+        ApiClient::new(name, client, controller::writer(self.dry_run, &Telemetry::default()))
     }
 
     async fn federation(&self) -> Result<Federation> {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
-use stanchion_federation::admin::{Federation, federate_offline};
+use stanchion_federation::admin::{Confirmed, Federation, federate_offline};
 use stanchion_federation::api::Key;
 use stanchion_federation::api::state::Cause;
 
@@ -135,8 +135,10 @@ pub struct Confirm {
 
 impl Confirm {
     pub async fn run(self, host: &HostFlags) -> Result<()> {
-        let count = host.federation().await?.confirm(&self.cause).await?;
-        host.done(format_args!("Confirmed for {}: at least {count} copies will be removed", self.cause));
+        let Confirmed { copies, with_data } = host.federation().await?.confirm(&self.cause).await?;
+        let data: String = with_data.iter().map(|copy| format!("\nThis deletes the stored data of {copy}")).collect();
+        let copies = if copies == 1 { "1 copy".to_owned() } else { format!("{copies} copies") };
+        host.done(format_args!("Confirmed for {}: at least {copies} will be removed{data}", self.cause));
         Ok(())
     }
 }

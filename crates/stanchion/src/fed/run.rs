@@ -2,13 +2,15 @@
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
 use stanchion_control::lease::KubernetesLease;
-use stanchion_federation::Server;
+use stanchion_federation::ApiClient;
 use stanchion_federation::api::config::Settings;
 use stanchion_federation::api::{Meta, Scope, Spec};
+use stanchion_federation::observe::connect;
 use stanchion_federation::run::{self, JOB, LEASE, Options};
 
 use super::{HostFlags, read_documents};
@@ -28,7 +30,7 @@ pub struct Run {
     /// A second address for the same
     #[arg(long, value_name = "[HOST]:PORT", value_parser = parse_listen_address)]
     metrics_addr: Option<SocketAddr>,
-    /// The most copies that one change may remove before `fed confirm`
+    /// The most copies that go from a namespace or a cluster within 10 minutes without `fed confirm`
     #[arg(long, default_value_t = MAX_REMOVALS, value_name = "COUNT")]
     max_removals: usize,
     /// A KubeFedConfig to go by instead of the one on the host
@@ -96,11 +98,11 @@ impl Job {
 
 /// Runs until the process is told to stop.
 pub async fn serve(options: &Options, process: &Process, Cluster { client, .. }: &Cluster) {
-    let (telemetry, server) = (&process.telemetry, |writer| Server::new("host", client.clone(), writer));
-    let unelected = server(process.writer_without_lease());
+    let (telemetry, host) = (&process.telemetry, |writer| ApiClient::new("host", client.clone(), writer));
+    let unelected = host(process.writer_without_lease());
     let Some(timing) = process.unless_stopped(run::prepare(&unelected, options, telemetry)).await else { return };
     let lease = KubernetesLease::new(client.clone(), &options.namespace, LEASE);
-    process.lead(JOB, lease, timing, |writer| run::run(server(writer), options, telemetry)).await;
+    process.lead(JOB, lease, timing, |writer| run::run(host(writer), Arc::new(connect), options, telemetry)).await;
 }
 
 fn read_settings(path: &Path) -> Result<Settings> {

@@ -79,7 +79,7 @@ fn text(overview: &Overview) -> String {
 fn explanations(overview: &Overview) -> Vec<String> {
     let mut subjects: BTreeMap<(&str, &str), Vec<String>> = BTreeMap::new();
     for object in overview.objects.iter().filter(|object| !object.ready) {
-        if object.reason != Reason::CheckClusters.to_string() {
+        if !Reason::CheckClusters.is(&object.reason) {
             subjects.entry(("", &object.message)).or_default().push(object.title());
         }
         for entry in object.clusters.iter().filter(|entry| !entry.message.is_empty()) {

@@ -15,7 +15,7 @@ use stanchion_control::nodes::{Nodes, Snapshot};
 use stanchion_control::write::{DEADLINE, RequestError, Writer, with_timeout};
 use stanchion_etcd::api::Kind;
 use stanchion_etcd::run::EndpointsLock;
-use stanchion_federation::{Server, admin};
+use stanchion_federation::{ApiClient, admin};
 use tokio::time::{sleep, timeout};
 
 use super::picture::{Federation, Job, Lock, Picture, ReadError, Reading, name_of};
@@ -102,7 +102,7 @@ async fn owner(store: &impl Store, seen: Record) -> Owner {
 }
 
 async fn federation(client: &Client, namespace: &str) -> Federation {
-    let host = Server::new("host", client.clone(), Writer::dry_run(|_| {}));
+    let host = ApiClient::new("host", client.clone(), Writer::dry_run(|_| {}));
     let federation = admin::Federation { host, namespace: namespace.to_owned() };
     let overview = match federation.overview(None).await {
         Err(admin::Error::NotInstalled) => Ok(None),

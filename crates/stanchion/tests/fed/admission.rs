@@ -3,11 +3,11 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::bed::*;
+use crate::fixture::*;
 
-pub async fn the_api_server_has_kubefeds_rules(bed: &Bed) -> Result<()> {
-    bed.namespace("rules").await?;
-    let refuses = async |object: Value, words: &str| match bed.host.create(&object).await {
+pub async fn the_api_server_has_kubefeds_rules(fixture: &Fixture) -> Result<()> {
+    fixture.namespace("rules").await?;
+    let refuses = async |object: Value, words: &str| match fixture.host.create(&object).await {
         Ok(_) => anyhow::bail!("{object} was accepted"),
         Err(error) => contains(&format!("{error:#}"), words),
     };
@@ -70,25 +70,25 @@ pub async fn the_api_server_has_kubefeds_rules(bed: &Bed) -> Result<()> {
             *pointer.split('/').skip(1).fold(&mut spec, |parent, name| &mut parent[name]) = value;
             refuses(plain(kind, "rules/things.apps", json!({"spec": spec})), words).await?;
         }
-        bed.host.create(&plain(kind, "rules/things.apps", json!({"spec": valid}))).await?;
+        fixture.host.create(&plain(kind, "rules/things.apps", json!({"spec": valid}))).await?;
     }
     let config = "kubefedconfigs/rules/things.apps";
-    assert_eq!(field(&bed.host, config, "/spec/clusterHealthCheck/period").await?, "10s");
-    contains(&format!("{:#}", bed.edit(config, json!({"scope": "Namespaced"})).await.unwrap_err()), "immutable")?;
+    assert_eq!(field(&fixture.host, config, "/spec/clusterHealthCheck/period").await?, "10s");
+    contains(&format!("{:#}", fixture.edit(config, json!({"scope": "Namespaced"})).await.unwrap_err()), "immutable")?;
 
     let stray = json!({"type": "kubernetes.io/tls", "spec": {"placement": on(&MEMBERS)}});
-    bed.host.create(&plain("FederatedSecret", "rules/stray", stray)).await?;
-    bed.state("federatedsecrets/rules/stray", EVERYWHERE).await?;
-    bed.warned("rules", "stray", "move it to spec.template.type").await?;
-    let without_spec = bed.host.merge("federatedsecrets/rules/stray", &json!({"spec": null})).await;
+    fixture.host.create(&plain("FederatedSecret", "rules/stray", stray)).await?;
+    fixture.state("federatedsecrets/rules/stray", EVERYWHERE).await?;
+    fixture.warned("rules", "stray", "move it to spec.template.type").await?;
+    let without_spec = fixture.host.merge("federatedsecrets/rules/stray", &json!({"spec": null})).await;
     contains(&format!("{:#}", without_spec.unwrap_err()), "spec is required")?;
 
-    let old = bed.put("ConfigMap", "rules/old", json!({"placement": {"clusterNames": ["cluster1"]}})).await?;
-    bed.says(&old, "write `clusters: [{name: cluster1}]`").await?;
+    let old = fixture.put("ConfigMap", "rules/old", json!({"placement": {"clusterNames": ["cluster1"]}})).await?;
+    fixture.says(&old, "write `clusters: [{name: cluster1}]`").await?;
     let dotted = json!([{"clusterName": "cluster1", "clusterOverrides": [{"path": "data.key", "value": "1"}]}]);
-    bed.edit(&old, json!({"placement": on(&["cluster1"]), "overrides": dotted})).await?;
-    bed.says(&old, r#"write \"/data/key\""#).await?;
-    bed.state(&old, "InvalidSpec:").await?;
-    bed.edit(&old, json!({"overrides": null})).await?;
-    bed.state(&old, "Propagated: cluster1").await
+    fixture.edit(&old, json!({"placement": on(&["cluster1"]), "overrides": dotted})).await?;
+    fixture.says(&old, r#"write \"/data/key\""#).await?;
+    fixture.state(&old, "InvalidSpec:").await?;
+    fixture.edit(&old, json!({"overrides": null})).await?;
+    fixture.state(&old, "Propagated: cluster1").await
 }

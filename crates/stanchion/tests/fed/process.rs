@@ -5,36 +5,36 @@ use futures::TryStreamExt;
 use serde_json::{Value, json};
 use stanchion_lab::federation::Controller;
 
-use crate::bed::*;
+use crate::fixture::*;
 
 /// With everything that the earlier scenarios have left, failing objects included.
-pub async fn a_restart_writes_nothing(bed: &Bed) -> Result<()> {
-    let old = bed.controller.take().unwrap();
+pub async fn a_restart_writes_nothing(fixture: &Fixture) -> Result<()> {
+    let old = fixture.controller.take().unwrap();
     settle(&old).await?;
-    bed.controller.replace(Some(old));
-    bed.stop().await?;
-    let controller = bed.new_controller("-v 2")?;
+    fixture.controller.replace(Some(old));
+    fixture.stop().await?;
+    let controller = fixture.new_controller("-v 2")?;
     controller.ready().await?;
     let writes = settle(&controller).await;
     let log = controller.log();
-    bed.controller.replace(Some(controller));
+    fixture.controller.replace(Some(controller));
     ensure!(writes? == 0.0, "{log}");
 
     // A member whose Secret is lost while no controller runs was last seen Ready.
-    bed.stop().await?;
+    fixture.stop().await?;
     let (name, cluster) =
         (format!("secrets/{SYSTEM}/cluster2-credentials"), format!("kubefedclusters/{SYSTEM}/cluster2"));
-    let data = field(&bed.host, &name, "/data").await?;
-    bed.host.delete(&name).await?;
-    bed.fed.run("disable cronjobs").await?;
-    bed.resume().await?;
-    bed.says(&cluster, r#""status":"True","type":"ConfigMalformed""#).await?;
-    let object = bed.put("ConfigMap", "old/meanwhile", json!({})).await?;
-    bed.state(&object, "CheckClusters: cluster1 cluster2=ClusterNotReady cluster3").await?;
-    bed.says(&object, "cluster2-credentials does not exist").await?;
-    bed.host.create(&plain("Secret", name.trim_start_matches("secrets/"), json!({"data": data}))).await?;
-    bed.state(&object, EVERYWHERE).await?;
-    assert!(!bed.host.exists(&format!("federatedtypeconfigs/{SYSTEM}/cronjobs.batch")).await?);
+    let data = field(&fixture.host, &name, "/data").await?;
+    fixture.host.delete(&name).await?;
+    fixture.fed.run("disable cronjobs").await?;
+    fixture.resume().await?;
+    fixture.says(&cluster, r#""status":"True","type":"ConfigMalformed""#).await?;
+    let object = fixture.put("ConfigMap", "old/meanwhile", json!({})).await?;
+    fixture.state(&object, "CheckClusters: cluster1 cluster2=ClusterNotReady cluster3").await?;
+    fixture.says(&object, "cluster2-credentials does not exist").await?;
+    fixture.host.create(&plain("Secret", name.trim_start_matches("secrets/"), json!({"data": data}))).await?;
+    fixture.state(&object, EVERYWHERE).await?;
+    assert!(!fixture.host.exists(&format!("federatedtypeconfigs/{SYSTEM}/cronjobs.batch")).await?);
     Ok(())
 }
 
@@ -47,7 +47,7 @@ async fn settle(controller: &Controller) -> Result<f64> {
                 controller.metric("stanchion_fed_cluster_ready").await? == 3.0
                     && controller.metric("stanchion_fed_queued").await? == 0.0
             );
-            linger().await;
+            quiet_period().await;
         }
         ensure!(controller.metric("stanchion_writes_total").await? == before, "it still writes");
         Ok(before)
@@ -55,21 +55,21 @@ async fn settle(controller: &Controller) -> Result<f64> {
     .await
 }
 
-pub async fn a_standby_finishes_what_a_killed_leader_began(bed: &Bed) -> Result<()> {
+pub async fn a_standby_finishes_what_a_killed_leader_began(fixture: &Fixture) -> Result<()> {
     const OBJECTS: usize = 200;
-    bed.namespace("crash").await?;
-    bed.stop().await?;
+    fixture.namespace("crash").await?;
+    fixture.stop().await?;
     for index in 0..OBJECTS {
-        bed.put("ConfigMap", &format!("crash/c{index}"), json!({"template": {"data": {"a": "1"}}})).await?;
+        fixture.put("ConfigMap", &format!("crash/c{index}"), json!({"template": {"data": {"a": "1"}}})).await?;
     }
-    let mut events = Box::pin(bed.members[0].watch("configmaps/crash").await?);
-    let mut leader = bed.new_controller("")?;
+    let mut events = Box::pin(fixture.members[0].watch("configmaps/crash").await?);
+    let mut leader = fixture.new_controller("")?;
     while !events.try_next().await?.is_none_or(|event| event.contains("kubefed.io/managed")) {}
     leader.child.kill().await?;
 
-    let replicas = [bed.new_controller("")?, bed.new_controller("")?];
+    let replicas = [fixture.new_controller("")?, fixture.new_controller("")?];
     until("every object to be propagated", || async {
-        let objects = bed.host.list("federatedconfigmaps/crash").await?;
+        let objects = fixture.host.list("federatedconfigmaps/crash").await?;
         ensure!(
             objects
                 .iter()
@@ -78,7 +78,7 @@ pub async fn a_standby_finishes_what_a_killed_leader_began(bed: &Bed) -> Result<
         Ok(())
     })
     .await?;
-    for member in &bed.members {
+    for member in &fixture.members {
         assert_eq!(
             member.list("configmaps/crash").await?.iter().filter(|copy| copy["data"]["a"] == "1").count(),
             OBJECTS
@@ -94,39 +94,41 @@ pub async fn a_standby_finishes_what_a_killed_leader_began(bed: &Bed) -> Result<
         (0.0, "ok\n".into())
     );
     leader.stop().await?;
-    bed.controller.replace(Some(standby));
-    bed.state(&bed.put("ConfigMap", "crash/after", json!({})).await?, EVERYWHERE).await
+    fixture.controller.replace(Some(standby));
+    fixture.state(&fixture.put("ConfigMap", "crash/after", json!({})).await?, EVERYWHERE).await
 }
 
-pub async fn a_namespaced_installation_keeps_to_its_namespace(bed: &Bed) -> Result<()> {
-    bed.stop().await?;
-    let member = &bed.members[0];
-    bed.host.create(&plain("Namespace", "/solo", json!({}))).await?;
+pub async fn a_namespaced_installation_keeps_to_its_namespace(fixture: &Fixture) -> Result<()> {
+    fixture.stop().await?;
+    let member = &fixture.members[0];
+    fixture.host.create(&plain("Namespace", "/solo", json!({}))).await?;
     let spec = json!({"scope": "Namespaced", "syncController": {"adoptResources": "Disabled"}});
-    bed.host.create(&plain("KubeFedConfig", "solo/kubefed", json!({"spec": spec}))).await?;
-    bed.fed.run("join cluster1 --kubefed-namespace solo --host-cluster-name solo").await?;
+    fixture.host.create(&plain("KubeFedConfig", "solo/kubefed", json!({"spec": spec}))).await?;
+    fixture.fed.run("join cluster1 --kubefed-namespace solo --host-cluster-name solo").await?;
     assert!(member.exists("roles/solo/kubefed-controller-manager:cluster1-solo").await?);
     member.create(&plain("ConfigMap", "solo/taken", json!({}))).await?;
-    bed.controller.replace(Some(bed.fed.start("solo", "--kubefed-namespace solo")?));
+    fixture.controller.replace(Some(fixture.fed.start("solo", "--kubefed-namespace solo")?));
 
-    let outside = bed.put("ConfigMap", "old/outside", json!({})).await?;
-    let (free, taken) =
-        (bed.put("ConfigMap", "solo/free", json!({})).await?, bed.put("ConfigMap", "solo/taken", json!({})).await?);
-    bed.state(&free, "Propagated: cluster1").await?;
-    bed.state(&taken, "CheckClusters: cluster1=AlreadyExists").await?;
-    bed.edit("kubefedconfigs/solo/kubefed", json!({"syncController": {"adoptResources": "Enabled"}})).await?;
-    bed.state(&taken, "Propagated: cluster1").await?;
+    let outside = fixture.put("ConfigMap", "old/outside", json!({})).await?;
+    let (free, taken) = (
+        fixture.put("ConfigMap", "solo/free", json!({})).await?,
+        fixture.put("ConfigMap", "solo/taken", json!({})).await?,
+    );
+    fixture.state(&free, "Propagated: cluster1").await?;
+    fixture.state(&taken, "CheckClusters: cluster1=AlreadyExists").await?;
+    fixture.edit("kubefedconfigs/solo/kubefed", json!({"syncController": {"adoptResources": "Enabled"}})).await?;
+    fixture.state(&taken, "Propagated: cluster1").await?;
 
     // Without the raw gate, a Service's statuses go only into the object of its statusType.
-    let service = bed.put("Service", "solo/a", json!({"template": {"spec": {"ports": [{"port": 80}]}}})).await?;
-    bed.state(&service, "Propagated: cluster1").await?;
-    bed.edit("federatedtypeconfigs/solo/services", json!({"statusCollection": "Enabled"})).await?;
-    expect(&bed.host, "federatedservicestatuses/solo/a", "/clusterStatus/0/clusterName", "cluster1").await?;
-    assert_eq!(field(&bed.host, &service, "/status/clusters").await?, json!([{"name": "cluster1"}]));
+    let service = fixture.put("Service", "solo/a", json!({"template": {"spec": {"ports": [{"port": 80}]}}})).await?;
+    fixture.state(&service, "Propagated: cluster1").await?;
+    fixture.edit("federatedtypeconfigs/solo/services", json!({"statusCollection": "Enabled"})).await?;
+    expect(&fixture.host, "federatedservicestatuses/solo/a", "/clusterStatus/0/clusterName", "cluster1").await?;
+    assert_eq!(field(&fixture.host, &service, "/status/clusters").await?, json!([{"name": "cluster1"}]));
 
-    bed.put("Namespace", "solo/solo", json!({"placement": on(&[])})).await?;
+    fixture.put("Namespace", "solo/solo", json!({"placement": on(&[])})).await?;
     gone(member, "configmaps/solo/free").await?;
-    assert_eq!(field(&bed.host, &outside, "/status").await?, Value::Null);
-    assert!(!bed.host.exists("federatedtypeconfigs/solo/clusterroles.rbac.authorization.k8s.io").await?);
+    assert_eq!(field(&fixture.host, &outside, "/status").await?, Value::Null);
+    assert!(!fixture.host.exists("federatedtypeconfigs/solo/clusterroles.rbac.authorization.k8s.io").await?);
     Ok(())
 }

@@ -6,21 +6,21 @@ use anyhow::Result;
 use serde_json::json;
 use stanchion_lab::needs;
 
-use crate::bed::*;
+use crate::fixture::*;
 
 const BOTH: &str = "Propagated: cluster1 cluster2";
 
-pub async fn our_example_runs(bed: &Bed) -> Result<()> {
-    bed.apply(&example("storefront.yaml")).await?;
-    bed.state("replicaschedulingpreferences/storefront/web", "Scheduled: cluster1=2 cluster2=2 cluster3=2").await?;
-    bed.state("servicednsrecords/storefront/web", "Published:").await?;
-    bed.state("federatedservices/storefront/web", EVERYWHERE).await?;
-    expect(&bed.members[0], "configmaps/storefront/web", "/data/currency", "EUR").await?;
-    expect(&bed.members[1], "configmaps/storefront/web", "/data/currency", "USD").await?;
-    bed.host.delete("federateddeployments/storefront/web").await
+pub async fn our_example_runs(fixture: &Fixture) -> Result<()> {
+    fixture.apply(&example("storefront.yaml")).await?;
+    fixture.state("replicaschedulingpreferences/storefront/web", "Scheduled: cluster1=2 cluster2=2 cluster3=2").await?;
+    fixture.state("servicednsrecords/storefront/web", "Published:").await?;
+    fixture.state("federatedservices/storefront/web", EVERYWHERE).await?;
+    expect(&fixture.members[0], "configmaps/storefront/web", "/data/currency", "EUR").await?;
+    expect(&fixture.members[1], "configmaps/storefront/web", "/data/currency", "USD").await?;
+    fixture.host.delete("federateddeployments/storefront/web").await
 }
 
-pub async fn all_of_them_run(bed: &Bed) -> Result<()> {
+pub async fn all_of_them_run(fixture: &Fixture) -> Result<()> {
     let Some(folder) = needs::samples("federation") else { return Ok(()) };
     let mut unused = BTreeSet::new();
     for file in std::fs::read_dir(&folder)? {
@@ -37,17 +37,17 @@ pub async fn all_of_them_run(bed: &Bed) -> Result<()> {
         path
     };
     for name in ["test-namespace", "test-ns", "kubesphere-monitoring-federated"] {
-        bed.host.create(&plain("Namespace", &format!("/{name}"), json!({}))).await?;
+        fixture.host.create(&plain("Namespace", &format!("/{name}"), json!({}))).await?;
     }
-    bed.fed.run("enable clusterrolebindings").await?;
-    bed.fed.run(&format!("enable -f {}", sample("kubefed-enabletypedirective").display())).await?;
+    fixture.fed.run("enable clusterrolebindings").await?;
+    fixture.fed.run(&format!("enable -f {}", sample("kubefed-enabletypedirective").display())).await?;
 
-    let refusal = bed.apply(&sample("no-spec")).await.unwrap_err().to_string();
+    let refusal = fixture.apply(&sample("no-spec")).await.unwrap_err().to_string();
     assert_eq!(refusal.matches("spec is required").count(), 2, "{refusal}");
-    bed.state("federatedconfigmaps/shop/settings", EVERYWHERE).await?;
-    bed.state("federatedsecrets/default/pull-secret", "NamespaceNotFederated:").await?;
-    bed.warned("default", "pull-secret", "the top-level field type").await?;
-    bed.put("Namespace", "default/default", json!({})).await?;
+    fixture.state("federatedconfigmaps/shop/settings", EVERYWHERE).await?;
+    fixture.state("federatedsecrets/default/pull-secret", "NamespaceNotFederated:").await?;
+    fixture.warned("default", "pull-secret", "the top-level field type").await?;
+    fixture.put("Namespace", "default/default", json!({})).await?;
 
     // waofed's templates have no containers, which the members refuse: the refusal shows where they were sent.
     let outcomes = [
@@ -91,38 +91,39 @@ pub async fn all_of_them_run(bed: &Bed) -> Result<()> {
         ("waofed-empty-clusters-and-selector", "federateddeployments/default/fdeploy-sample14", "AmbiguousPlacement:"),
     ];
     for (name, object, state) in outcomes {
-        bed.apply(&sample(name)).await?;
-        bed.state(object, state).await?;
+        fixture.apply(&sample(name)).await?;
+        fixture.state(object, state).await?;
     }
-    let second = &bed.members[1];
+    let second = &fixture.members[1];
     assert_eq!(field(second, "configmaps/test-namespace/test-configmap", "/data").await?, json!({"foo": "bar"}));
     assert_eq!(field(second, "jobs/test-namespace/test-job", "/spec/parallelism").await?, 2);
     expect(second, "deployments/test-namespace/test-deployment", "/spec/replicas", 6).await?;
     for object in ["federateddeployments/test-namespace/test-deployment", "federatedjobs/test-namespace/test-job"] {
-        bed.host.delete(object).await?;
+        fixture.host.delete(object).await?;
     }
 
     // The same Ingress runs where its version is served.
-    bed.edit("federatednamespaces/test-namespace/test-namespace", json!({"placement": on(&MEMBERS)})).await?;
+    fixture.edit("federatednamespaces/test-namespace/test-namespace", json!({"placement": on(&MEMBERS)})).await?;
     let ingress = "federatedingresses/test-namespace/test-ingress";
-    bed.edit(ingress, json!({"placement": on(&["cluster3"]), "template": {"apiVersion": "networking.k8s.io/v1beta1"}}))
+    fixture
+        .edit(ingress, json!({"placement": on(&["cluster3"]), "template": {"apiVersion": "networking.k8s.io/v1beta1"}}))
         .await?;
-    bed.state(ingress, "Propagated: cluster3").await?;
+    fixture.state(ingress, "Propagated: cluster3").await?;
 
     let mut template = workload("a", 0);
     template["spec"]["paused"] = true.into();
-    bed.put("Namespace", "test-ns/test-ns", json!({})).await?;
-    bed.put("Deployment", "test-ns/test-deployment", json!({"template": template})).await?;
+    fixture.put("Namespace", "test-ns/test-ns", json!({})).await?;
+    fixture.put("Deployment", "test-ns/test-deployment", json!({"template": template})).await?;
     let preference = "replicaschedulingpreferences/test-ns/test-deployment";
-    bed.state(preference, "Scheduled: cluster1=3 cluster2=3 cluster3=3").await?;
-    bed.apply(&sample("kubefed-doc-rsp-minmax")).await?;
-    bed.state(preference, "ReplicasUnplaced: cluster1=0 cluster2=0 cluster3=0").await?;
-    bed.apply(&sample("kubefed-doc-rsp-wildcard")).await?;
-    bed.says(preference, r#""replicas":16"#).await?;
+    fixture.state(preference, "Scheduled: cluster1=3 cluster2=3 cluster3=3").await?;
+    fixture.apply(&sample("kubefed-doc-rsp-minmax")).await?;
+    fixture.state(preference, "ReplicasUnplaced: cluster1=0 cluster2=0 cluster3=0").await?;
+    fixture.apply(&sample("kubefed-doc-rsp-wildcard")).await?;
+    fixture.says(preference, r#""replicas":16"#).await?;
 
     for name in ["kubefed-rc5-kubefedconfig", "kubefed-kubefedconfig"] {
-        bed.apply(&sample(name)).await?;
-        bed.state(&format!("kubefedconfigs/{SYSTEM}/kubefed"), "InUse:").await?;
+        fixture.apply(&sample(name)).await?;
+        fixture.state(&format!("kubefedconfigs/{SYSTEM}/kubefed"), "InUse:").await?;
     }
     // These name no namespace for their configs, and bring KubeFed's CRDs.
     for (name, config) in [
@@ -130,15 +131,15 @@ pub async fn all_of_them_run(bed: &Bed) -> Result<()> {
         ("statefulsets", "statefulsets.apps"),
         ("workspaces", "workspaces.tenant.kubesphere.io"),
     ] {
-        bed.apply_in(SYSTEM, &sample(&format!("kubesphere-ftc-{name}"))).await?;
-        bed.state(&format!("federatedtypeconfigs/{SYSTEM}/{config}"), "Propagating:").await?;
+        fixture.apply_in(SYSTEM, &sample(&format!("kubesphere-ftc-{name}"))).await?;
+        fixture.state(&format!("federatedtypeconfigs/{SYSTEM}/{config}"), "Propagating:").await?;
     }
     let mut stateful = workload("b", 0);
     stateful["spec"]["serviceName"] = "b".into();
-    bed.state(&bed.put("StatefulSet", "test-ns/b", json!({"template": stateful})).await?, EVERYWHERE).await?;
-    bed.namespace("after-old-crd").await?;
+    fixture.state(&fixture.put("StatefulSet", "test-ns/b", json!({"template": stateful})).await?, EVERYWHERE).await?;
+    fixture.namespace("after-old-crd").await?;
     let schema = "/spec/versions/0/schema/openAPIV3Schema/x-kubernetes-preserve-unknown-fields";
-    expect(&bed.host, "customresourcedefinitions//federatednamespaces.types.kubefed.io", schema, true).await?;
+    expect(&fixture.host, "customresourcedefinitions//federatednamespaces.types.kubefed.io", schema, true).await?;
     assert_eq!(unused, BTreeSet::new());
     Ok(())
 }

@@ -4,22 +4,25 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use stanchion_lab::federation::Passage;
 
-use crate::bed::*;
+use crate::fixture::*;
 
 const TARGETS: &str = "/spec/endpoints/0/targets";
 
-async fn prefer(bed: &Bed, key: &str, mut spec: Value) -> Result<String> {
+async fn prefer(fixture: &Fixture, key: &str, mut spec: Value) -> Result<String> {
     spec.as_object_mut().unwrap().entry("targetKind").or_insert("FederatedDeployment".into());
-    bed.host.create(&plain("ReplicaSchedulingPreference", key, json!({"spec": spec}))).await?;
+    fixture.host.create(&plain("ReplicaSchedulingPreference", key, json!({"spec": spec}))).await?;
     Ok(format!("replicaschedulingpreferences/{key}"))
 }
 
-pub async fn replicas_follow_the_preference(bed: &Bed) -> Result<()> {
-    bed.namespace("divide").await?;
-    let preference =
-        prefer(bed, "divide/a", json!({"targetKind": "FederatedReplicaSet", "totalReplicas": 6, "rebalance": true}))
-            .await?;
-    bed.state(&preference, "TargetNotFound:").await?;
+pub async fn replicas_follow_the_preference(fixture: &Fixture) -> Result<()> {
+    fixture.namespace("divide").await?;
+    let preference = prefer(
+        fixture,
+        "divide/a",
+        json!({"targetKind": "FederatedReplicaSet", "totalReplicas": 6, "rebalance": true}),
+    )
+    .await?;
+    fixture.state(&preference, "TargetNotFound:").await?;
     let mut template = workload("a", 1);
     template["spec"]["template"]["spec"]["schedulerName"] = "nobody".into();
     let spec = json!({
@@ -30,7 +33,7 @@ pub async fn replicas_follow_the_preference(bed: &Bed) -> Result<()> {
             {"path": "/spec/minReadySeconds", "value": 4},
         ]}],
     });
-    let (target, copy) = (bed.put("ReplicaSet", "divide/a", spec).await?, "replicasets/divide/a");
+    let (target, copy) = (fixture.put("ReplicaSet", "divide/a", spec).await?, "replicasets/divide/a");
     let limits = json!({
         "cluster1": {"minReplicas": 2, "maxReplicas": 6, "weight": 2},
         "cluster2": {"minReplicas": 4, "maxReplicas": 8, "weight": 3},
@@ -48,42 +51,42 @@ pub async fn replicas_follow_the_preference(bed: &Bed) -> Result<()> {
         ),
     ];
     for (edit, shares) in steps {
-        bed.edit(&preference, edit).await?;
+        fixture.edit(&preference, edit).await?;
         let plan: String =
             MEMBERS.iter().zip(shares).filter_map(|(name, share)| Some(format!(" {name}={}", share?))).collect();
-        bed.state(&preference, &format!("Scheduled:{plan}")).await?;
-        for (member, share) in bed.members.iter().zip(shares) {
+        fixture.state(&preference, &format!("Scheduled:{plan}")).await?;
+        for (member, share) in fixture.members.iter().zip(shares) {
             match share {
                 Some(share) => expect(member, copy, "/spec/replicas", share).await?,
                 None => gone(member, copy).await?,
             }
         }
     }
-    bed.says(&preference, "4 as its minimum, 3 of what the minimums leave by weight 3").await?;
-    assert_eq!(field(&bed.members[0], copy, "/spec/minReadySeconds").await?, 4);
-    assert_eq!(field(&bed.host, &target, "/metadata/generation").await?, 1);
+    fixture.says(&preference, "4 as its minimum, 3 of what the minimums leave by weight 3").await?;
+    assert_eq!(field(&fixture.members[0], copy, "/spec/minReadySeconds").await?, 4);
+    assert_eq!(field(&fixture.host, &target, "/metadata/generation").await?, 1);
 
-    bed.edit(&preference, json!({"targetKind": "FederatedTypo"})).await?;
-    bed.state(&preference, "InvalidSpec: cluster1=3 cluster2=7 cluster3=0").await?;
-    bed.edit(&preference, json!({"targetKind": "FederatedReplicaSet"})).await?;
+    fixture.edit(&preference, json!({"targetKind": "FederatedTypo"})).await?;
+    fixture.state(&preference, "InvalidSpec: cluster1=3 cluster2=7 cluster3=0").await?;
+    fixture.edit(&preference, json!({"targetKind": "FederatedReplicaSet"})).await?;
     let config = format!("federatedtypeconfigs/{SYSTEM}/replicasets.apps");
-    bed.edit(&config, json!({"propagation": "Disabled"})).await?;
-    bed.state(&preference, "TypeNotEnabled: cluster1=3 cluster2=7 cluster3=0").await?;
-    bed.edit(&config, json!({"propagation": "Enabled"})).await?;
-    bed.state(&preference, "Scheduled: cluster1=3 cluster2=7 cluster3=0").await?;
+    fixture.edit(&config, json!({"propagation": "Disabled"})).await?;
+    fixture.state(&preference, "TypeNotEnabled: cluster1=3 cluster2=7 cluster3=0").await?;
+    fixture.edit(&config, json!({"propagation": "Enabled"})).await?;
+    fixture.state(&preference, "Scheduled: cluster1=3 cluster2=7 cluster3=0").await?;
 
-    bed.host.delete(&preference).await?;
-    bed.state(&target, "Propagated: cluster1").await?;
-    expect(&bed.members[0], copy, "/spec/replicas", 7).await?;
-    bed.host.delete(&target).await
+    fixture.host.delete(&preference).await?;
+    fixture.state(&target, "Propagated: cluster1").await?;
+    expect(&fixture.members[0], copy, "/spec/replicas", 7).await?;
+    fixture.host.delete(&target).await
 }
 
-pub async fn replicas_leave_a_full_cluster_and_return(bed: &Bed) -> Result<()> {
-    bed.namespace("full").await?;
-    let full = &bed.members[1];
+pub async fn replicas_leave_a_full_cluster_and_return(fixture: &Fixture) -> Result<()> {
+    fixture.namespace("full").await?;
+    let full = &fixture.members[1];
     full.merge("nodes//cluster2", &json!({"spec": {"unschedulable": true}})).await?;
-    let preference = prefer(bed, "full/a", json!({"totalReplicas": 9, "rebalance": true})).await?;
-    let target = bed.put("Deployment", "full/a", json!({"template": workload("a", 0)})).await?;
+    let preference = prefer(fixture, "full/a", json!({"totalReplicas": 9, "rebalance": true})).await?;
+    let target = fixture.put("Deployment", "full/a", json!({"template": workload("a", 0)})).await?;
     // Instead of waiting for a minute, make it a minute ago.
     until("three pods to be stuck", || async {
         let pods = full.list("pods/full").await?;
@@ -99,21 +102,21 @@ pub async fn replicas_leave_a_full_cluster_and_return(bed: &Bed) -> Result<()> {
         Ok(())
     })
     .await?;
-    bed.says(&preference, "3 more in case it finds room").await?;
-    let shares = field(&bed.host, &preference, "/status/clusters").await?;
+    fixture.says(&preference, "3 more in case it finds room").await?;
+    let shares = field(&fixture.host, &preference, "/status/clusters").await?;
     assert_eq!(shares[0]["replicas"].as_u64().unwrap() + shares[2]["replicas"].as_u64().unwrap(), 9, "{shares}");
 
     full.merge("nodes//cluster2", &json!({"spec": {"unschedulable": false}})).await?;
-    bed.state(&preference, "Scheduled: cluster1=3 cluster2=3 cluster3=3").await?;
-    bed.host.delete(&target).await
+    fixture.state(&preference, "Scheduled: cluster1=3 cluster2=3 cluster3=3").await?;
+    fixture.host.delete(&target).await
 }
 
-pub async fn real_pods_fail_over_return_and_drain(bed: &Bed) -> Result<()> {
-    let ([first, second, _], copy) = (&bed.members, "deployments/fail/a");
-    bed.host.create(&plain("Namespace", "/fail", json!({}))).await?;
-    bed.put("Namespace", "fail/fail", json!({"placement": on(&MEMBERS[..2])})).await?;
-    let preference = prefer(bed, "fail/a", json!({"totalReplicas": 4, "rebalance": true})).await?;
-    let target = bed.put("Deployment", "fail/a", json!({"template": workload("a", 0)})).await?;
+pub async fn real_pods_fail_over_return_and_drain(fixture: &Fixture) -> Result<()> {
+    let ([first, second, _], copy) = (&fixture.members, "deployments/fail/a");
+    fixture.host.create(&plain("Namespace", "/fail", json!({}))).await?;
+    fixture.put("Namespace", "fail/fail", json!({"placement": on(&MEMBERS[..2])})).await?;
+    let preference = prefer(fixture, "fail/a", json!({"totalReplicas": 4, "rebalance": true})).await?;
+    let target = fixture.put("Deployment", "fail/a", json!({"template": workload("a", 0)})).await?;
     let run = async |here: u32, there: u32| {
         expect(first, copy, "/status/readyReplicas", here).await?;
         expect(second, copy, "/status/readyReplicas", Some(there).filter(|count| *count > 0)).await
@@ -124,43 +127,47 @@ pub async fn real_pods_fail_over_return_and_drain(bed: &Bed) -> Result<()> {
     };
     let before = pods().await?;
 
-    bed.relays[1].set(Passage::Cut);
+    fixture.relays[1].set(Passage::Cut);
     run(4, 2).await?;
-    bed.state(&target, "CheckClusters: cluster1 cluster2=ClusterNotReady").await?;
-    bed.relays[1].set(Passage::Open);
+    fixture.state(&target, "CheckClusters: cluster1 cluster2=ClusterNotReady").await?;
+    fixture.relays[1].set(Passage::Open);
     run(2, 2).await?;
     assert_eq!(pods().await?, before, "pods that survived the outage were replaced");
 
-    let addresses = publish(bed).await?;
-    expect(&bed.host, addresses, TARGETS, json!(["192.0.2.1", "192.0.2.2"])).await?;
+    let addresses = publish(fixture).await?;
+    expect(&fixture.host, addresses, TARGETS, json!(["192.0.2.1", "192.0.2.2"])).await?;
 
     // The replacements cannot start, so nothing may be taken away.
     first.merge("nodes//cluster1", &json!({"spec": {"unschedulable": true}})).await?;
-    bed.fed.run("drain cluster2 --wait=false").await?;
+    fixture.fed.run("drain cluster2 --wait=false").await?;
     expect(first, copy, "/spec/replicas", 4).await?;
-    contains(&bed.refusal("drain cluster2 --timeout 2s").await?, "fail/a: 2 stay until their replacements are ready")?;
+    contains(
+        &fixture.refusal("drain cluster2 --timeout 2s").await?,
+        "fail/a: 2 stay until their replacements are ready",
+    )?;
     assert_eq!(pods().await?, before);
     first.merge("nodes//cluster1", &json!({"spec": {"unschedulable": false}})).await?;
-    contains(&bed.fed.run("drain cluster2").await?, "cluster2 is drained")?;
+    contains(&fixture.fed.run("drain cluster2").await?, "cluster2 is drained")?;
     assert_eq!(field(first, copy, "/status/readyReplicas").await?, 4);
-    assert_eq!(field(&bed.host, addresses, TARGETS).await?, json!(["192.0.2.1"]));
+    assert_eq!(field(&fixture.host, addresses, TARGETS).await?, json!(["192.0.2.1"]));
     run(4, 0).await?;
-    bed.fed.run("undrain cluster2").await?;
-    expect(&bed.host, addresses, TARGETS, json!(["192.0.2.1", "192.0.2.2"])).await?;
-    bed.state(&preference, "Scheduled: cluster1=2 cluster2=2").await?;
-    bed.host.delete(&target).await?;
-    gone(&bed.host, &target).await
+    fixture.fed.run("undrain cluster2").await?;
+    expect(&fixture.host, addresses, TARGETS, json!(["192.0.2.1", "192.0.2.2"])).await?;
+    fixture.state(&preference, "Scheduled: cluster1=2 cluster2=2").await?;
+    fixture.host.delete(&target).await?;
+    gone(&fixture.host, &target).await
 }
 
 /// Gives the first two members an address each, and returns the DNSEndpoint that lists them.
-async fn publish(bed: &Bed) -> Result<&'static str> {
-    let ingress = bed.put("Ingress", "fail/a", json!({"template": {"spec": {"rules": [{"host": "a.test"}]}}})).await?;
-    bed.state(&ingress, "Propagated: cluster1 cluster2").await?;
-    for (member, ip) in bed.members.iter().zip(["192.0.2.1", "192.0.2.2"]) {
+async fn publish(fixture: &Fixture) -> Result<&'static str> {
+    let ingress =
+        fixture.put("Ingress", "fail/a", json!({"template": {"spec": {"rules": [{"host": "a.test"}]}}})).await?;
+    fixture.state(&ingress, "Propagated: cluster1 cluster2").await?;
+    for (member, ip) in fixture.members.iter().zip(["192.0.2.1", "192.0.2.2"]) {
         member
             .merge("ingresses/fail/a/status", &json!({"status": {"loadBalancer": {"ingress": [{"ip": ip}]}}}))
             .await?;
     }
-    bed.host.create(&plain("IngressDNSRecord", "fail/a", json!({"spec": {"hosts": ["a.test"]}}))).await?;
+    fixture.host.create(&plain("IngressDNSRecord", "fail/a", json!({"spec": {"hosts": ["a.test"]}}))).await?;
     Ok("dnsendpoints/fail/ingress-a")
 }

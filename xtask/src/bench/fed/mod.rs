@@ -1,12 +1,13 @@
 //! `cargo xtask bench fed`. The method is in `docs/federation.md`.
 
-mod rig;
+mod fixture;
+mod large_objects;
 
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rig::{Backlog, Rig, Trouble};
+use fixture::{Backlog, Disturbance, Fixture};
 use serde_json::json;
 
 use super::{Scorecard, median, peak_memory};
@@ -33,38 +34,44 @@ enum Part {
     Thousand,
     Isolation,
     TenThousand,
+    LargeObjects,
 }
 
 pub fn run(binary: &Path, Arguments { only, rounds }: Arguments) -> Result<()> {
     // This program is the floor's client. Unoptimised, it would raise the floor and flatter the controller.
-    if cfg!(debug_assertions) {
+    // Memory is compared with no floor.
+    if cfg!(debug_assertions) && only != Some(Part::LargeObjects) {
         let again = ["run", "--workspace", "--bin", "xtask", "--locked", "--release", "--"];
         return step("the benchmark, optimised", cargo().args(again).args(std::env::args_os().skip(1)));
     }
     stanchion_lab::run(async |lab| {
         println!("Starting a host and three members");
-        let (rig, mut scorecard) = (Rig::start(&lab, binary).await?, Scorecard::default());
+        let (fixture, mut scorecard) = (Fixture::start(&lab, binary).await?, Scorecard::default());
         let runs = |part| only.is_none_or(|only| only == part);
-        let (mut floors, mut healthy, mut troubled, mut memories) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        if only == Some(Part::LargeObjects) {
+            large_objects::measure(&fixture, &mut scorecard).await?;
+            return scorecard.finish();
+        }
+        let (mut floors, mut healthy, mut disturbed, mut memories) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         // Each kind of run takes turns with the others, so that a drift in the machine's speed hits all alike.
         for round in 1..=rounds {
-            floors.push(rig.floor(OBJECTS).await?);
+            floors.push(fixture.floor(OBJECTS).await?);
             if runs(Part::Isolation) {
-                let backlog = rig.backlog(OBJECTS, Trouble::InvalidObjectsAndBlackHole).await?;
-                troubled.push(backlog.took);
-                rig.clear(backlog).await?;
+                let backlog = fixture.backlog(OBJECTS, Disturbance::InvalidObjectsAndBlackHole).await?;
+                disturbed.push(backlog.took);
+                fixture.clear(backlog).await?;
             }
-            let mut backlog = rig.backlog(OBJECTS, Trouble::None).await?;
+            let mut backlog = fixture.backlog(OBJECTS, Disturbance::None).await?;
             healthy.push(backlog.took);
-            rig.wait_for_statuses(&backlog).await?;
+            fixture.wait_for_statuses(&backlog).await?;
             memories.push(peak_memory(backlog.controller.child.id().context("it has ended")?)?);
             if round == rounds && runs(Part::Thousand) {
-                single_writes(&rig, &backlog, &mut scorecard).await?;
+                single_writes(&fixture, &backlog, &mut scorecard).await?;
                 memories.push(peak_memory(backlog.controller.child.id().context("it has ended")?)?);
-                let writes = rig.writes_after_restart(&mut backlog).await?;
+                let writes = fixture.writes_after_restart(&mut backlog).await?;
                 scorecard.check("Writes after a restart", writes, "0", writes == 0.0);
             }
-            rig.clear(backlog).await?;
+            fixture.clear(backlog).await?;
         }
 
         let memory = memories.into_iter().fold(0.0, f64::max);
@@ -74,35 +81,38 @@ pub fn run(binary: &Path, Arguments { only, rounds }: Arguments) -> Result<()> {
         let (floor, healthy) = (median(floors), median(healthy));
         ratio(&mut scorecard, "Backlog over floor", healthy / floor, 2.5);
         if runs(Part::Isolation) {
-            scorecard.note("With 100 invalid objects and a black hole", seconds(&troubled));
-            ratio(&mut scorecard, "That over the plain backlog", median(troubled) / healthy, 1.1);
+            scorecard.note("With 100 invalid objects and a black hole", seconds(&disturbed));
+            ratio(&mut scorecard, "That over the plain backlog", median(disturbed) / healthy, 1.1);
         }
         if runs(Part::TenThousand) {
-            ten_thousand(&rig, (healthy, memory), &mut scorecard).await?;
+            ten_thousand(&fixture, (healthy, memory), &mut scorecard).await?;
+        }
+        if runs(Part::LargeObjects) {
+            large_objects::measure(&fixture, &mut scorecard).await?;
         }
         scorecard.finish()
     })
 }
 
-async fn single_writes(rig: &Rig, backlog: &Backlog, scorecard: &mut Scorecard) -> Result<()> {
-    let (namespace, member) = (&backlog.namespace, rig.members.first().context("no member")?);
-    member.create(&rig::config_map(namespace, "direct")).await?;
-    let mut sightings = rig.sightings(namespace).await?;
+async fn single_writes(fixture: &Fixture, backlog: &Backlog, scorecard: &mut Scorecard) -> Result<()> {
+    let (namespace, member) = (&backlog.namespace, fixture.members.first().context("no member")?);
+    member.create(&fixture::config_map(namespace, "direct")).await?;
+    let mut events = fixture.events(namespace).await?;
     let [mut direct, mut updates, mut changes, mut deletions] = [const { Vec::new() }; 4];
     for sample in 0..SAMPLES {
-        let (mark, name) = (format!("mark-{sample}-"), |offset| rig::name(sample + offset * SAMPLES));
+        let (mark, name) = (format!("mark-{sample}-"), |offset| fixture::name(sample + offset * SAMPLES));
         let edit = json!({"data": {"revision": mark}});
         direct.push(timed(member.merge(&format!("configmaps/{namespace}/direct"), &edit)).await?);
         tokio::time::sleep(REST).await;
-        updates.push(rig.update(namespace, &name(0), &mut sightings).await?);
+        updates.push(fixture.update(namespace, &name(0), &mut events).await?);
         tokio::time::sleep(REST).await;
 
         // A repair is timed from the reply to the write that did the damage.
         member.merge(&format!("configmaps/{namespace}/{}", name(1)), &edit).await?;
-        changes.push(timed(sightings.until(1, &[&name(1), "MODIFIED", rig::FIRST_REVISION])).await?);
+        changes.push(timed(events.until(1, &[&name(1), "MODIFIED", fixture::FIRST_REVISION])).await?);
         tokio::time::sleep(REST).await;
         member.delete(&format!("configmaps/{namespace}/{}", name(2))).await?;
-        deletions.push(timed(sightings.until(1, &[&name(2), "ADDED"])).await?);
+        deletions.push(timed(events.until(1, &[&name(2), "ADDED"])).await?);
         tokio::time::sleep(REST).await;
     }
     let [direct, update, change, deletion] = [direct, updates, changes, deletions].map(median);
@@ -119,9 +129,9 @@ async fn single_writes(rig: &Rig, backlog: &Backlog, scorecard: &mut Scorecard) 
     Ok(())
 }
 
-async fn ten_thousand(rig: &Rig, (time, memory): (f64, f64), scorecard: &mut Scorecard) -> Result<()> {
-    let backlog = rig.backlog(MANY, Trouble::UpdateMidway).await?;
-    rig.wait_for_statuses(&backlog).await?;
+async fn ten_thousand(fixture: &Fixture, (time, memory): (f64, f64), scorecard: &mut Scorecard) -> Result<()> {
+    let backlog = fixture.backlog(MANY, Disturbance::UpdateMidway).await?;
+    fixture.wait_for_statuses(&backlog).await?;
     let peak = peak_memory(backlog.controller.child.id().context("it has ended")?)?;
     scorecard.note("Backlog of 10,000 objects", seconds(&[backlog.took]));
     ratio(scorecard, "  over that of 1,000", backlog.took / time, 10.0);
@@ -130,7 +140,7 @@ async fn ten_thousand(rig: &Rig, (time, memory): (f64, f64), scorecard: &mut Sco
     let (took, left) = backlog.overtaking.context("no update was made")?;
     scorecard.note("An update during that backlog", milliseconds(took));
     scorecard.check("  backlog still to go when it arrived", seconds(&[left]), "longer than the update", left > took);
-    Ok(())
+    fixture.clear(backlog).await
 }
 
 fn ratio(scorecard: &mut Scorecard, name: &str, ratio: f64, most: f64) {

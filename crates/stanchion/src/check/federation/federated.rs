@@ -7,7 +7,7 @@ use stanchion_federation::api::federated::{Federated, FederatedSpec, Target};
 use stanchion_federation::api::status::{Code, Reason};
 use stanchion_federation::api::type_config::TypeSpec;
 use stanchion_federation::api::{DEFAULT_NAMESPACE, DELETE_OPTIONS, Labels, drop_nulls};
-use stanchion_federation::plan::placement::{Cluster, Division, Gate, Situation};
+use stanchion_federation::plan::placement::{Cluster, NamespacePlacement, PlanInput, ReplicaPlan};
 use stanchion_federation::plan::render::{SERVERS_ANNOTATIONS, render};
 
 use crate::check::Problem;
@@ -31,12 +31,12 @@ pub fn read(types: &TypeSpec, written: &Value) -> Vec<Problem> {
     if let Err(invalid) = object.delete_options() {
         problems.push(Problem::error(format!("metadata.annotations.{DELETE_OPTIONS}"), invalid.problem));
     }
-    let (gate, division) = (Gate::NotNeeded, Division::None);
-    let situation = Situation { types, object: &object, gate, division, own_namespace: DEFAULT_NAMESPACE };
-    match situation.spec() {
+    let (namespace, division) = (NamespacePlacement::NotNeeded, ReplicaPlan::None);
+    let input = PlanInput { types, object: &object, namespace, division, own_namespace: DEFAULT_NAMESPACE };
+    match input.spec() {
         Ok(spec) => {
             problems.extend(spec.warnings.iter().map(|words| Problem::worded(Severity::Warning, words)));
-            let ambiguity = situation.problem().filter(|fault| fault.code == Reason::AmbiguousPlacement);
+            let ambiguity = input.problem().filter(|fault| fault.code == Reason::AmbiguousPlacement);
             problems.extend(ambiguity.map(|fault| Problem::worded(Severity::Warning, &fault.message)));
             problems.extend(render_copies(types, &object, spec, written));
             problems.extend(propagated_annotations(written));

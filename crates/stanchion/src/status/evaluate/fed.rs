@@ -73,12 +73,12 @@ fn of_cluster(ClusterRow { name, reason, message, .. }: &ClusterRow) -> Finding 
 
 fn of_object(object: &ObjectRow) -> Vec<Finding> {
     let of_entry = |Entry { name, status, message, .. }: &Entry| {
-        let is_passing = [Code::Pending, Code::WaitingForRemoval].iter().any(|code| code.to_string() == *status);
+        let is_passing = [Code::Pending, Code::WaitingForRemoval].iter().any(|code| code.is(status));
         let state = if is_passing { State::Progress } else { State::Attention };
         state.of(object.title(), status, format!("in {name}: {message}"))
     };
     let failing: Vec<_> = object.clusters.iter().filter(|entry| !entry.status.is_empty()).map(of_entry).collect();
-    if object.reason == Reason::CheckClusters.to_string() && !failing.is_empty() {
+    if Reason::CheckClusters.is(&object.reason) && !failing.is_empty() {
         return failing;
     }
     vec![unready(&object.reason).of(object.title(), &object.reason, &object.message)]
