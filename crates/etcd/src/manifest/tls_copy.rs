@@ -38,7 +38,7 @@ pub(super) fn tls_copy(
             "ownerReferences": [owner(&picture.key, &picture.record.uid)],
         },
         "spec": {
-            "restartPolicy": "Never",
+            "restartPolicy": "OnFailure",
             // Like the member, it must run on a node that is cordoned or has no pod network yet.
             "nodeName": request.recorded.node,
             "hostNetwork": true,

@@ -149,7 +149,7 @@ pub async fn observe(
         operator: context.operator_pod,
         allows_self_hosted: context.allows_self_hosted,
         certificates: (!certificates.is_empty()).then(|| certificates_fingerprint(certificates)),
-        tls_copies: all_pods.iter().filter_map(|pod| objects::tls_copy(pod, now)).collect(),
+        tls_copies: all_pods.iter().filter_map(objects::tls_copy).collect(),
         budget: budgets?.map(|budgets| objects::budget(&budgets, name, &spec)),
         backups: spec.backup.iter().cloned().chain(context.backups).collect(),
         newest_backup: None,

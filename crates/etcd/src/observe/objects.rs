@@ -107,12 +107,12 @@ pub fn pod(pod: &core::Pod, owner: &str, now: Timestamp) -> Option<(String, Pod)
 }
 
 /// With the member's name.
-pub(super) fn tls_copy(pod: &core::Pod, now: Timestamp) -> Option<(String, TlsCopy)> {
+pub(super) fn tls_copy(pod: &core::Pod) -> Option<(String, TlsCopy)> {
     let member = pod.labels().get(MEMBER_LABEL).filter(|member| names::tls_copy(member) == pod.name_any())?;
     let status = pod.status.clone().unwrap_or_default();
     let copy = TlsCopy {
         uid: pod.uid()?,
-        created: pod.creation_timestamp().map_or(now, |time| time.0),
+        is_deleting: pod.metadata.deletion_timestamp.is_some(),
         fingerprint: pod.annotations().get(TEMPLATE_ANNOTATION).cloned().unwrap_or_default(),
         state: state(&status, &[], status.container_statuses.iter().flatten().next()),
         has_succeeded: status.phase.as_deref() == Some("Succeeded"),

@@ -169,11 +169,27 @@ impl StaticPodConfig {
         }
         let folder = data.member.parent().filter(|_| data.member.ends_with("member"));
         let folder = folder.context("this data was set aside by a recovery: it is of the old cluster")?;
-        let urls =
-            member.peer_urls.first().zip(member.client_urls.first()).context("this member never joined its cluster")?;
-        let pod = json!({"spec": {"containers": [with_request(self.launch(&member.name, VOLUME_PATH, urls.0, urls.1).member())]}});
-        let own_name = names::host_of(urls.0).filter(|host| host.parse::<std::net::IpAddr>().is_err());
-        self.write(&self.manifest(), &format!("{}-restart", member.name), folder, own_name.as_deref(), pod)
+        let peer_url = member.peer_urls.first().context("this member never joined its cluster")?;
+        let host = names::host_of(peer_url).context(format_args!("the member's peer URL {peer_url} has no host"))?;
+        // From 3.4, the database lacks what a member announces when it starts: its name and its client URLs.
+        let name = Some(member.name.clone()).filter(|name| !name.is_empty()).or_else(|| self.name_in_path(folder));
+        let name =
+            name.context("cannot tell the member's name: give its own folder, NAMESPACE-MEMBER, as --data-dir")?;
+        let client_url = member.client_urls.first().cloned();
+        let client_url =
+            client_url.unwrap_or_else(|| names::url(self.credentials().server.is_some(), &host, CLIENT_PORT));
+        let pod = json!({"spec": {"containers": [with_request(self.launch(&name, VOLUME_PATH, peer_url, &client_url).member())]}});
+        let own_name = Some(host).filter(|host| host.parse::<std::net::IpAddr>().is_err());
+        self.write(&self.manifest(), &format!("{name}-restart"), folder, own_name.as_deref(), pod)
+    }
+
+    /// Either operator names a member's folder after its namespace and its name.
+    fn name_in_path(&self, folder: &Path) -> Option<String> {
+        let Key { namespace, name: cluster, .. } = &self.cluster;
+        folder.canonicalize().ok()?.ancestors().find_map(|folder| {
+            let name = folder.file_name()?.to_str()?.strip_prefix(namespace)?.strip_prefix('-')?;
+            names::is_member(cluster, name).then(|| name.to_owned())
+        })
     }
 
     fn write(&self, path: &Path, name: &str, folder: &Path, own_name: Option<&str>, pod: Value) -> Result<()> {

@@ -298,7 +298,7 @@ pub enum OperatorPeer {
 #[derive(Clone, Debug)]
 pub struct TlsCopy {
     pub uid: String,
-    pub created: Timestamp,
+    pub is_deleting: bool,
     /// Of what it was told to save.
     pub fingerprint: String,
     pub state: State,

@@ -1,14 +1,10 @@
 //! Keeps each self-hosted member's [copy of its certificates](crate::saved_tls) current.
 
-use std::time::Duration;
-
 use super::{Planner, Purpose, Step};
 use crate::api::{Storage, names};
 use crate::fingerprint;
 use crate::picture::State;
 use crate::saved_tls::Hosts;
-
-const BETWEEN_ATTEMPTS: Duration = Duration::from_secs(10);
 
 impl Planner<'_> {
     /// The addresses to save, and the fingerprint of them and the certificates. `None` if there is nothing to save, or
@@ -38,8 +34,7 @@ impl Planner<'_> {
             if is_wanted && copy.has_succeeded {
                 self.edit(name, |recorded| recorded.saved_tls = Some(fingerprint.clone()));
             }
-            let has_failed = copy.state == State::Ended && self.has_passed(copy.created, BETWEEN_ATTEMPTS);
-            if !is_wanted || copy.has_succeeded || has_failed {
+            if !copy.is_deleting && (!is_wanted || copy.state == State::Ended) {
                 self.independent_steps.push(Step::DeletePod { pod: names::tls_copy(name), uid: copy.uid.clone() });
             }
         }
@@ -57,7 +52,6 @@ impl Planner<'_> {
         let cause = |name: &String| match self.picture.tls_copies.get(name).map(|copy| &copy.state) {
             _ if !self.picture.can_restore => Some("start the operator with --helper-image".to_owned()),
             Some(State::Stuck(why)) => Some(why.clone()),
-            Some(State::Ended) => Some(format!("see the log of pod {}", names::tls_copy(name))),
             _ => None,
         };
         let why = unsaved.iter().find_map(cause)?;

@@ -193,7 +193,8 @@ pub async fn issued_certificates_work_on_the_hosts_network_and_are_renewed(scene
     etcd.until_reason("InvalidSpec", "spec.TLS cannot be turned on or off").await?;
     assert_eq!(uids(&etcd.pods().await?), uids(&pods));
     etcd.change(json!({"TLS": {"issued": {"validityInSecond": 36000}}})).await?;
-    restart_from_saved_certificates(scene, &etcd, &pods[0]).await
+    // The member that joined later does not even have its name in its database.
+    restart_from_saved_certificates(scene, &etcd, pods.iter().max_by_key(|pod| pod.creation_timestamp()).unwrap()).await
 }
 
 /// The static pod gets no Secret and no flag, and without it the other member has no quorum.
@@ -221,6 +222,8 @@ async fn restart_from_saved_certificates(scene: &Scene<'_>, etcd: &EtcdCluster, 
     );
     scene.follow(node.command("sh")?, &restart, &[]).await?.says("Wrote")?;
     etcd.put("restarted", b"").await?;
+    let listed = etcd.members().await?[0].members().await?;
+    assert!(listed.iter().any(|member| member.name == pod.name_any()), "{listed:?}");
     Ok(std::fs::remove_file(node.manifests().join(format!("stanchion-{}-example.json", scene.namespace)))?)
 }
 
