@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures::future::join_all;
 use kube::ResourceExt;
 use kube::api::ListParams;
+use serde_json::Value;
 use stanchion_etcd_client::Status;
 use stanchion_lab::operated::EtcdCluster;
 use tokio::time::sleep;
@@ -20,6 +21,7 @@ const STATUS_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct InvariantChecker<'a> {
     fixture: &'a Fixture,
     min_voters: usize,
+    allows_releases: bool,
     last_leader: Option<String>,
     violations: BTreeSet<String>,
 }
@@ -32,7 +34,12 @@ struct Voter {
 
 impl<'a> InvariantChecker<'a> {
     pub fn new(fixture: &'a Fixture, min_voters: usize) -> Self {
-        Self { fixture, min_voters, last_leader: None, violations: BTreeSet::new() }
+        Self { fixture, min_voters, allows_releases: false, last_leader: None, violations: BTreeSet::new() }
+    }
+
+    /// For a drain with no spare node, where the member that the operator has released is evicted with the other pods.
+    pub fn allowing_releases(self) -> Self {
+        Self { allows_releases: true, ..self }
     }
 
     /// Returns the outcome of the work, and the invariants that were violated meanwhile.
@@ -52,7 +59,8 @@ impl<'a> InvariantChecker<'a> {
                 // Members answer at different instants, so one look can miss both the old member and the new.
                 voters = self.voters().await?;
             }
-            self.check_etcd(&voters, &draining);
+            let released = if self.allows_releases { self.released_members().await? } else { BTreeSet::new() };
+            self.check_etcd(&voters, &draining, &released);
             let holder = self.fixture.east.cloud().address_holder(ADDRESS);
             if let Some(holder) = holder.filter(|holder| draining.contains(holder)) {
                 self.violations.insert(format!("{holder} was drained while it had the address"));
@@ -61,11 +69,18 @@ impl<'a> InvariantChecker<'a> {
         }
     }
 
-    fn check_etcd(&mut self, voters: &BTreeMap<String, Voter>, draining: &BTreeSet<String>) {
+    fn check_etcd(
+        &mut self,
+        voters: &BTreeMap<String, Voter>,
+        draining: &BTreeSet<String>,
+        released: &BTreeSet<String>,
+    ) {
         if healthy(voters).len() < self.min_voters {
             self.violations.insert(format!("etcd was down to the healthy members {:?}", healthy(voters)));
         }
-        for (name, Voter { node, .. }) in voters.iter().filter(|(_, voter)| draining.contains(&voter.node)) {
+        for (name, Voter { node, .. }) in
+            voters.iter().filter(|(name, voter)| draining.contains(&voter.node) && !released.contains(*name))
+        {
             self.violations.insert(format!("{node} was drained under the etcd member {name}"));
         }
         if let Some(leader) = self.last_leader.take_if(|leader| !voters.contains_key(leader)) {
@@ -75,6 +90,18 @@ impl<'a> InvariantChecker<'a> {
         if let Some((name, _)) = voters.iter().find(|(_, voter)| voter.status.is_leader()) {
             self.last_leader = Some(name.clone());
         }
+    }
+
+    async fn released_members(&self) -> Result<BTreeSet<String>> {
+        let object = self.fixture.etcd.api().get(&self.fixture.etcd.name).await?;
+        let record: Value =
+            serde_json::from_str(object.annotations().get("etcd.stanchion.dev/record").context("no record")?)?;
+        let members = record.get("seats").and_then(Value::as_object).context("the record has no members")?;
+        Ok(members
+            .iter()
+            .filter(|(_, it)| it.pointer("/release/Granted").is_some())
+            .map(|(name, _)| name.clone())
+            .collect())
     }
 
     async fn voters(&self) -> Result<BTreeMap<String, Voter>> {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use k8s_openapi::api::core::v1::PodSecurityContext;
 use serde_json::{Value, json};
 
 use super::helper::{seed_containers, source_volumes, survey};
@@ -36,7 +37,7 @@ pub fn pod(picture: &Picture, request: &PodRequest, context: &PodContext) -> Val
             "enableServiceLinks": false,
             "nodeSelector": policy.node_selector,
             "tolerations": policy.tolerations,
-            "securityContext": policy.security_context,
+            "securityContext": security_context(picture, request),
             "priorityClassName": policy.priority_class_name,
             "imagePullSecrets": policy.image_pull_secrets,
         },
@@ -53,6 +54,15 @@ pub fn pod(picture: &Picture, request: &PodRequest, context: &PodContext) -> Val
         drop_privileges(&mut pod);
     }
     without_nulls(pod)
+}
+
+/// Unlike an emptyDir, a new volume belongs to root, so on a default claim another user needs `fsGroup` to write.
+fn security_context(picture: &Picture, request: &PodRequest) -> Option<PodSecurityContext> {
+    let mut context = picture.spec.pod.security_context.clone()?;
+    if request.recorded.data_location == DataLocation::Claim && picture.spec.stated_storage().is_none() {
+        context.fs_group = context.fs_group.or(context.run_as_group).or(context.run_as_user);
+    }
+    Some(context)
 }
 
 /// What the `restricted` Pod Security profile asks of containers, and `spec.pod` has no field for.

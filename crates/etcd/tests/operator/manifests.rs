@@ -37,6 +37,12 @@ fn a_self_hosted_member_listens_on_its_nodes_address_and_loopback_only() {
 }
 
 #[test]
+fn a_member_that_is_not_root_may_write_to_its_default_claim() {
+    let pod = next_pod(World::healthy(2, json!({"pod": {"securityContext": {"runAsUser": 1000}}})), |_| {});
+    assert_eq!(pod["spec"]["securityContext"], json!({"runAsUser": 1000, "fsGroup": 1000}));
+}
+
+#[test]
 fn every_term_of_a_users_affinity_keeps_a_new_member_off_leaving_nodes() {
     let zone = |name| json!({"matchExpressions": [{"key": "zone", "operator": "In", "values": [name]}]});
     let required =

@@ -213,7 +213,7 @@ async fn on_this_node(arguments: &Arguments) -> Result<()> {
     own.map(|own| config.check(own)).transpose()?;
     if let Some(data) = data.as_ref().filter(|_| node.restart) {
         let own = own.context("the member in this directory was removed from its cluster")?;
-        if arguments.announce(format_args!("Start {} on its data, as a static pod.", own.name)) {
+        if arguments.announce("Start the member in this directory on its data, as a static pod.") {
             config.restart(data, own)?;
             terminal::result(format_args!(
                 "Wrote {}. Remove it when the API server is back.",

@@ -92,7 +92,7 @@ async fn etcd_runs(fixture: &Fixture) -> Result<Running> {
     let mut etcd = EtcdCluster::new(fixture.cluster.client(), "db", "main");
     etcd.client_secret = Some("main-client-tls".into());
     let user = json!({"runAsNonRoot": true, "runAsUser": 1000, "seccompProfile": {"type": "RuntimeDefault"}});
-    etcd.create(json!({"size": 3, "version": "3.5.16", "TLS": {"issued": {}}, "pod": {"securityContext": user}}))
+    etcd.create(json!({"size": 3, "version": "3.5.16", "TLS": {"issued": {}}, "pod": {"securityContext": user, "ephemeral": true}}))
         .await?;
     let durable = EtcdCluster::new(fixture.cluster.client(), "default", "durable");
     let pod = json!({"persistentVolumeClaimSpec": {"resources": {"requests": {"storage": "1Gi"}}}});

@@ -11,6 +11,9 @@ pub async fn needs_only_our_image(fixture: &Fixture) -> Result<()> {
     fixture.cluster.apply(&include_str!("old-deployment.yaml").replace("OLD_IMAGE", IMAGE)).await?;
     let etcd = EtcdCluster::new(fixture.cluster.client(), "old", "example");
     etcd.create(json!({"size": 1, "version": "3.5.16"})).await?;
+    // The old role may not create the NetworkPolicy that a new cluster without TLS needs.
+    etcd.until_reason("Obstructed", "spec.networkPolicy.enabled").await?;
+    etcd.change(json!({"networkPolicy": {"enabled": false}})).await?;
     etcd.until_healthy().await?;
 
     // It gets as far as it can without a bucket: it reaches the member, and looks for the credentials.

@@ -51,7 +51,7 @@ pub async fn a_roll_with_no_spare_node_for_a_member_ends(fixture: &Fixture) -> R
         mark_outdated(fixture, &leaders_node(fixture).await?).await?;
     }
     let (ledger, before) = (Ledger::start(&fixture.etcd, 10).await?, fixture.east.instance_ids("nodes")?);
-    let (_, violations) = InvariantChecker::new(fixture, 2).during(fixture.run(&roll(""))).await?;
+    let (_, violations) = InvariantChecker::new(fixture, 2).allowing_releases().during(fixture.run(&roll(""))).await?;
     assert_eq!(violations, [""; 0]);
     fixture.etcd.until_healthy().await?;
     let after = fixture.east.instance_ids("nodes")?;
@@ -59,9 +59,11 @@ pub async fn a_roll_with_no_spare_node_for_a_member_ends(fixture: &Fixture) -> R
     ledger.verify().await.map(drop)
 }
 
-/// kubectl knows nothing of holds. The budget keeps it waiting until the leader has handed over and been removed.
+/// kubectl knows nothing of holds. The budget keeps it waiting until the leader has handed over and been released.
 pub async fn kubectl_drain_keeps_etcd_safe(fixture: &Fixture) -> Result<()> {
     let (ledger, first) = (Ledger::start(&fixture.etcd, 10).await?, leaders_node(fixture).await?);
+    let claims = async || anyhow::Ok(fixture.etcd.claims().await?.iter().map(ResourceExt::uid).collect::<Vec<_>>());
+    let before = claims().await?;
     let kubectl = async |words: String| {
         let mut command = fixture.command(tools::path(Tool::Kubectl)?);
         let output = tokio::time::timeout(wait::PATIENCE, command.args(words.split(' ')).output()).await??;
@@ -69,8 +71,12 @@ pub async fn kubectl_drain_keeps_etcd_safe(fixture: &Fixture) -> Result<()> {
     };
     let drain = async {
         let flags = "--ignore-daemonsets --delete-emptydir-data --pod-selector app=etcd";
+        fixture.kill_controllers().await?;
+        let (succeeded, stderr) = kubectl(format!("drain {first} {flags} --timeout 4s")).await?;
+        ensure!(!succeeded && stderr.contains("would violate the pod's disruption budget"), "{stderr}");
+        fixture.start_controllers().await?;
         let (succeeded, stderr) = kubectl(format!("drain {first} {flags}")).await?;
-        ensure!(succeeded && stderr.contains("would violate the pod's disruption budget"), "{stderr}");
+        ensure!(succeeded, "{stderr}");
         Ok(())
     };
     let ((), violations) = InvariantChecker::new(fixture, 2).during(drain).await?;
@@ -79,5 +85,6 @@ pub async fn kubectl_drain_keeps_etcd_safe(fixture: &Fixture) -> Result<()> {
 
     assert!(kubectl(format!("uncordon {first}")).await?.0);
     fixture.etcd.until_healthy().await?;
+    assert_eq!(claims().await?, before);
     ledger.verify().await.map(drop)
 }
