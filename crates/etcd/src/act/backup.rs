@@ -6,8 +6,8 @@ use stanchion_etcd_client::{AlarmKind, Client, Status};
 use super::Executor;
 use crate::api::{Location, Schedule};
 use crate::error::fail;
-use crate::observe::{Connection, Dialer, Observation, has_v2_keys, open_store};
-use crate::snapshot::{self, Provenance, Pruned, Store};
+use crate::observe::{Connection, Dialer, Observation, open_store};
+use crate::snapshot::{self, Provenance, Pruned, Store, has_v2_keys};
 use crate::{Context, Result};
 
 /// A backup that has been read back whole.

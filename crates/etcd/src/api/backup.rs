@@ -53,18 +53,22 @@ struct Policy {
 
 impl BackupSpec {
     pub fn read(key: &Key, data: &Value) -> Result<Self> {
-        let (raw, unsupported): (RawSpec, _) = decode(data)?;
+        let (raw, mut unsupported): (RawSpec, _) = decode(data)?;
         let cluster = object_name("spec.clusterName", raw.cluster_name)?;
         let blocks = Blocks { parent: "spec", s3: raw.s3, abs: raw.abs, gcs: raw.gcs };
         let series = cluster.as_deref().map(|cluster| (key.namespace.as_str(), cluster));
         let (location, in_folder) = blocks.locate(raw.storage_type, series)?;
 
         let tls_secret = object_name("spec.clientTLSSecret", raw.client_tls_secret)?;
+        let login_secret = raw.authentication.secret()?;
+        if cluster.is_some() && login_secret.is_some() {
+            unsupported.push("spec.authentication has no effect beside clusterName: set it on the cluster".into());
+        }
         let subject = match (cluster, raw.etcd_endpoints) {
             (Some(cluster), urls) if urls.is_empty() => Subject::Cluster(cluster),
             (None, urls) if !urls.is_empty() => {
                 let urls = urls.iter().map(|url| endpoint(url.trim(), tls_secret.is_some())).collect::<Result<_>>()?;
-                Subject::Endpoints { urls, tls_secret, login_secret: raw.authentication.secret()? }
+                Subject::Endpoints { urls, tls_secret, login_secret }
             }
             _ => fail!("spec: give either clusterName or etcdEndpoints"),
         };
@@ -81,7 +85,7 @@ impl BackupSpec {
         Ok(Self { subject, schedule, unsupported })
     }
 
-    /// The cluster in `namespace`, the backup's own, that it is of, going by the names of that cluster's Services.
+    /// The names that its cluster may have in `namespace`, the backup's own, going by the Services in its endpoints.
     pub fn clusters(&self, namespace: &str) -> Vec<String> {
         let urls = match &self.subject {
             Subject::Cluster(cluster) => return vec![cluster.clone()],

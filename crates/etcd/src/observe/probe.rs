@@ -5,16 +5,16 @@ use std::collections::BTreeMap;
 use futures::future::join_all;
 use k8s_openapi::api::core::v1 as core;
 use kube::Api;
-use stanchion_etcd_client::{Client, Error as EtcdError, Status, Tls};
+use stanchion_etcd_client::{Error as EtcdError, Tls};
 
 use super::{Connection, DialMode, Dialer, list};
+use crate::Result;
 use crate::api::names::{self, CLIENT_PORT, CLUSTER_LABEL};
 use crate::api::{Grants, Key};
 use crate::picture::{BOOT, Picture, Probe, Role, State, V2Keys};
 use crate::record::DataLocation;
+use crate::snapshot::has_v2_keys;
 use crate::tls::{ClientCredentials, Credentials};
-use crate::version::Version;
-use crate::{Context, Result};
 
 pub async fn probe_member(connection: &Connection) -> Result<Probe> {
     let (client, explain) = (&connection.client, |error| connection.explain(error));
@@ -44,19 +44,6 @@ pub async fn probe_member(connection: &Connection) -> Result<Probe> {
         }
     }
     Ok(probe)
-}
-
-/// Whether the member has keys in etcd's v2 store, which no snapshot holds.
-pub async fn has_v2_keys(client: &Client, status: &Status) -> Result<bool> {
-    let minor = status.version.parse::<Version>().map_or(0, |version| version.minor);
-    if minor >= 6 {
-        return Ok(false);
-    }
-    match client.has_v2_keys().await {
-        // From 3.4 the v2 API is off by default, and a client port may serve gRPC alone.
-        Err(EtcdError::Unsupported) if minor >= 4 => Ok(false),
-        result => result.context("cannot ask for the keys of the v2 store"),
-    }
 }
 
 /// The member to take a snapshot from: one in a quorum if there is one, and a follower among equals.

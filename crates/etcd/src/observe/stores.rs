@@ -29,13 +29,10 @@ pub(super) fn check_restore_sources(grants: &Grants, picture: &mut Picture) -> R
         .record
         .restore
         .take_if(|restore| restore.source.as_ref().and_then(Source::location).is_some_and(|it| check(it).is_err()));
-    match &picture.spec.restore {
-        Some(series) if picture.record.cluster_id.is_none() => check(series).context("spec.restore"),
-        _ => {
-            picture.spec.restore.take_if(|series| check(series).is_err());
-            Ok(())
-        }
-    }
+    // Without its source, a new cluster would start empty. One that runs has no more use for it.
+    let runs = picture.record.cluster_id.is_some() || picture.pods.values().any(|pod| pod.metadata.in_cluster);
+    picture.spec.restore.take_if(|series| runs && check(series).is_err());
+    picture.spec.restore.as_ref().map_or(Ok(()), check).context("spec.restore")
 }
 
 /// The newest backup, in any of the cluster's series, that is known to be of this very cluster.

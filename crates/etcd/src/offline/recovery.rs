@@ -12,11 +12,11 @@ use super::config::NewMember;
 use super::{POLL, StaticPodConfig, set_aside};
 use crate::api::names::{self, HOST_FOLDER};
 use crate::error::fail;
-use crate::observe::{ProbedEndpoints, has_v2_keys, most_advanced, probe_endpoints};
+use crate::observe::{ProbedEndpoints, most_advanced, probe_endpoints};
 use crate::picture::Report;
 use crate::record::Restored;
 use crate::snapshot::data_dir::{Contents, DataDir};
-use crate::snapshot::{self, Database, V2_KEYS_ARE_LEFT_OUT};
+use crate::snapshot::{self, Database, V2_KEYS_ARE_LEFT_OUT, has_v2_keys};
 use crate::tls::ClientCredentials;
 use crate::{Context, Result};
 

@@ -17,10 +17,9 @@ pub use upload::{UPLOAD_PORT, describe_upload, send_upload};
 use crate::api::names::DATA_DIR;
 use crate::api::{Location, Source};
 use crate::error::fail;
-use crate::observe::has_v2_keys;
 use crate::picture::Report;
 use crate::snapshot::data_dir::DataDir;
-use crate::snapshot::{self, Store, V2_KEYS_ARE_LEFT_OUT};
+use crate::snapshot::{self, Store, V2_KEYS_ARE_LEFT_OUT, has_v2_keys};
 use crate::tls::{Keys, SecretData, Use, read_folder};
 use crate::{Context, Result};
 

@@ -85,7 +85,7 @@ impl DataDir {
 
     /// Whether it has keys in the v2 store, which the database lacks.
     pub fn has_v2_keys(&self) -> Result<bool> {
-        v2_store::has_keys(&self.member)
+        v2_store::has_keys_on_disk(&self.member)
     }
 
     /// The database as a snapshot. It lacks what is only in the log: after a power cut, the last tenth of a second.

@@ -21,6 +21,7 @@ pub use bolt::Database;
 pub use provenance::Provenance;
 pub use series::Pruned;
 pub use store::Store;
+pub use v2_store::has_v2_keys;
 
 use crate::error::fail;
 use crate::picture::Report;

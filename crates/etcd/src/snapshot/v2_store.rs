@@ -1,12 +1,14 @@
-//! Tells whether a data directory has keys in etcd's v2 store. That store lives in raft's own snapshots and its log.
+//! Tells whether there are keys in etcd's v2 store. On disk, that store lives in raft's own snapshots and its log.
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
 use prost::Message;
 use serde_json::Value;
+use stanchion_etcd_client::{Client, Error as EtcdError, Status};
 
 use super::wal;
+use crate::version::Version;
 use crate::{Context, Result};
 
 /// Clients' keys are below this folder. `/0` has the members.
@@ -41,8 +43,23 @@ struct Request {
     path: String,
 }
 
+/// Whether the member has keys in etcd's v2 store, which no snapshot holds.
+pub async fn has_v2_keys(client: &Client, status: &Status) -> Result<bool> {
+    let minor = status.version.parse::<Version>().map_or(0, |version| version.minor);
+    if minor >= 6 {
+        return Ok(false);
+    }
+    match client.has_v2_keys().await {
+        // From 3.4 the v2 API is off by default, and a client port may serve gRPC alone.
+        Err(EtcdError::Unsupported) if minor >= 4 => Ok(false),
+        result => result.context("cannot ask for the keys of the v2 store"),
+    }
+}
+
+/// The same for the `member` folder of a data directory.
+///
 /// It goes by the names at the top of the store, and errs towards yes: a key that has expired still counts.
-pub(super) fn has_keys(member: &Path) -> Result<bool> {
+pub(super) fn has_keys_on_disk(member: &Path) -> Result<bool> {
     let (mut names, mut applied) = (BTreeSet::new(), 0);
     if let Some(path) = wal::files(&member.join("snap"), "snap").pop() {
         let failed = format!("cannot read {}", path.display());

@@ -4,9 +4,9 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use stanchion_etcd::api::{Location, Schedule};
-use stanchion_etcd::observe::{Connection, ProbedEndpoints, has_v2_keys, most_advanced, probe_endpoints};
+use stanchion_etcd::observe::{Connection, ProbedEndpoints, most_advanced, probe_endpoints};
 use stanchion_etcd::snapshot::data_dir::DataDir;
-use stanchion_etcd::snapshot::{self, Pieces, Provenance, Store, V2_KEYS_ARE_LEFT_OUT};
+use stanchion_etcd::snapshot::{self, Database, Pieces, Provenance, Store, V2_KEYS_ARE_LEFT_OUT, has_v2_keys};
 use stanchion_etcd_client::AlarmKind;
 
 use super::mebibytes;
@@ -39,7 +39,7 @@ pub async fn run(Arguments { name, destination, ignore_v2_keys, api, direct }: A
         (None, Some(_)) if !direct.endpoints.is_empty() => bail!("give either --endpoints or --data-dir"),
         (None, Some(path)) => {
             let data = DataDir::find(path)?;
-            let revision = snapshot::Database::open(&data.database())?.revision()?;
+            let revision = Database::open(&data.database())?.revision()?;
             let lacks_v2_keys = !ignore_v2_keys && data.has_v2_keys()?;
             let provenance = Provenance { revision, lacks_v2_keys, ..Provenance::default() };
             return save(data.snapshot()?, &destination, &provenance, &path.display().to_string()).await;
@@ -71,12 +71,24 @@ pub async fn run(Arguments { name, destination, ignore_v2_keys, api, direct }: A
 }
 
 async fn save(pieces: impl Pieces + Send, destination: &str, provenance: &Provenance, source: &str) -> Result<()> {
+    // A scheduled job must not replace a good backup with one of a cluster that has since been created again, empty.
+    let ensure_not_ahead = |present: Option<i64>| match present.filter(|&present| present > provenance.revision) {
+        Some(present) => bail!(
+            "{destination} holds revision {present}, and {source} only {}: choose another name, or delete it",
+            provenance.revision
+        ),
+        None => Ok(()),
+    };
     let bytes = if destination.contains("://") {
         let location: Location = destination.parse()?;
-        Store::open(&location, None).await?.upload(pieces, &location, provenance, Schedule::DEFAULT_TIMEOUT).await?
+        let store = Store::open(&location, None).await?;
+        // A role that may not list the bucket gets an error for an object that is not there.
+        ensure_not_ahead(store.provenance(&location).await.ok().flatten().map(|present| present.revision))?;
+        store.upload(pieces, &location, provenance, Schedule::DEFAULT_TIMEOUT).await?
     } else if Path::new(destination).exists() && !Path::new(destination).is_file() {
         bail!("{destination} is not a file: name one to create");
     } else {
+        ensure_not_ahead(Database::open(destination.as_ref()).and_then(|present| present.revision()).ok())?;
         snapshot::save(pieces, destination.as_ref()).await?
     };
     if provenance.lacks_v2_keys {
