@@ -63,13 +63,25 @@ pub async fn a_restore_touches_nothing_until_it_is_verified_and_confirmed(scene:
     copy.create(json!({"clusterSpec": {"size": 1, "version": "3.5.16"}, "s3": scene.s3("once")})).await?;
     copy.until_reason("Succeeded", "").await?;
     assert_eq!(scene.etcd("copy").keys().await?, ["before"]);
+
+    let small = scene.etcd("small");
+    let quota = json!([{"name": "ETCD_QUOTA_BACKEND_BYTES", "value": "1000000"}]);
+    small.create(json!({"size": 1, "version": "3.5.16", "pod": {"etcdEnv": quota}})).await?;
+    etcd.put("large", &[7; 1_200_000]).await?;
+    let file = scene.rig.lab.folder(&scene.namespace)?.join("large.db").display().to_string();
+    scene.cli(&format!("backup example {file}")).await?.says("verified")?;
+    let id = small.until_healthy().await?["clusterID"].clone();
+    scene.cli(&format!("restore small {file}")).await?.fails_with("raise ETCD_QUOTA_BACKEND_BYTES")?;
+    small.put("still", b"").await?;
+    assert_eq!(small.until_healthy().await?["clusterID"], id);
     Ok(())
 }
 
 pub async fn periodic_backups_are_pruned_by_time_and_outlive_total_loss(scene: &Scene<'_>) -> Result<()> {
     let (_operator, etcd) = (scene.operator()?, scene.etcd("example"));
-    // As text, and by revision, these come after any backup that the cluster will make.
-    for old in ["series_v99_2020-01-01-00:00:00", "series_v99999_2020-01-02-00:00:00", "series-of-somebody-else"] {
+    // Nothing says which cluster these are of. One is the newest by any measure, so a recovery would prefer it.
+    let others = ["series_v99_2020-01-01-00:00:00", "series_v99999_2100-01-02-00:00:00", "series-of-somebody-else"];
+    for old in others {
         scene.bucket.unwrap().objects.put(&format!("{}/{old}", scene.namespace).into(), "old".into()).await?;
     }
     let (backup, policy) =
@@ -80,10 +92,10 @@ pub async fn periodic_backups_are_pruned_by_time_and_outlive_total_loss(scene: &
         .await?;
     let id = etcd.until_healthy().await?["clusterID"].clone();
     etcd.put("saved", b"").await?;
-    wait::until("two backups of revision 2, and no others", || async {
+    wait::until("two backups of revision 2 beside the others", || async {
         let objects = scene.objects().await?;
         ensure!(
-            objects.len() == 3 && objects.iter().filter(|key| key.starts_with("series_v2_")).count() == 2,
+            objects.len() == 5 && objects.iter().filter(|key| key.starts_with("series_v2_")).count() == 2,
             "{objects:?}"
         );
         Ok(())
@@ -100,5 +112,14 @@ pub async fn periodic_backups_are_pruned_by_time_and_outlive_total_loss(scene: &
         "{status}"
     );
     assert_eq!(etcd.keys().await?, ["saved"]);
+
+    backup
+        .until("to prune the new cluster's backups", |now| {
+            now["clusterID"] == status["clusterID"]
+                && message(now, "Pruned").starts_with("2 of at most 2 backups are kept, and 4")
+        })
+        .await?;
+    let objects = scene.objects().await?;
+    assert_eq!(objects.iter().filter(|key| key.starts_with("series_v2_") || others.contains(&key.as_str())).count(), 5);
     Ok(())
 }

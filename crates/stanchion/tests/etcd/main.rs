@@ -2,8 +2,10 @@
 
 #![allow(clippy::unwrap_used, clippy::panic, clippy::indexing_slicing, clippy::print_stderr)]
 
+mod access;
 mod alarms;
 mod backups;
+mod direct;
 mod faults;
 mod lifecycle;
 mod objects;
@@ -11,6 +13,7 @@ mod quorum;
 mod scene;
 mod self_hosted;
 mod takeover;
+mod tenants;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -36,6 +39,8 @@ stanchion_lab::scenarios! {
             quorum::the_runbook_recovers_from_a_survivor_and_from_a_file,
             alarms::a_corrupt_member_is_replaced_and_a_full_database_is_cleared,
             lifecycle::issued_certificates_work_on_the_hosts_network_and_are_renewed,
+            access::a_cluster_with_a_password_is_scaled_backed_up_and_restored,
+            access::applications_get_a_certificate_of_their_own_and_are_never_locked_out,
             backups::periodic_backups_are_pruned_by_time_and_outlive_total_loss,
             lifecycle::a_spec_with_only_a_size_gets_a_volume_a_current_etcd_and_a_network_policy
         ];

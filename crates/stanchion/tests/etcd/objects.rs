@@ -11,6 +11,7 @@ use stanchion_lab::{Cluster, needs, wait};
 use tokio::process::Command;
 
 use crate::scene::*;
+use crate::tenants;
 
 async fn fetch(port: u16, path: &str) -> Result<String> {
     let get = || async {
@@ -30,9 +31,11 @@ fn objects_are_checked_one_by_one_and_a_settled_operator_writes_nothing() -> Res
             .guard(async {
                 let stored = objects_from_the_old_crd(&scene).await?;
                 scopes(&scene).await?;
-                let mut operator = rig.operator(&scene.namespace, "--listen-addr 127.0.0.1:8080")?;
+                let mut operator =
+                    rig.operator(&scene.namespace, &format!("--listen-addr 127.0.0.1:8080 {}", tenants::GRANTS))?;
                 stored.until_reason("InvalidSpec", "spec.size: expected a whole number").await?;
                 bad_specs(&scene).await?;
+                tenants::a_backup_reaches_only_pods_of_its_own_namespace(&scene).await?;
                 if let Some(folder) = &samples {
                     every_sample(&scene, folder).await?;
                 }
@@ -206,6 +209,9 @@ async fn a_mistake_on_the_command_line_is_named() -> Result<()> {
         ("recover example --snapshot notes.txt", "give --image"),
         ("recover example --snapshot notes.txt --image etcd:latest", "tag of --image"),
         ("recover example --restart", "--data-dir"),
+        ("status --endpoints 127.0.0.1:1 --user root", "needs a password"),
+        ("restore example s3://bucket/key --store-endpoint http://127.0.0.1:1", "--secret"),
+        ("run --grant-store s3://bucket", "NAMESPACE=s3://BUCKET/PREFIX"),
         ("run -cluster-wide=perhaps", "true or false"),
     ];
     for (words, complaint) in cases {

@@ -10,7 +10,7 @@ use tokio::process::Command;
 use crate::scene::*;
 
 pub async fn the_runbook_recovers_from_a_survivor_and_from_a_file(scene: &Scene<'_>) -> Result<()> {
-    let (_operator, etcd) = (scene.operator()?, scene.etcd("example"));
+    let (mut operator, etcd) = (scene.operator()?, scene.etcd("example"));
     let follow = async |heading, id: &str, expected: &[&str]| {
         let lines = stanchion_lab::manual::lines("etcd-recovery", heading)?;
         assert_eq!(lines.len(), expected.len(), "{lines:?}");
@@ -48,6 +48,15 @@ pub async fn the_runbook_recovers_from_a_survivor_and_from_a_file(scene: &Scene<
         .fails_with("give --confirm")?;
     follow("The data is wrong", recovered.as_str().unwrap(), &["revisions resume at 2000000003"]).await?;
     assert_eq!(etcd.keys().await?, ["first"]);
+
+    etcd.until_healthy().await?;
+    operator.kill().await?;
+    etcd.delete_pods(&etcd.pods().await?).await?;
+    let status =
+        wait::until("the operator's Lease to lapse", || async { scene.cli("status example").await?.says("none runs") });
+    assert!(status.await?.contains("Ready:        Unknown (NoOperator)"));
+    scene.cli("recover example --yes").await?.fails_with("no operator runs")?;
+    scene.cli("restore example s3://backups/a --secret aws").await?.fails_with("no operator runs")?;
     Ok(())
 }
 
