@@ -25,7 +25,6 @@ use crate::record::{ClusterId, Record};
 use crate::snapshot::{Pruned, V2_KEYS_ARE_LEFT_OUT};
 use crate::{Context, Result};
 
-/// The condition that says how pruning went.
 /// When a backup was saved that does not count as a success.
 const LAST_INCOMPLETE: &str = "lastIncompleteDate";
 /// The old operator put this on periodic backups, and only it would take it off.

@@ -72,6 +72,7 @@ fn no_recovery_begins_while_a_quorum_answers_with_a_refusal() {
         for (index, probe) in picture.probes.values_mut().enumerate() {
             *probe = Err(if index < refusals { denial() } else { Error::new("no answer") });
         }
+        picture.pods.values_mut().skip(refusals).for_each(|pod| pod.is_ready = false);
         outcome(&plan_with(picture, request, |_| {}))
     };
     assert_eq!(with_refusals(3, recovery()), (ReasonCode::RestoreRefused, false));

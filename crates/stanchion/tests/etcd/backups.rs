@@ -88,8 +88,8 @@ pub async fn periodic_backups_are_pruned_by_time_and_outlive_total_loss(scene: &
         (etcd.sibling("EtcdBackup", "periodic"), json!({"backupIntervalInSecond": 2, "maxBackups": 2}));
     backup.create(json!({"clusterName": "example", "backupPolicy": policy, "s3": scene.s3("series")})).await?;
     backup.until_reason("BackupFailed", "there is no cluster example").await?;
-    etcd.create(json!({"size": 1, "version": "3.4.16", "recovery": {"automatic": true, "automaticAfterInSecond": 5}}))
-        .await?;
+    let recovery = json!({"automatic": true, "automaticAfterInSecond": 5});
+    etcd.create(json!({"size": 1, "version": "3.4.16", "pod": {"ephemeral": true}, "recovery": recovery})).await?;
     let id = etcd.until_healthy().await?["clusterID"].clone();
     etcd.put("saved", b"").await?;
     wait::until("two backups of revision 2 beside the others", || async {

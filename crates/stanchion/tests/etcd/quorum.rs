@@ -19,7 +19,7 @@ pub async fn the_runbook_recovers_from_a_survivor_and_from_a_file(scene: &Scene<
         }
         anyhow::Ok(())
     };
-    etcd.create(json!({"size": 2, "version": "3.4.16"})).await?;
+    etcd.create(json!({"size": 2, "version": "3.4.16", "pod": {"ephemeral": true}})).await?;
     let id = etcd.until_healthy().await?["clusterID"].clone();
     etcd.put("first", b"").await?;
     follow("Before anything", "", &["Quorum:       yes", "verified"]).await?;

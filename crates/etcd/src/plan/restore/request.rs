@@ -44,14 +44,8 @@ impl Planner<'_> {
             .or_else(|| (self.may_recover() && !self.is_refused_by_quorum()).then(|| own(AUTOMATIC, None)))
     }
 
-    /// Whether enough members answer to be a quorum, although a refusal of our credentials keeps us from seeing one.
     fn is_refused_by_quorum(&self) -> bool {
-        let refuses = |name: &str| {
-            self.picture.probes.get(name).is_some_and(|it| it.as_ref().is_err_and(|it| it.is_access_denied()))
-        };
-        self.quorum.is_none()
-            && self.members().any(|(name, member)| member.is_active() && refuses(name))
-            && self.could_form_quorum(|name, _| refuses(name) || self.probe(name).is_some())
+        self.quorum.is_none() && self.may_have_quorum_that_denies_us()
     }
 
     fn v2_keys_are(&self, wanted: V2Keys) -> bool {
