@@ -11,7 +11,7 @@ use object_store::azure::MicrosoftAzureBuilder;
 use object_store::gcp::{GcpCredential, GoogleCloudStorageBuilder};
 use object_store::{ClientOptions, ObjectStore, RetryConfig, StaticCredentialProvider};
 use serde_json::{Value, json};
-use stanchion_aws::{Patience, Service, Settings};
+use stanchion_aws::{RetryPolicy, Service, Settings};
 
 use crate::api::{Cloud, Location};
 use crate::error::fail;
@@ -39,11 +39,11 @@ type Fields<'a> = Option<&'a BTreeMap<&'a str, String>>;
 
 async fn s3(location: &Location, secret: Fields<'_>) -> Result<Arc<dyn ObjectStore>> {
     let setting = |name| ["credentials", "config"].iter().find_map(|file| default_profile(secret?.get(file)?, name));
-    let patience = Patience { request_timeout: REQUEST_TIMEOUT, attempts: ATTEMPTS, ..Patience::default() };
+    let retries = RetryPolicy { request_timeout: REQUEST_TIMEOUT, attempts: ATTEMPTS, ..RetryPolicy::default() };
     // It is only where to ask for the bucket's own, and without one the instance's metadata would be asked first.
     let region = setting("region").or_else(|| std::env::var("AWS_REGION").ok());
     let region = region.or_else(|| secret.map(|_| "us-east-1".to_owned()));
-    let mut settings = Settings::from_env(region.as_deref()).await.with_patience(patience);
+    let mut settings = Settings::from_env(region.as_deref()).await.with_retry_policy(retries);
     if secret.is_some() {
         let key = setting("aws_access_key_id").zip(setting("aws_secret_access_key"));
         let (id, key) = key.context(

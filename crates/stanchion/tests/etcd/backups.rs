@@ -116,10 +116,12 @@ pub async fn periodic_backups_are_pruned_by_time_and_outlive_total_loss(scene: &
     backup
         .until("to prune the new cluster's backups", |now| {
             now["clusterID"] == status["clusterID"]
-                && message(now, "Pruned").starts_with("2 of at most 2 backups are kept, and 4")
+                && message(now, "Pruned").starts_with("2 of at most 2 backups are kept, and")
         })
         .await?;
     let objects = scene.objects().await?;
-    assert_eq!(objects.iter().filter(|key| key.starts_with("series_v2_") || others.contains(&key.as_str())).count(), 5);
+    assert!(others.iter().all(|other| objects.iter().any(|key| key == other)), "{objects:?}");
+    // The old cluster has a third if it ended between a backup and its pruning.
+    assert!((2..=3).contains(&objects.iter().filter(|key| key.starts_with("series_v2_")).count()), "{objects:?}");
     Ok(())
 }

@@ -87,7 +87,8 @@ async fn objects_from_the_old_crd(scene: &Scene<'_>) -> Result<EtcdCluster> {
 async fn scopes(scene: &Scene<'_>) -> Result<()> {
     let (own, wide) = (scene.etcd("unplaced"), scene.etcd("wide"));
     for etcd in [&own, &wide] {
-        etcd.create(json!({"size": 1})).await?;
+        // With a NetworkPolicy to create first, a dry run would get no further than that.
+        etcd.create(json!({"size": 1, "networkPolicy": {"enabled": false}})).await?;
     }
     let annotation = json!({"metadata": {"annotations": {"etcd.database.coreos.com/scope": "clusterwide"}}});
     wide.api().patch("wide", &PatchParams::default(), &Patch::Merge(annotation)).await?;
