@@ -1,5 +1,7 @@
 //! `cargo xtask test`
 
+mod parallel;
+
 use std::fs;
 use std::io::{self, Seek};
 use std::process::Command;
@@ -33,10 +35,12 @@ pub fn run(Arguments { fast, cargo_arguments }: Arguments) -> Result<()> {
         tests.envs(fast.then_some((FAST_VARIABLE, "true")));
         tests
     };
-    let outcome = if cargo_arguments.is_empty() && !fast {
-        in_two_lanes(tests)
-    } else {
+    let outcome = if !cargo_arguments.is_empty() {
         step("cargo test", tests().args(cargo_arguments))
+    } else if fast {
+        parallel::run(tests)
+    } else {
+        in_two_lanes(tests)
     };
 
     let skipped = fs::read_to_string(skipped.path())?;
