@@ -11,7 +11,7 @@ use stanchion_lab::{image, needs, wait};
 
 #[tokio::test]
 async fn down_leaves_nothing_behind() -> Result<()> {
-    let Some(_turn) = needs::lab()? else { return Ok(()) };
+    let Some(_lock) = needs::lab()? else { return Ok(()) };
     let before = machine_state()?;
     let lab = RunningLab::with_a_pod()?;
     let footprint = lab.footprint()?;
@@ -24,7 +24,7 @@ async fn down_leaves_nothing_behind() -> Result<()> {
 
 #[tokio::test]
 async fn killing_the_parent_leaves_nothing_behind() -> Result<()> {
-    let Some(_turn) = needs::lab()? else { return Ok(()) };
+    let Some(_lock) = needs::lab()? else { return Ok(()) };
     let before = machine_state()?;
     let lab = RunningLab::with_a_pod()?;
     let footprint = lab.footprint()?;

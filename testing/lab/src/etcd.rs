@@ -69,7 +69,7 @@ impl Etcd {
             format!("--cert-file={certificates}/server.crt"),
             format!("--key-file={certificates}/server.key"),
             "--client-cert-auth".to_owned(),
-            // On a busy disk, syncing takes long enough to cost a leader its office.
+            // On a busy disk, syncing takes long enough to cause an election.
             "--unsafe-no-fsync".to_owned(),
         ];
         arguments.extend(flags.iter().map(|&flag| flag.to_owned()));

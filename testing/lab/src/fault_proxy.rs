@@ -1,4 +1,4 @@
-//! An HTTP proxy that does to requests what a bad day does: it drops replies, delays, refuses and cuts watches.
+//! An HTTP proxy that injects faults: it drops replies, delays, refuses and cuts watches.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -61,7 +61,7 @@ struct Shared {
 }
 
 impl FaultProxy {
-    /// Whoever comes through is an administrator. Upgraded connections, such as port-forwards, do not pass.
+    /// Every client acts as an administrator. Upgraded connections, such as port-forwards, do not pass.
     pub async fn to_cluster(cluster: &Cluster) -> Result<Self> {
         let kubeconfig = Kubeconfig::read_from(cluster.kubeconfig())?;
         Self::start(Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?).await
@@ -92,7 +92,7 @@ impl FaultProxy {
         *self.shared.dice.lock().await = Some(fastrand::Rng::with_seed(seed));
     }
 
-    /// Watches that are doomed already stay so.
+    /// Watches that were already chosen to be cut still are.
     pub async fn behave(&self) {
         *self.shared.dice.lock().await = None;
     }
@@ -151,7 +151,7 @@ async fn receive(State(proxy): State<Arc<Shared>>, head: Parts, body: Bytes) -> 
         Some((Fault::CutWatch, after)) => proxy.forward(head, body, Some(after)).await,
         Some((Fault::TooManyRequests, _)) => refusal(StatusCode::TOO_MANY_REQUESTS),
         Some((Fault::ServerError, _)) => refusal(StatusCode::INTERNAL_SERVER_ERROR),
-        // As from the API server, the news comes inside a watch that has started well.
+        // As from the API server, the error arrives inside a watch that started successfully.
         Some((Fault::Gone, _)) => {
             json_reply(StatusCode::OK, &json!({"type": "ERROR", "object": status(StatusCode::GONE, "Expired")}))
         }

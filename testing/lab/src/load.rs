@@ -1,4 +1,4 @@
-//! HTTP load that hides nothing: a fixed rate, one connection a request, and no retries.
+//! HTTP load in which every failure shows: a fixed rate, one connection a request, and no retries.
 
 use std::fmt;
 use std::net::SocketAddr;

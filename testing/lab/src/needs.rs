@@ -47,9 +47,9 @@ pub fn lab() -> Result<Option<File>> {
     if !lab_is_usable()? {
         return Ok(None);
     }
-    let turn = File::create(tools::cache()?.join(if in_side_lane() { "side-lab.lock" } else { "lab.lock" }))?;
-    crate::wait::for_lock(&turn, "another lab test")?;
-    Ok(Some(turn))
+    let lock = File::create(tools::cache()?.join(if in_side_lane() { "side-lab.lock" } else { "lab.lock" }))?;
+    crate::wait::for_lock(&lock, "another lab test")?;
+    Ok(Some(lock))
 }
 
 /// Whether a lab can run. If not, this reports the test as skipped.

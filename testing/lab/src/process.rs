@@ -4,7 +4,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-/// Runs a command to its end and returns what it printed. A failure carries the command and its complaint.
+/// Runs a command to its end and returns what it printed. A failure carries the command and its output.
 pub fn output(command: &mut Command) -> Result<String> {
     let words = std::iter::once(command.get_program()).chain(command.get_args());
     let line = words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");

@@ -177,7 +177,7 @@ impl Suite {
     }
 
     fn run_selected(&self, starter: &str) -> Result<Option<LabRun>> {
-        let Some(_turn) = needs::lab()? else { return Ok(None) };
+        let Some(_lock) = needs::lab()? else { return Ok(None) };
         let (_crate, module) = self.module_path.split_once("::").context("the scenarios are in no module")?;
         let results = tempfile::NamedTempFile::new()?;
         let runner = Runner { module: module.to_owned(), selected: selected_tests()?, results: results.path().into() };

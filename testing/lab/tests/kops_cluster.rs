@@ -1,4 +1,4 @@
-//! The kops-shaped cluster lets a careful operator replace nodes unnoticed, and punishes a careless one.
+//! The kops-shaped cluster fails no request when nodes are drained before they are replaced, and fails some otherwise.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! Makes time pass in the world, and switches machines on and off for it.
+//! Runs the account's delayed steps when they are due, and powers machines on and off.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

@@ -201,7 +201,7 @@ impl StandIn {
     }
 }
 
-/// Things going wrong, and others moving the cloud underneath.
+/// Faults, and changes that others make to the account.
 impl StandIn {
     /// Applies `fault` to the next `times` calls of an action such as `DetachInstances`, after earlier faults.
     pub fn inject(&self, action: &str, times: u32, fault: Fault) {

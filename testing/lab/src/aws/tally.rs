@@ -1,4 +1,4 @@
-//! What a roll did, by the stand-in's own account.
+//! What a roll did, as the stand-in recorded it.
 
 use super::{Instance, StandIn, State};
 

@@ -111,7 +111,7 @@ impl Project {
     }
 }
 
-/// Each request takes one second to earn back.
+/// The quota refills by one request a second.
 pub(super) struct Quota {
     full_at: Instant,
 }

@@ -108,7 +108,7 @@ impl Masters {
             format!("--key-file={folder}/server.key"),
             format!("--trusted-ca-file={}", self.plane.file("etcd-ca.crt")),
             "--client-cert-auth".into(),
-            // A returning member must not depose the leader.
+            // A returning member must not force an election.
             "--pre-vote".into(),
         ];
         let probe = json!({"host": "127.0.0.1", "port": health_port, "path": "/health"});

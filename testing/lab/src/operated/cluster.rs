@@ -1,4 +1,4 @@
-//! One operated etcd cluster, as its user sees it.
+//! One etcd cluster of the operator's, as its user sees it.
 
 use std::time::Duration;
 

@@ -38,9 +38,9 @@ const PROXY_VARIABLES: [&str; 6] = ["http_proxy", "https_proxy", "all_proxy", "H
 /// A test that keeps two cores busy, or that allows no slow request, goes in a module named `main_lane`.
 pub fn test(body: impl AsyncFnOnce(Lab) -> Result<()>) -> Result<()> {
     if is_inside() {
-        live_inside(body);
+        run_inside(body);
     }
-    let Some(_turn) = needs::lab()? else { return Ok(()) };
+    let Some(_lock) = needs::lab()? else { return Ok(()) };
     run_this_test_again(&[])?.0
 }
 
@@ -64,7 +64,7 @@ fn relay_line(line: Vec<u8>) -> String {
 /// Runs `body` in a lab, for a program that is not a test. What the program does before this call is done twice.
 pub fn run(body: impl AsyncFnOnce(Lab) -> Result<()>) -> Result<()> {
     if is_inside() {
-        live_inside(body);
+        run_inside(body);
     }
     if let Some(reason) = unavailable() {
         bail!("the lab {reason}");
@@ -129,7 +129,7 @@ fn run_again(arguments: &[OsString], variables: &[(&str, String)], stdout: Stdio
         command.env_remove(variable);
     }
     let mut lab = command.spawn().context("starting unshare")?;
-    let _lifeline = lab.stdin.take();
+    let _open_until_we_end = lab.stdin.take();
     let status = lab.wait()?;
     ensure!(status.code() == Some(BODY_SUCCEEDED), "the run in the lab failed ({status})");
     Ok(())
@@ -140,7 +140,7 @@ fn prepend(folders: &[PathBuf], variable: &str) -> Result<OsString> {
     Ok(env::join_paths(folders.iter().cloned().chain(present.iter().flat_map(env::split_paths)))?)
 }
 
-fn live_inside(body: impl AsyncFnOnce(Lab) -> Result<()>) -> ! {
+fn run_inside(body: impl AsyncFnOnce(Lab) -> Result<()>) -> ! {
     thread::spawn(|| {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
         process::exit(1);
