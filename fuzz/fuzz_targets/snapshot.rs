@@ -14,7 +14,7 @@ use bolt::Database;
 const PAGE: usize = 512;
 const REVISION: i64 = 7;
 
-type Result<T> = std::result::Result<T, String>;
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 trait Context<T> {
     fn context(self, words: impl Display) -> Result<T>;
@@ -22,7 +22,7 @@ trait Context<T> {
 
 impl<T, I: IntoIterator<Item = T>> Context<T> for I {
     fn context(self, words: impl Display) -> Result<T> {
-        self.into_iter().next().ok_or_else(|| words.to_string())
+        self.into_iter().next().ok_or_else(|| words.to_string().into())
     }
 }
 

@@ -1,14 +1,14 @@
-//! Secrets that a test has planted, and the search for them.
+//! Known secrets that a test gives the program, and the search for them in its output.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 #[derive(Default)]
-pub struct Planted {
+pub struct CanarySecrets {
     /// What each is, and one of the forms in which it could show.
     forms: Vec<(String, String)>,
 }
 
-impl Planted {
+impl CanarySecrets {
     /// Returns the secret.
     pub fn add<'a>(&mut self, what: &str, secret: &'a str) -> &'a str {
         assert!(secret.len() >= 12, "{what} is too short to look for");
@@ -53,11 +53,11 @@ impl Planted {
 
 #[test]
 fn the_search_finds_a_secret_in_plain_text_in_base64_at_any_offset_and_as_bytes() {
-    let mut planted = Planted::default();
-    let secret = planted.add("the word", "plum-orchard-lantern");
+    let mut canaries = CanarySecrets::default();
+    let secret = canaries.add("the word", "plum-orchard-lantern");
     let encoded = ["", "a", "ab"].map(|before| BASE64_STANDARD.encode(format!("{before}{secret}!")));
     for text in encoded.into_iter().chain([format!("({secret})"), format!("{:?}", format!("-{secret}-").as_bytes())]) {
-        assert!(!planted.found_in(&text).is_empty(), "{text}");
+        assert!(!canaries.found_in(&text).is_empty(), "{text}");
     }
-    assert!(planted.found_in("plum-orchard").is_empty());
+    assert!(canaries.found_in("plum-orchard").is_empty());
 }

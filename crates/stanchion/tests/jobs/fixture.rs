@@ -10,7 +10,7 @@ use stanchion_lab::s3::S3Server;
 use stanchion_lab::wait::until;
 use stanchion_lab::{Cluster, Lab};
 
-use crate::program::{self, Program, Variables, stanchion};
+use crate::support::{self, Program, Variables, stanchion};
 
 pub const LEASES: [&str; 3] =
     ["stanchion-system/stanchion-etcd", "fip-controller/fip", "kube-federation-system/stanchion-fed"];
@@ -24,7 +24,7 @@ metadata: {name: kubefed, namespace: kube-federation-system}
 spec: {scope: Cluster, leaderElect: {leaseDuration: 15s, renewDeadline: 10s, retryPeriod: 1s}}
 ";
 
-pub struct Bed {
+pub struct Fixture {
     pub lab: Lab,
     pub cluster: Cluster,
     pub api: Rest,
@@ -36,7 +36,7 @@ pub struct Bed {
     servers: Vec<i64>,
 }
 
-impl Bed {
+impl Fixture {
     pub async fn start(lab: Lab, mut cluster: Cluster, s3: S3Server) -> Result<Self> {
         let join = "fed join host --host-cluster-context host -v 2";
         let joining = stanchion(join, &as_admin(&cluster)).await?.with(0)?;
@@ -91,7 +91,7 @@ impl Bed {
 
     /// Starts a controller that listens on a port of its own.
     pub fn controller(&self, command: &str, variables: &Variables) -> Result<Program> {
-        program::start(&format!("{command} --listen-addr 127.0.0.1:0"), variables)
+        support::start(&format!("{command} --listen-addr 127.0.0.1:0"), variables)
     }
 
     pub async fn holder_of(&self, lease: &str) -> Result<String> {

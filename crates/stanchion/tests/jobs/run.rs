@@ -9,8 +9,8 @@ use kube::core::Request;
 use stanchion_lab::hetzner::TOKEN;
 use stanchion_lab::wait::until;
 
-use crate::bed::{Bed, HOLD, LEASES, as_admin};
-use crate::program::{self, Program, contains};
+use crate::fixture::{Fixture, HOLD, LEASES, as_admin};
+use crate::support::{self, Program, contains};
 
 const JOBS: [&str; 3] = ["etcd", "fip", "fed"];
 
@@ -21,11 +21,11 @@ async fn leads(process: &Program, job: &str) -> Result<()> {
 
 /// The fewest and the most that are open within a second: a watch is closed for a moment whenever it is renewed, and
 /// that of a killed process lingers.
-async fn node_watches(bed: &Bed) -> Result<(u32, u32)> {
+async fn node_watches(fixture: &Fixture) -> Result<(u32, u32)> {
     let (mut fewest, mut most) = (u32::MAX, 0);
     for _ in 0..4 {
         let request = Request::new("").get("metrics", &Default::default())?;
-        let metrics = bed.cluster.client().request_text(request).await?;
+        let metrics = fixture.cluster.client().request_text(request).await?;
         let words = ["apiserver_longrunning_requests{", "resource=\"nodes\"", "verb=\"WATCH\""];
         let series = metrics.lines().filter(|line| words.iter().all(|word| line.contains(word)));
         let open = series.filter_map(|line| line.rsplit(' ').next()?.parse::<u32>().ok()).sum();
@@ -35,10 +35,12 @@ async fn node_watches(bed: &Bed) -> Result<(u32, u32)> {
     Ok((fewest, most))
 }
 
-pub async fn three_jobs_share_a_listener_and_a_node_watch_and_sigterm_frees_each_lease(bed: &Bed) -> Result<()> {
-    let (watches, _) = node_watches(bed).await?;
-    let variables = [bed.variables(), vec![("HEALTH_CHECK_ADDRESS", "127.0.0.1:0".to_owned())]].concat();
-    let process = program::start("run etcd fip fed fip", &variables)?;
+pub async fn three_jobs_share_a_listener_and_a_node_watch_and_sigterm_frees_each_lease(
+    fixture: &Fixture,
+) -> Result<()> {
+    let (watches, _) = node_watches(fixture).await?;
+    let variables = [fixture.variables(), vec![("HEALTH_CHECK_ADDRESS", "127.0.0.1:0".to_owned())]].concat();
+    let process = support::start("run etcd fip fed fip", &variables)?;
     try_join_all(JOBS.map(|job| leads(&process, job))).await?;
     process.serves("/readyz", "200 OK").await?;
     process.serves("/metrics", "\nfip_controller_leader 1\n").await?;
@@ -46,18 +48,18 @@ pub async fn three_jobs_share_a_listener_and_a_node_watch_and_sigterm_frees_each
 
     // etcd sweeps a hold whose cluster is gone, so both jobs have seen a change to a Node.
     let orphan = r#"{"reason": "a member", "lease": "stanchion-system/stanchion-etcd"}"#;
-    bed.annotate("node-2", "hold.stanchion.dev/etcd.default.gone", Some(orphan)).await?;
-    bed.until_held("node-0", HOLD, true).await?;
-    bed.address_leaves_a_cordoned_node().await?;
-    bed.until_held("node-2", "hold.stanchion.dev/etcd.default.gone", false).await?;
-    assert_eq!(node_watches(bed).await?.1, watches + 1);
+    fixture.annotate("node-2", "hold.stanchion.dev/etcd.default.gone", Some(orphan)).await?;
+    fixture.until_held("node-0", HOLD, true).await?;
+    fixture.address_leaves_a_cordoned_node().await?;
+    fixture.until_held("node-2", "hold.stanchion.dev/etcd.default.gone", false).await?;
+    assert_eq!(node_watches(fixture).await?.1, watches + 1);
     let metrics = process.serves("/metrics", "# EOF").await?;
     for name in metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
         ensure!(include_str!("../../../../docs/monitoring.md").contains(&format!("| `{name}")), "{name} has no row");
     }
 
     let log = process.terminate().await?.with(0)?;
-    assert_eq!(try_join_all(LEASES.map(|lease| bed.holder_of(lease))).await?, ["", "", ""]);
+    assert_eq!(try_join_all(LEASES.map(|lease| fixture.holder_of(lease))).await?, ["", "", ""]);
     assert_eq!(log.matches("serving /healthz").count(), 1, "{log}");
     for job in JOBS {
         assert_eq!(log.matches(&format!(" {job}: leading as ")).count(), 1, "{log}");
@@ -65,13 +67,13 @@ pub async fn three_jobs_share_a_listener_and_a_node_watch_and_sigterm_frees_each
     Ok(())
 }
 
-pub async fn the_two_forms_compete_for_the_same_leases(bed: &Bed) -> Result<()> {
-    let variables = bed.variables();
-    let singles = JOBS.map(|job| bed.controller(&format!("{job} run"), &variables).unwrap());
+pub async fn the_two_forms_compete_for_the_same_leases(fixture: &Fixture) -> Result<()> {
+    let variables = fixture.variables();
+    let singles = JOBS.map(|job| fixture.controller(&format!("{job} run"), &variables).unwrap());
     try_join_all(singles.iter().map(|single| single.says("leading as"))).await?;
-    let joint = bed.controller("run etcd fip fed", &variables)?;
+    let joint = fixture.controller("run etcd fip fed", &variables)?;
     for (job, lease) in JOBS.into_iter().zip(LEASES) {
-        joint.says(&format!("{job}: standing by: {} leads", bed.holder_of(lease).await?)).await?;
+        joint.says(&format!("{job}: standing by: {} leads", fixture.holder_of(lease).await?)).await?;
     }
     joint.serves("/readyz", "200 OK").await?;
     assert!(!joint.log().contains("leading as"));
@@ -83,9 +85,9 @@ pub async fn the_two_forms_compete_for_the_same_leases(bed: &Bed) -> Result<()> 
     joint.terminate().await?.with(0).map(drop)
 }
 
-pub async fn a_job_with_bad_settings_stops_no_other_and_starts_once_they_are_mended(bed: &Bed) -> Result<()> {
-    let variables = [as_admin(&bed.cluster), vec![("HCLOUD_ENDPOINT", bed.cloud.endpoint())]].concat();
-    let process = bed.controller("run etcd fip fed --kubefed-config absent.yaml", &variables)?;
+pub async fn a_job_with_bad_settings_stops_no_other_and_starts_once_they_are_mended(fixture: &Fixture) -> Result<()> {
+    let variables = [as_admin(&fixture.cluster), vec![("HCLOUD_ENDPOINT", fixture.cloud.endpoint())]].concat();
+    let process = fixture.controller("run etcd fip fed --kubefed-config absent.yaml", &variables)?;
     leads(&process, "etcd").await?;
     let page = process.serves("/readyz", "\nfip: no Hetzner API token is set").await?;
     ensure!(page.contains("503") && !page.contains("etcd"), "{page}");
@@ -107,27 +109,27 @@ pub async fn a_job_with_bad_settings_stops_no_other_and_starts_once_they_are_men
 
     // fed is still pausing between attempts.
     process.terminate().await?.with(0)?;
-    assert_eq!(try_join_all(LEASES[..2].iter().map(|lease| bed.holder_of(lease))).await?, ["", ""]);
+    assert_eq!(try_join_all(LEASES[..2].iter().map(|lease| fixture.holder_of(lease))).await?, ["", ""]);
     Ok(())
 }
 
-pub async fn a_job_without_permission_stops_no_other_and_starts_once_it_is_granted(bed: &Bed) -> Result<()> {
+pub async fn a_job_without_permission_stops_no_other_and_starts_once_it_is_granted(fixture: &Fixture) -> Result<()> {
     let old_fip_role = [
         "{apiGroups: [''], resources: [nodes], verbs: [get, list]}",
         "{apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, create, update]}",
     ];
-    let process = bed.controller("run etcd fip", &bed.user("narrow", &old_fip_role).await?)?;
+    let process = fixture.controller("run etcd fip", &fixture.user("narrow", &old_fip_role).await?)?;
     process.serves("/readyz", "\netcd: the role may not watch etcdclusters").await?;
     process.says("without `watch` on nodes, they are polled every second").await?;
     leads(&process, "fip").await?;
-    bed.address_leaves_a_cordoned_node().await?;
+    fixture.address_leaves_a_cordoned_node().await?;
 
-    let (watches, _) = node_watches(bed).await?;
-    bed.user("narrow", &["{apiGroups: ['*'], resources: ['*'], verbs: ['*']}"]).await?;
+    let (watches, _) = node_watches(fixture).await?;
+    fixture.user("narrow", &["{apiGroups: ['*'], resources: ['*'], verbs: ['*']}"]).await?;
     leads(&process, "etcd").await?;
     process.serves("/readyz", "200 OK").await?;
     until("etcd's permission to end the polling", || async {
-        ensure!(node_watches(bed).await?.1 == watches + 1);
+        ensure!(node_watches(fixture).await?.1 == watches + 1);
         Ok(())
     })
     .await?;

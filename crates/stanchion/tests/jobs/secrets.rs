@@ -14,9 +14,9 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 use tokio::process::{Child, Command};
 
-use crate::bed::{Bed, as_admin};
-use crate::planted::Planted;
-use crate::program::{contains, stanchion};
+use crate::canary_secrets::CanarySecrets;
+use crate::fixture::{Fixture, as_admin};
+use crate::support::{contains, stanchion};
 
 const FED: &str = "kube-federation-system";
 const ETCD_URL: &str = "https://127.0.0.1:23790";
@@ -43,33 +43,33 @@ metadata: {name: no-weak-words}
 spec: {policyName: no-weak-words, validationActions: [Deny]}
 "#;
 
-pub async fn none_shows_in_logs_dry_runs_events_conditions_metrics_or_status(bed: &Bed) -> Result<()> {
-    let (mut planted, mut texts) = (Planted::default(), vec![("fed join".to_owned(), bed.joining.clone())]);
+pub async fn none_shows_in_logs_dry_runs_events_conditions_metrics_or_status(fixture: &Fixture) -> Result<()> {
+    let (mut canaries, mut texts) = (CanarySecrets::default(), vec![("fed join".to_owned(), fixture.joining.clone())]);
     let mut keep = |place: &str, text: String| texts.push((place.to_owned(), text));
-    planted.add("HCLOUD_TOKEN", TOKEN);
-    planted.add("the AWS secret key", SECRET_ACCESS_KEY);
-    planted.add_key("the kubeconfig's key", &decoded(&bed.kubeconfig()?["users"][0]["user"]["client-key-data"])?);
+    canaries.add("HCLOUD_TOKEN", TOKEN);
+    canaries.add("the AWS secret key", SECRET_ACCESS_KEY);
+    canaries.add_key("the kubeconfig's key", &decoded(&fixture.kubeconfig()?["users"][0]["user"]["client-key-data"])?);
     // The controllers' kubeconfig has this token too, and nothing else to get in with.
-    let token = decoded(&bed.api.get(&format!("secrets/{FED}/host-credentials")).await?["data"]["token"])?;
-    planted.add("the member's token", token.rsplit('.').next().context("no signature")?);
-    let variables = bed.variables_with("token", |user| *user = json!({"token": token}))?;
+    let token = decoded(&fixture.api.get(&format!("secrets/{FED}/host-credentials")).await?["data"]["token"])?;
+    canaries.add("the member's token", token.rsplit('.').next().context("no signature")?);
+    let variables = fixture.variables_with("token", |user| *user = json!({"token": token}))?;
 
-    let process = bed.controller(RUN, &variables)?;
-    let (s3, refuser) = (&bed.s3, Refuser::start().await?);
+    let process = fixture.controller(RUN, &variables)?;
+    let (s3, refuser) = (&fixture.s3, Refuser::start().await?);
     tokio::try_join!(s3.create_bucket("backups"), process.serves("/readyz", "200 OK"))?;
     keep("the first log", process.terminate().await?.with(0)?);
-    let _etcd = plant_in_etcd(bed, &mut planted, &s3.endpoint(), &refuser.endpoint).await?;
-    plant_in_federation(bed, &mut planted).await?;
+    let _etcd = plant_in_etcd(fixture, &mut canaries, &s3.endpoint(), &refuser.endpoint).await?;
+    plant_in_federation(fixture, &mut canaries).await?;
 
-    let dry = bed.controller(&format!("{RUN} --dry-run"), &variables)?;
+    let dry = fixture.controller(&format!("{RUN} --dry-run"), &variables)?;
     for write in ["would issue Secret issued-ca", "would save a snapshot", "would create Secret planted/delivered"] {
         dry.says(write).await?;
     }
     keep("the dry run", dry.terminate().await?.with(0)?);
 
-    let process = bed.controller(RUN, &variables)?;
-    bed.address_leaves_a_cordoned_node().await?;
-    all_were_used(bed, &mut planted, &refuser).await.with_context(|| process.log())?;
+    let process = fixture.controller(RUN, &variables)?;
+    fixture.address_leaves_a_cordoned_node().await?;
+    all_were_used(fixture, &mut canaries, &refuser).await.with_context(|| process.log())?;
     process.says("host: create Secret planted/delivered").await?;
     keep("/metrics", process.serves("/metrics", "stanchion_etcd_last_backup_timestamp_seconds{").await?);
     keep("/readyz", process.serves("/readyz", "HTTP/1.0").await?);
@@ -87,20 +87,25 @@ pub async fn none_shows_in_logs_dry_runs_events_conditions_metrics_or_status(bed
         keep(command, printed);
     }
     let events = until("the Events of the failures", || async {
-        let events = lines(bed.api.list("events/").await?);
+        let events = lines(fixture.api.list("events/").await?);
         ["no-weak-words", "ExpiredToken", "FloatingIPMoved"].iter().try_for_each(|words| contains(&events, words))?;
         Ok(events)
     });
     keep("Events", events.await?);
     keep("the log", process.terminate().await?.with(0)?);
-    keep("conditions", statuses(bed).await?);
-    keep("Leases and Nodes", lines([bed.api.list("leases/").await?, bed.api.list("nodes/").await?].concat()));
-    for (place, text) in tokio::try_join!(with_a_bad_token(bed, &mut planted), at_aws(bed)).map(<[_; 2]>::from)? {
+    keep("conditions", statuses(fixture).await?);
+    keep("Leases and Nodes", lines([fixture.api.list("leases/").await?, fixture.api.list("nodes/").await?].concat()));
+    for (place, text) in
+        tokio::try_join!(with_a_bad_token(fixture, &mut canaries), at_aws(fixture)).map(<[_; 2]>::from)?
+    {
         keep(place, text);
     }
 
-    ensure!(!planted.found_in(&lines(bed.api.list("secrets/").await?)).is_empty(), "the search is blind");
-    planted.assert_absent(&texts);
+    ensure!(
+        !canaries.found_in(&lines(fixture.api.list("secrets/").await?)).is_empty(),
+        "the search finds nothing even in the Secrets"
+    );
+    canaries.assert_absent(&texts);
     Ok(())
 }
 
@@ -112,16 +117,16 @@ fn lines(objects: Vec<Value>) -> String {
     objects.iter().map(|object| format!("{object}\n")).collect()
 }
 
-async fn put(bed: &Bed, api_version: &str, kind: &str, key: &str, mut object: Value) -> Result<()> {
+async fn put(fixture: &Fixture, api_version: &str, kind: &str, key: &str, mut object: Value) -> Result<()> {
     let (namespace, name) = key.split_once('/').unwrap();
     (object["apiVersion"], object["kind"]) = (api_version.into(), kind.into());
     object["metadata"] = json!({"namespace": namespace, "name": name});
-    bed.api.create(&object).await.map(drop)
+    fixture.api.create(&object).await.map(drop)
 }
 
 /// Backups of an etcd that asks for a certificate: one that works, and one for each way to fail over a secret.
-async fn plant_in_etcd(bed: &Bed, planted: &mut Planted, s3: &str, refuser: &str) -> Result<Child> {
-    let (authority, folder) = (bed.cluster.authority(), bed.lab.folder("guarded-etcd")?);
+async fn plant_in_etcd(fixture: &Fixture, canaries: &mut CanarySecrets, s3: &str, refuser: &str) -> Result<Child> {
+    let (authority, folder) = (fixture.cluster.authority(), fixture.lab.folder("guarded-etcd")?);
     authority.issue("etcd", None, &["127.0.0.1"])?.write(&folder, "server")?;
     std::fs::write(folder.join("ca.crt"), &authority.identity.certificate)?;
     let flags = format!(
@@ -129,14 +134,14 @@ async fn plant_in_etcd(bed: &Bed, planted: &mut Planted, s3: &str, refuser: &str
          --client-cert-auth --trusted-ca-file=ca.crt --cert-file=server.crt --key-file=server.key"
     );
     let mut command = Command::new(tools::path(Tool::Etcd)?);
-    let etcd = bed.lab.spawn("guarded-etcd", command.args(flags.split(' ')).current_dir(folder))?;
+    let etcd = fixture.lab.spawn("guarded-etcd", command.args(flags.split(' ')).current_dir(folder))?;
 
     let client = authority.issue("backup", None, &[])?;
-    planted.add_key("etcd's client key", &client.key);
+    canaries.add_key("etcd's client key", &client.key);
     let tls =
         |key: &str| json!({"tls.crt": client.certificate, "tls.key": key, "ca.crt": authority.identity.certificate});
     let keys = format!("[default]\naws_access_key_id={ACCESS_KEY_ID}\naws_secret_access_key={SECRET_ACCESS_KEY}\n");
-    let session = planted.add("a backup's session token", SESSION_TOKEN);
+    let session = canaries.add("a backup's session token", SESSION_TOKEN);
     for (name, data) in [
         ("tls", tls(&client.key)),
         ("tls-damaged", tls(&client.key.replacen('\n', "", 1))),
@@ -144,7 +149,7 @@ async fn plant_in_etcd(bed: &Bed, planted: &mut Planted, s3: &str, refuser: &str
         ("aws-expired", json!({"credentials": format!("{keys}aws_session_token={session}\n")})),
         ("aws-without-profile", json!({"credentials": keys.replace("[default]", "")})),
     ] {
-        put(bed, "v1", "Secret", &format!("default/{name}"), json!({"stringData": data})).await?;
+        put(fixture, "v1", "Secret", &format!("default/{name}"), json!({"stringData": data})).await?;
     }
     let group = "etcd.database.coreos.com/v1beta2";
     for (name, tls, aws, endpoint) in [
@@ -155,29 +160,29 @@ async fn plant_in_etcd(bed: &Bed, planted: &mut Planted, s3: &str, refuser: &str
     ] {
         let s3 = json!({"path": format!("backups/{name}"), "awsSecret": aws, "endpoint": endpoint});
         let spec = json!({"etcdEndpoints": [ETCD_URL], "clientTLSSecret": tls, "s3": s3});
-        put(bed, group, "EtcdBackup", &format!("default/{name}"), json!({"spec": spec})).await?;
+        put(fixture, group, "EtcdBackup", &format!("default/{name}"), json!({"spec": spec})).await?;
     }
     let spec = json!({"size": 1, "version": "3.5.16", "TLS": {"issued": {}}});
-    put(bed, group, "EtcdCluster", "default/issued", json!({"spec": spec})).await?;
+    put(fixture, group, "EtcdCluster", "default/issued", json!({"spec": spec})).await?;
     Ok(etcd)
 }
 
-async fn plant_in_federation(bed: &Bed, planted: &mut Planted) -> Result<()> {
+async fn plant_in_federation(fixture: &Fixture, canaries: &mut CanarySecrets) -> Result<()> {
     for (what, secret) in [("delivered data", DELIVERED), ("overridden data", OVERRIDDEN), ("refused data", REFUSED)] {
-        planted.add(what, secret);
+        canaries.add(what, secret);
     }
-    bed.cluster.apply(POLICY).await?;
-    bed.api.create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "planted"}})).await?;
+    fixture.cluster.apply(POLICY).await?;
+    fixture.api.create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "planted"}})).await?;
     until("the member to quote what it refuses", || async {
         let probe = format!("planted/probe-{}", fastrand::u32(..));
-        let refusal = put(bed, "v1", "Secret", &probe, json!({"stringData": {"weak": REFUSED}})).await.err();
-        ensure!(!planted.found_in(&format!("{:#}", refusal.context("it was accepted")?)).is_empty());
+        let refusal = put(fixture, "v1", "Secret", &probe, json!({"stringData": {"weak": REFUSED}})).await.err();
+        ensure!(!canaries.found_in(&format!("{:#}", refusal.context("it was accepted")?)).is_empty());
         Ok(())
     })
     .await?;
 
     let (group, placement) = ("types.kubefed.io/v1beta1", json!({"clusters": [{"name": "host"}]}));
-    put(bed, group, "FederatedNamespace", "planted/planted", json!({"spec": {"placement": placement}})).await?;
+    put(fixture, group, "FederatedNamespace", "planted/planted", json!({"spec": {"placement": placement}})).await?;
     let overrides = |path| json!([{"clusterName": "host", "clusterOverrides": [{"path": path, "value": OVERRIDDEN}]}]);
     for (name, mut spec) in [
         (
@@ -194,18 +199,24 @@ async fn plant_in_federation(bed: &Bed, planted: &mut Planted) -> Result<()> {
         ("bad-override", json!({"template": {}, "overrides": overrides("/absent/b")})),
     ] {
         spec["placement"] = placement.clone();
-        put(bed, group, "FederatedSecret", &format!("planted/{name}"), json!({"spec": spec})).await?;
+        put(fixture, group, "FederatedSecret", &format!("planted/{name}"), json!({"spec": spec})).await?;
     }
-    let bad_token = planted.add("a member's bad token", "planted-member-otter-saffron");
-    put(bed, "v1", "Secret", &format!("{FED}/two-lines"), json!({"stringData": {"token": format!("{bad_token}\nx")}}))
-        .await?;
-    let mut spec = bed.api.get(&format!("kubefedclusters/{FED}/host")).await?["spec"].take();
+    let bad_token = canaries.add("a member's bad token", "planted-member-otter-saffron");
+    put(
+        fixture,
+        "v1",
+        "Secret",
+        &format!("{FED}/two-lines"),
+        json!({"stringData": {"token": format!("{bad_token}\nx")}}),
+    )
+    .await?;
+    let mut spec = fixture.api.get(&format!("kubefedclusters/{FED}/host")).await?["spec"].take();
     spec["secretRef"]["name"] = "two-lines".into();
-    put(bed, "core.kubefed.io/v1beta1", "KubeFedCluster", &format!("{FED}/malformed"), json!({"spec": spec})).await
+    put(fixture, "core.kubefed.io/v1beta1", "KubeFedCluster", &format!("{FED}/malformed"), json!({"spec": spec})).await
 }
 
 /// Waits for the proof that each secret was read, and adds the keys that the operator has made.
-async fn all_were_used(bed: &Bed, planted: &mut Planted, refuser: &Refuser) -> Result<()> {
+async fn all_were_used(fixture: &Fixture, canaries: &mut CanarySecrets, refuser: &Refuser) -> Result<()> {
     let outcomes = [
         ("EtcdBackup saved", "\"succeeded\":true"),
         ("EtcdBackup damaged-key", "TLS"),
@@ -221,20 +232,20 @@ async fn all_were_used(bed: &Bed, planted: &mut Planted, refuser: &Refuser) -> R
         ("KubeFedCluster malformed", "not one line"),
     ];
     until("every object to have its outcome", || async {
-        let statuses = statuses(bed).await?;
+        let statuses = statuses(fixture).await?;
         let of = |object: &str| statuses.lines().find_map(|line| line.strip_prefix(object)).unwrap_or_default();
         outcomes.iter().try_for_each(|(object, words)| contains(of(object), words).context(*object))
     })
     .await?;
-    let copy = bed.api.get("secrets/planted/delivered").await?;
+    let copy = fixture.api.get("secrets/planted/delivered").await?;
     assert_eq!([decoded(&copy["data"]["a"])?, decoded(&copy["data"]["b"])?], [DELIVERED, OVERRIDDEN]);
     contains(&refuser.received.lock().unwrap(), SESSION_TOKEN)?;
 
     let mut keys = 0;
-    let secrets = bed.api.list("secrets/default").await?;
+    let secrets = fixture.api.list("secrets/default").await?;
     for secret in secrets.iter().filter(|secret| secret["metadata"]["labels"]["etcd_cluster"] == "issued") {
         for (name, key) in secret["data"].as_object().unwrap().iter().filter(|(name, _)| name.ends_with(".key")) {
-            planted.add_key(&format!("the issued {name}"), &decoded(key)?);
+            canaries.add_key(&format!("the issued {name}"), &decoded(key)?);
             keys += 1;
         }
     }
@@ -243,14 +254,15 @@ async fn all_were_used(bed: &Bed, planted: &mut Planted, refuser: &Refuser) -> R
 }
 
 /// A line for each object, with its kind, its name, its status and the annotations that controllers keep records in.
-async fn statuses(bed: &Bed) -> Result<String> {
+async fn statuses(fixture: &Fixture) -> Result<String> {
     let mut objects = Vec::new();
     for plural in ["federatedsecrets/", "federatednamespaces/", "kubefedclusters/"] {
-        objects.extend(bed.api.list(plural).await?);
+        objects.extend(fixture.api.list(plural).await?);
     }
     for kind in [Kind::EtcdCluster, Kind::EtcdBackup] {
-        objects
-            .extend(kind.api(&bed.cluster.client(), None).list(&Default::default()).await?.iter().map(|it| json!(it)));
+        objects.extend(
+            kind.api(&fixture.cluster.client(), None).list(&Default::default()).await?.iter().map(|it| json!(it)),
+        );
     }
     let line = |object: &Value| {
         let (kind, name) = (object["kind"].as_str().unwrap(), object["metadata"]["name"].as_str().unwrap());
@@ -259,23 +271,23 @@ async fn statuses(bed: &Bed) -> Result<String> {
     Ok(objects.iter().map(line).collect())
 }
 
-async fn with_a_bad_token(bed: &Bed, planted: &mut Planted) -> Result<(&'static str, String)> {
-    let token = planted.add("a revoked HCLOUD_TOKEN", "planted-revoked-walnut-glacier").to_owned();
-    let process = bed.controller("run fip -v 2", &[bed.variables(), vec![("HCLOUD_TOKEN", token)]].concat())?;
+async fn with_a_bad_token(fixture: &Fixture, canaries: &mut CanarySecrets) -> Result<(&'static str, String)> {
+    let token = canaries.add("a revoked HCLOUD_TOKEN", "planted-revoked-walnut-glacier").to_owned();
+    let process = fixture.controller("run fip -v 2", &[fixture.variables(), vec![("HCLOUD_TOKEN", token)]].concat())?;
     let pages = process.serves("/readyz", "unauthorized").await? + &process.serves("/metrics", "# EOF").await?;
     let status = until("the refusal to be published", || async {
-        let status = stanchion("status", &as_admin(&bed.cluster)).await?.with(1)?;
+        let status = stanchion("status", &as_admin(&fixture.cluster)).await?.with(1)?;
         contains(&status, "unauthorized").map(|()| status)
     });
     Ok(("fip with a revoked token", pages + &status.await? + &process.terminate().await?.with(0)?))
 }
 
 /// The stand-in checks signatures, so it lists the address only for the holder of the key.
-async fn at_aws(bed: &Bed) -> Result<(&'static str, String)> {
+async fn at_aws(fixture: &Fixture) -> Result<(&'static str, String)> {
     let cloud = aws::StandIn::start(Arc::new(aws::NoMachines::default()), aws::Options::default())?;
     cloud.allocate_address([203, 0, 113, 77].into(), &[("role", "web")], None);
     let own = vec![("AWS_ELASTIC_IP_TAG_SELECTOR", "role=web".to_owned()), ("LEASE_NAME", "aws".to_owned())];
-    let process = bed.controller("run fip -v 2", &[as_admin(&bed.cluster), cloud.env(), own].concat())?;
+    let process = fixture.controller("run fip -v 2", &[as_admin(&fixture.cluster), cloud.env(), own].concat())?;
     let metrics = process.serves("/metrics", "stanchion_fip_address{address=\"203.0.113.77\"").await?;
     Ok(("fip at AWS", metrics + &process.terminate().await?.with(0)?))
 }

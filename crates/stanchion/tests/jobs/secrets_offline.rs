@@ -9,8 +9,8 @@ use serde_json::json;
 use stanchion_lab::aws::{NoMachines, Options, SECRET_ACCESS_KEY, StackSpec, StandIn};
 use stanchion_lab::pki::Authority;
 
-use crate::planted::Planted;
-use crate::program::{contains, stanchion};
+use crate::canary_secrets::CanarySecrets;
+use crate::support::{contains, stanchion};
 
 /// Each resource changes by one secret alone, so a diff that names it has compared that secret.
 fn template(word: &str, token: &str, key: &str) -> String {
@@ -33,19 +33,19 @@ fn template(word: &str, token: &str, key: &str) -> String {
 
 #[tokio::test]
 async fn no_diff_shows_a_noecho_parameter_a_key_in_user_data_or_the_aws_key() -> Result<()> {
-    let (mut planted, mut texts, folder) = (Planted::default(), Vec::new(), tempfile::tempdir()?);
+    let (mut canaries, mut texts, folder) = (CanarySecrets::default(), Vec::new(), tempfile::tempdir()?);
     let authority = Authority::new("test")?;
     let [old, new] = ["old", "new"].map(|age| {
         let (word, token) = (format!("plum orchard {age} lantern"), format!("quiet-river-{age}-stone"));
         let key = authority.issue(age, None, &[]).unwrap().key;
-        planted.add_key("a key in user data", &key);
-        let text = template(planted.add("a NoEcho value", &word), planted.add("a token in user data", &token), &key);
+        canaries.add_key("a key in user data", &key);
+        let text = template(canaries.add("a NoEcho value", &word), canaries.add("a token in user data", &token), &key);
         let path = folder.path().join(format!("{age}.json"));
         fs::write(&path, text).unwrap();
         path.display().to_string()
     });
-    let given = planted.add("a NoEcho value in a flag", "velvet-harbour-given");
-    planted.add("the AWS secret key", SECRET_ACCESS_KEY);
+    let given = canaries.add("a NoEcho value in a flag", "velvet-harbour-given");
+    canaries.add("the AWS secret key", SECRET_ACCESS_KEY);
     // It checks signatures, so the stack is read only with the key.
     let cloud = StandIn::start(Arc::new(NoMachines::default()), Options::default())?;
     let parameters = [("Word".into(), "****".into())].into();
@@ -59,17 +59,17 @@ async fn no_diff_shows_a_noecho_parameter_a_key_in_user_data_or_the_aws_key() ->
             texts.push((command, printed));
         }
     }
-    assert!(planted.found_in(&fs::read_to_string(&new)?).len() >= 3, "the search is blind");
-    planted.assert_absent(&texts);
+    assert!(canaries.found_in(&fs::read_to_string(&new)?).len() >= 3, "the search finds nothing even in the Secrets");
+    canaries.assert_absent(&texts);
     Ok(())
 }
 
 #[tokio::test]
 async fn no_error_quotes_the_credentials_of_a_kubeconfig_that_cannot_be_used() -> Result<()> {
-    let (mut planted, mut texts, folder) = (Planted::default(), Vec::new(), tempfile::tempdir()?);
-    let token = planted.add("the kubeconfig's token", "planted-kube-lynx-juniper");
+    let (mut canaries, mut texts, folder) = (CanarySecrets::default(), Vec::new(), tempfile::tempdir()?);
+    let token = canaries.add("the kubeconfig's token", "planted-kube-lynx-juniper");
     let identity = Authority::new("test")?.issue("user", None, &[])?;
-    planted.add_key("the kubeconfig's key", &identity.key);
+    canaries.add_key("the kubeconfig's key", &identity.key);
     let plugin = |script: String| json!({"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": "/bin/sh", "args": ["-c", script]}});
     let certificate = BASE64_STANDARD.encode(&identity.certificate);
     let with_key = |key: String| json!({"client-certificate-data": certificate, "client-key-data": key});
@@ -99,6 +99,6 @@ async fn no_error_quotes_the_credentials_of_a_kubeconfig_that_cannot_be_used() -
             texts.push((format!("{command} ({cause})"), ended.with(1)?));
         }
     }
-    planted.assert_absent(&texts);
+    canaries.assert_absent(&texts);
     Ok(())
 }

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use stanchion_lab::Cluster;
 use stanchion_lab::wait::until;
 
-use crate::bed::{Bed, HOLD, LEASES, as_admin};
-use crate::program::{self, Variables, contains, stanchion};
+use crate::fixture::{Fixture, HOLD, LEASES, as_admin};
+use crate::support::{self, Variables, contains, stanchion};
 
 /// The exit code, then a line for each section as `NAME STATE` and for each finding as `STATE SUBJECT: REASON`.
 async fn outline(variables: &Variables) -> Result<(String, Value)> {
@@ -47,15 +47,18 @@ pub async fn jobs_that_are_not_installed_are_left_out(cluster: &Cluster) -> Resu
     Ok(())
 }
 
-pub async fn a_cluster_is_followed_from_health_through_holds_a_drain_and_a_roll_to_no_leader(bed: &Bed) -> Result<()> {
-    let (admin, controllers) = (&as_admin(&bed.cluster), bed.controller("run etcd fip fed", &bed.variables())?);
-    let node = bed.node_of_address()?;
-    bed.until_held(&node, HOLD, true).await?;
+pub async fn a_cluster_is_followed_from_health_through_holds_a_drain_and_a_roll_to_no_leader(
+    fixture: &Fixture,
+) -> Result<()> {
+    let (admin, controllers) =
+        (&as_admin(&fixture.cluster), fixture.controller("run etcd fip fed", &fixture.variables())?);
+    let node = fixture.node_of_address()?;
+    fixture.until_held(&node, HOLD, true).await?;
     let held = format!("held node {node}: Held");
     let report = shows(admin, &["exit 0", "nodes held", &held, "etcd ok", "fip ok", "fed ok"]).await?;
-    let owner = json!({"lease": LEASES[1], "holder": bed.holder_of(LEASES[1]).await?, "alive": true});
+    let owner = json!({"lease": LEASES[1], "holder": fixture.holder_of(LEASES[1]).await?, "alive": true});
     assert_eq!(hold(&report, "fip-203.0.113.10")["owner"], owner);
-    let watch = program::start("status --watch -o json", admin)?;
+    let watch = support::start("status --watch -o json", admin)?;
     watch.says("{\"needsAttention\":false").await?;
 
     stanchion("fed drain host", admin).await?.with(0)?;
@@ -64,23 +67,23 @@ pub async fn a_cluster_is_followed_from_health_through_holds_a_drain_and_a_roll_
 
     let bare = "{apiVersion: etcd.database.coreos.com/v1beta2, kind: EtcdBackup, metadata: {name: b, namespace: default}, \
                 spec: {clusterName: absent, s3: {path: bucket/key, endpoint: 'http://127.0.0.1:1'}}}";
-    bed.cluster.apply(bare).await?;
+    fixture.cluster.apply(bare).await?;
     shows(admin, &["exit 1", "attention EtcdBackup default/b: BackupFailed", "fip ok", "fed ok"]).await?;
     watch.says("there is no cluster absent in this namespace").await?;
-    let backups = stanchion_etcd::api::Kind::EtcdBackup.api(&bed.cluster.client(), Some("default"));
+    let backups = stanchion_etcd::api::Kind::EtcdBackup.api(&fixture.cluster.client(), Some("default"));
     backups.delete("b", &Default::default()).await?;
 
     let other = if node == "node-2" { "node-1" } else { "node-2" };
-    a_roll_waits_for_a_users_hold(bed, other).await?;
+    a_roll_waits_for_a_users_hold(fixture, other).await?;
 
     controllers.terminate().await?.with(0)?;
     let leaderless = LEASES.map(|lease| format!("attention Lease {lease}: NoLeader"));
     shows(admin, &["exit 1", &held, &leaderless[0], &leaderless[1], &leaderless[2]]).await?;
-    bed.cordon(&node, true).await?;
+    fixture.cordon(&node, true).await?;
     let text = stanchion("status", admin).await?.with(1)?;
     contains(&text, "its owner fip-controller/fip is not running; the node is leaving")?;
     contains(&text, "\nNeeds a person: nodes, etcd, fip, fed.\n")?;
-    bed.cordon(&node, false).await?;
+    fixture.cordon(&node, false).await?;
 
     watch.says("NoLeader").await?;
     let changes = watch.terminate().await?.with(1)?;
@@ -89,14 +92,14 @@ pub async fn a_cluster_is_followed_from_health_through_holds_a_drain_and_a_roll_
     Ok(())
 }
 
-async fn a_roll_waits_for_a_users_hold(bed: &Bed, node: &str) -> Result<()> {
-    let admin = &as_admin(&bed.cluster);
-    bed.annotate(node, "hold.stanchion.dev/batch", Some("a job runs until Friday")).await?;
-    bed.api.merge(&format!("nodes//{node}"), &json!({"metadata": {"labels": {"os": "old"}}})).await?;
+async fn a_roll_waits_for_a_users_hold(fixture: &Fixture, node: &str) -> Result<()> {
+    let admin = &as_admin(&fixture.cluster);
+    fixture.annotate(node, "hold.stanchion.dev/batch", Some("a job runs until Friday")).await?;
+    fixture.api.merge(&format!("nodes//{node}"), &json!({"metadata": {"labels": {"os": "old"}}})).await?;
     shows(admin, &["exit 0", &format!("held node {node}: Held")]).await?;
 
     let roll = "rolling-update cluster --replace-with true -l os=old --validate-count 1";
-    let roller = program::start(&format!("{roll} --yes"), admin)?;
+    let roller = support::start(&format!("{roll} --yes"), admin)?;
     let (draining, blocked) = (format!("progress node {node}: Draining"), format!("attention node {node}: HeldByUser"));
     let lines = ["exit 1", "roll progress", "progress the roll: Running", &draining, &blocked];
     let report = shows(admin, &lines).await.with_context(|| roller.log())?;
@@ -107,26 +110,26 @@ async fn a_roll_waits_for_a_users_hold(bed: &Bed, node: &str) -> Result<()> {
     roller.terminate().await?;
     shows(admin, &["exit 1", "attention the roll: Stopped"]).await?;
     stanchion(&format!("{roll} --abort --yes"), admin).await?.with(0)?;
-    bed.annotate(node, "hold.stanchion.dev/batch", None).await?;
+    fixture.annotate(node, "hold.stanchion.dev/batch", None).await?;
     ensure!(shows(admin, &["exit 0"]).await?["sections"][0]["name"] == "nodes", "the roll is still shown");
     Ok(())
 }
 
-pub async fn a_job_that_cannot_be_read_is_unknown_and_hides_no_other(bed: &Bed) -> Result<()> {
-    let controllers = bed.controller("run fip fed", &bed.variables())?;
+pub async fn a_job_that_cannot_be_read_is_unknown_and_hides_no_other(fixture: &Fixture) -> Result<()> {
+    let controllers = fixture.controller("run fip fed", &fixture.variables())?;
     let groups = "'', coordination.k8s.io, core.kubefed.io, types.kubefed.io, scheduling.kubefed.io, \
                   multiclusterdns.kubefed.io";
     let all_but_etcd = format!("{{apiGroups: [{groups}], resources: ['*'], verbs: [get, list]}}");
-    let reader = bed.user("reader", &[&all_but_etcd]).await?;
+    let reader = fixture.user("reader", &[&all_but_etcd]).await?;
     shows(&reader, &["exit 1", "unknown EtcdCluster objects: Unreadable", "fip ok", "fed ok"]).await?;
 
-    let stranger = bed.variables_with("stranger", |user| user["as"] = "stranger".into())?;
+    let stranger = fixture.variables_with("stranger", |user| user["as"] = "stranger".into())?;
     let unknown = ["roll unknown", "nodes unknown", "etcd unknown", "fip unknown", "fed unknown", "exit 1"];
     shows(&stranger, &unknown).await?;
     controllers.terminate().await?.with(0).map(drop)
 }
 
-pub async fn a_holders_life_is_told_by_its_renewals_whatever_its_clock_says(bed: &Bed) -> Result<()> {
+pub async fn a_holders_life_is_told_by_its_renewals_whatever_its_clock_says(fixture: &Fixture) -> Result<()> {
     let at = |offset: i64| format!("{:.6}", Timestamp::now() + jiff::SignedDuration::from_secs(offset));
     for (name, offset) in [("behind", -3600), ("dead", -3600), ("dead-and-ahead", 3600)] {
         // `status` watches a Lease for a third of its duration. That must cover a renewal and a read on a busy machine.
@@ -134,23 +137,23 @@ pub async fn a_holders_life_is_told_by_its_renewals_whatever_its_clock_says(bed:
         let metadata = json!({"name": name, "namespace": "default"});
         let lease =
             json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec});
-        bed.api.create(&lease).await?;
+        fixture.api.create(&lease).await?;
         let value = json!({"reason": "why", "lease": format!("default/{name}")}).to_string();
-        bed.annotate("node-0", &format!("hold.stanchion.dev/{name}"), Some(&value)).await?;
+        fixture.annotate("node-0", &format!("hold.stanchion.dev/{name}"), Some(&value)).await?;
     }
     let renew = async {
-        while bed.api.merge("leases/default/behind", &json!({"spec": {"renewTime": at(-3600)}})).await.is_ok() {
+        while fixture.api.merge("leases/default/behind", &json!({"spec": {"renewTime": at(-3600)}})).await.is_ok() {
             tokio::time::sleep(Duration::from_millis(200)).await;
         }
     };
-    let admin = as_admin(&bed.cluster);
+    let admin = as_admin(&fixture.cluster);
     let (_, report) = tokio::select! {
         outline = outline(&admin) => outline?,
         () = renew => anyhow::bail!("a renewal failed"),
     };
     for (name, is_alive) in [("behind", true), ("dead", false), ("dead-and-ahead", false)] {
         assert_eq!(hold(&report, name)["owner"]["alive"], is_alive, "{name}");
-        bed.annotate("node-0", &format!("hold.stanchion.dev/{name}"), None).await?;
+        fixture.annotate("node-0", &format!("hold.stanchion.dev/{name}"), None).await?;
     }
     Ok(())
 }
