@@ -29,7 +29,7 @@ pub struct Arguments {
 
 pub fn run(Arguments { keep }: Arguments) -> Result<()> {
     if let Some(reason) = stanchion_lab::unavailable().filter(|_| !stanchion_lab::is_inside()) {
-        ensure!(!stanchion_lab::needs::in_ci(), "the lab {reason}, and CI=true forbids the simulator");
+        ensure!(!stanchion_lab::requirements::in_ci(), "the lab {reason}, and CI=true forbids the simulator");
         println!("The lab {reason}, so this demo rolls the SIMULATOR.");
         println!(
             "Left out: real kubelets, the stand-in AWS, the stanchion binary, the other jobs and real requests.\n"

@@ -77,7 +77,7 @@ fn up(folder: &Path, name: &str, nodes: u8) -> Result<()> {
     let mut holder = holder.stdin(Stdio::from(lock.try_clone()?)).stdout(log.try_clone()?).stderr(log).spawn()?;
     writeln!(lock, "{}", holder.id())?;
 
-    let (kubeconfig, deadline) = (folder.join("kubeconfig"), Instant::now() + 3 * wait::PATIENCE);
+    let (kubeconfig, deadline) = (folder.join("kubeconfig"), Instant::now() + 3 * wait::DEFAULT_TIMEOUT);
     while !kubeconfig.exists() {
         if holder.try_wait()?.is_some() || Instant::now() > deadline {
             holder.kill()?;

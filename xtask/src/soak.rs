@@ -37,7 +37,7 @@ pub fn run(Arguments { minutes, seed, binary }: Arguments) -> Result<()> {
 
 async fn soak(fixture: &Fixture, seed: u64, length: Duration) -> Result<()> {
     let (mut rng, started, mut memories) = (fastrand::Rng::with_seed(seed), Instant::now(), Vec::new());
-    fixture.misbehave(&mut rng).await;
+    fixture.inject_faults(&mut rng).await;
     for round in 1.. {
         // A kill would hide a leak, so the controllers are spared after the first two fifths.
         let is_late = round > 1 && started.elapsed() > length * 2 / 5;
@@ -52,7 +52,7 @@ async fn soak(fixture: &Fixture, seed: u64, length: Duration) -> Result<()> {
         }
     }
 
-    println!("\n==> Clean for {:.0?} with seed {seed}. Faults: {:?}", started.elapsed(), fixture.faults_dealt().await);
+    println!("\n==> Clean for {:.0?} with seed {seed}. Faults: {:?}", started.elapsed(), fixture.fault_counts().await);
     match memories.as_slice() {
         [first, .., last] => {
             println!("Memory of one controller process, by round: {memories:.1?} MiB");

@@ -7,11 +7,11 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use stanchion_lab::process::output;
 use stanchion_lab::tools::{self, Tool};
-use stanchion_lab::{image, needs, wait};
+use stanchion_lab::{image, requirements, wait};
 
 #[tokio::test]
 async fn down_leaves_nothing_behind() -> Result<()> {
-    let Some(_lock) = needs::lab()? else { return Ok(()) };
+    let Some(_lock) = requirements::lab()? else { return Ok(()) };
     let before = machine_state()?;
     let lab = RunningLab::with_a_pod()?;
     let footprint = lab.footprint()?;
@@ -24,7 +24,7 @@ async fn down_leaves_nothing_behind() -> Result<()> {
 
 #[tokio::test]
 async fn killing_the_parent_leaves_nothing_behind() -> Result<()> {
-    let Some(_lock) = needs::lab()? else { return Ok(()) };
+    let Some(_lock) = requirements::lab()? else { return Ok(()) };
     let before = machine_state()?;
     let lab = RunningLab::with_a_pod()?;
     let footprint = lab.footprint()?;

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use stanchion_control::hold::LeaseName;
 use stanchion_fault_injection::mutation::{documents_in, every_element, every_field, every_field_briefly, examples};
 use stanchion_hetzner::Backoff;
-use stanchion_lab::{aws, hetzner, needs};
+use stanchion_lab::{aws, hetzner, requirements};
 
 use crate::api::config::{Config, Provider, Scope, Sources};
 use crate::api::keys::STATUS_ANNOTATION;
@@ -142,7 +142,7 @@ fn damage_to_any_setting_is_tolerated_or_located() {
 
 #[test]
 fn damage_to_any_setting_of_a_sample_is_tolerated_or_located() {
-    let Some(folder) = needs::samples("fip") else { return };
+    let Some(folder) = requirements::samples("fip") else { return };
     let documents = [documents_in(&folder), documents_in(&folder.join("config"))].concat();
     documents.iter().filter(|document| document.get("kind").is_none()).for_each(damage_config);
 }
@@ -152,7 +152,7 @@ async fn no_damage_to_a_reply_of_hetzner_crashes_the_planner() {
     /// The stand-in's rewrites can capture nothing.
     static REPLY: Mutex<Value> = Mutex::new(Value::Null);
     let project =
-        hetzner::StandIn::start(hetzner::Options { latency: Duration::ZERO, ..Default::default() }).await.unwrap();
+        hetzner::FakeHetzner::start(hetzner::Options { latency: Duration::ZERO, ..Default::default() }).await.unwrap();
     let server = hetzner::Server { private_ip: Some([10, 0, 0, 1].into()), ..hetzner::Server::new("one", 1) };
     let server = project.add_server(server);
     project.add_floating_ip(hetzner::FloatingIp::new([203, 0, 113, 10]), None).await.unwrap();
@@ -181,10 +181,10 @@ async fn no_damage_to_a_reply_of_hetzner_crashes_the_planner() {
 #[tokio::test]
 async fn no_damage_to_a_reply_of_aws_crashes_the_planner() {
     let options = aws::Options { throttle: aws::Throttle { burst: u32::MAX, per_second: 0 }, ..Default::default() };
-    let account = aws::StandIn::start(Arc::new(aws::NoMachines::default()), options).unwrap();
+    let account = aws::FakeAws::start(Arc::new(aws::NoMachines::default()), options).unwrap();
     account.create_template("nodes", "").unwrap();
     account.create_group(aws::GroupSpec::new("nodes", 1, aws::Source::latest("nodes"))).unwrap();
-    account.settle(stanchion_lab::wait::PATIENCE).await.unwrap();
+    account.settle(stanchion_lab::wait::DEFAULT_TIMEOUT).await.unwrap();
     account.allocate_address([203, 0, 113, 10].into(), &[("role", "web")], None);
     let once = stanchion_aws::RetryPolicy { attempts: 1, ..Default::default() };
     let cloud =

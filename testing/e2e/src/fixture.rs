@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
+use stanchion_lab::etcd_fixture::{self, EtcdCluster};
 use stanchion_lab::fault_proxy::{Fault, FaultProxy};
 use stanchion_lab::federation::Rest;
 use stanchion_lab::kops::{ClusterSpec, InstanceGroup, KopsCluster, RoutedAddress};
-use stanchion_lab::operated::{self, EtcdCluster};
 use stanchion_lab::tools::{self, Tool};
 use stanchion_lab::volumes::LocalVolumes;
 use stanchion_lab::{Cluster, Lab, Node, wait};
@@ -58,7 +58,7 @@ impl Fixture {
     /// Returns when the address answers, etcd has three members, and both clusters run their share of the workers.
     pub async fn start(lab: &Lab, binary: &Path) -> Result<Self> {
         let mut spec = ClusterSpec::new(NAME, [InstanceGroup::workers("nodes", 3).between(3, 4)]);
-        spec.images.push(operated::etcd_image(lab, Tool::NewEtcd)?);
+        spec.images.push(etcd_fixture::etcd_image(lab, Tool::NewEtcd)?);
         let start_west = async {
             let west = Cluster::start(lab, "west").await?;
             west.add_node("west-1").await.map(|node| (west, node))
@@ -152,22 +152,22 @@ impl Fixture {
     }
 
     /// From now on, faults are injected into the product's requests to the API servers and the cloud.
-    pub async fn misbehave(&self, rng: &mut fastrand::Rng) {
+    pub async fn inject_faults(&self, rng: &mut fastrand::Rng) {
         for proxy in self.all_proxies() {
-            proxy.misbehave(rng.u64(..)).await;
+            proxy.inject_faults(rng.u64(..)).await;
         }
     }
 
-    pub async fn behave(&self) {
+    pub async fn stop_faults(&self) {
         for proxy in self.all_proxies() {
-            proxy.behave().await;
+            proxy.stop_faults().await;
         }
     }
 
-    pub async fn faults_dealt(&self) -> BTreeMap<Fault, u64> {
+    pub async fn fault_counts(&self) -> BTreeMap<Fault, u64> {
         let mut all = BTreeMap::new();
         for proxy in self.all_proxies() {
-            for (fault, count) in proxy.faults_dealt().await {
+            for (fault, count) in proxy.fault_counts().await {
                 *all.entry(fault).or_default() += count;
             }
         }

@@ -9,7 +9,7 @@ use kube::ResourceExt;
 use kube::api::ListParams;
 use serde_json::Value;
 use stanchion_etcd_client::Status;
-use stanchion_lab::operated::EtcdCluster;
+use stanchion_lab::etcd_fixture::EtcdCluster;
 use tokio::time::sleep;
 
 use crate::{ADDRESS, Fixture};

@@ -5,9 +5,9 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use stanchion_lab::aws::{Instance, State, Tally};
+use stanchion_lab::aws::{Instance, Replacements, State};
+use stanchion_lab::etcd_fixture::WriteChecker;
 use stanchion_lab::load::Load;
-use stanchion_lab::operated::Ledger;
 use stanchion_lab::wait;
 use tokio::time::{sleep, timeout};
 
@@ -51,13 +51,13 @@ impl<'a> Maintenance<'a> {
         let before = cloud.instances();
         let old: Vec<_> = before.iter().filter(|instance| instance.state == State::Running).cloned().collect();
         let load = Load::start((ADDRESS, 80).into(), "/", REQUESTS_A_SECOND, TIME_LIMIT)?;
-        let ledger = Ledger::start(&fixture.etcd, WRITES_A_SECOND).await?;
+        let write_checker = WriteChecker::start(&fixture.etcd, WRITES_A_SECOND).await?;
 
         let steps = async { timeout(TIME_LIMIT, self.steps(&old)).await.context("the maintenance did not end")? };
         let ((), violations) = fixture.with_controllers_log(InvariantChecker::new(fixture, 3).during(steps)).await?;
-        let (requests, writes) = (load.stop().await?, ledger.audit().await?);
+        let (requests, writes) = (load.stop().await?, write_checker.audit().await?);
         let resets = requests.reset_by(&fixture.address.reroutes().await);
-        let (nodes, kills, took) = (Tally::of(cloud, &before), self.kills.get(), started.elapsed());
+        let (nodes, kills, took) = (Replacements::of(cloud, &before), self.kills.get(), started.elapsed());
         Ok(Measurements { nodes, requests, resets, writes, kills, violations, took })
     }
 

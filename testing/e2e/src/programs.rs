@@ -33,7 +33,7 @@ impl Fixture {
 
     /// Runs `stanchion` with these words, to its end.
     pub async fn output(&self, words: &str) -> Result<Output> {
-        let output = tokio::time::timeout(wait::PATIENCE * 2, self.stanchion(words).output()).await;
+        let output = tokio::time::timeout(wait::DEFAULT_TIMEOUT * 2, self.stanchion(words).output()).await;
         Ok(output.with_context(|| format!("`stanchion {words}` did not end"))??)
     }
 

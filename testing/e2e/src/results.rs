@@ -4,13 +4,13 @@ use std::fmt;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use stanchion_lab::aws::Tally;
+use stanchion_lab::aws::Replacements;
+use stanchion_lab::etcd_fixture::Writes;
 use stanchion_lab::load::Report;
-use stanchion_lab::operated::Writes;
 
 /// All of it is measured by the lab, none by the product.
 pub struct Measurements {
-    pub nodes: Tally,
+    pub nodes: Replacements,
     pub requests: Report,
     /// Those failed requests whose connection was open when the address moved. The network resets them.
     pub resets: u64,

@@ -15,9 +15,9 @@ use kube::{Api, Client, Config, ResourceExt};
 use tokio::process::{Child, Command};
 use tokio::sync::Mutex;
 
+use crate::control_plane::ControlPlane;
 use crate::node::{Node, NodeSpec};
 use crate::pki::Authority;
-use crate::plane::Plane;
 use crate::tools::{self, Tool};
 use crate::{Lab, wait};
 
@@ -25,7 +25,7 @@ use crate::{Lab, wait};
 #[derive(Clone)]
 pub struct Cluster {
     pub(crate) lab: Lab,
-    pub(crate) plane: Arc<Plane>,
+    pub(crate) plane: Arc<ControlPlane>,
     client: Client,
     /// Absent where it runs on the nodes.
     api_server: Option<Arc<ApiServer>>,
@@ -57,7 +57,7 @@ impl Cluster {
     }
 
     async fn start_from(lab: &Lab, name: &str, programs: Programs) -> Result<Self> {
-        let plane = Plane::new(lab, name).await?;
+        let plane = ControlPlane::new(lab, name).await?;
         let address = plane.address;
         let etcd = [
             format!("--data-dir={}", plane.file("etcd")),
@@ -71,12 +71,12 @@ impl Cluster {
 
     /// A cluster whose API server keeps its state in an etcd that the caller runs, at these comma-separated URLs.
     pub async fn start_on_etcd(lab: &Lab, name: &str, etcd_servers: &str) -> Result<Self> {
-        Self::start_plane(lab, Plane::new(lab, name).await?, CURRENT, Vec::new(), etcd_servers).await
+        Self::start_plane(lab, ControlPlane::new(lab, name).await?, CURRENT, Vec::new(), etcd_servers).await
     }
 
     async fn start_plane(
         lab: &Lab,
-        plane: Plane,
+        plane: ControlPlane,
         (server, controllers): Programs,
         mut servers: Vec<Child>,
         etcd_servers: &str,
@@ -108,7 +108,7 @@ impl Cluster {
     }
 
     /// A cluster whose API is, or will be, served by others at the plane's address.
-    pub(crate) async fn around(lab: &Lab, plane: Plane, mut servers: Vec<Child>) -> Result<Self> {
+    pub(crate) async fn around(lab: &Lab, plane: ControlPlane, mut servers: Vec<Child>) -> Result<Self> {
         let client = connect(&plane, plane.address.into()).await?;
         let (address, kubeconfig, context) = (plane.address, plane.file("kubeconfig"), &plane.name);
         let kubernetes = format!("kubernetes cluster.local in-addr.arpa {{\nkubeconfig {kubeconfig} {context}\n}}");
@@ -229,11 +229,11 @@ pub fn pod_is_ready(pod: &core::Pod) -> bool {
     conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
 }
 
-fn spawn(lab: &Lab, plane: &Plane, tool: Tool, flags: &[String]) -> Result<Child> {
+fn spawn(lab: &Lab, plane: &ControlPlane, tool: Tool, flags: &[String]) -> Result<Child> {
     lab.spawn(&format!("{}-{tool:?}", plane.name), Command::new(tools::path(tool)?).args(flags))
 }
 
-async fn connect(plane: &Plane, ip: IpAddr) -> Result<Client> {
+async fn connect(plane: &ControlPlane, ip: IpAddr) -> Result<Client> {
     let kubeconfig = Kubeconfig::from_yaml(&plane.kubeconfig(SocketAddr::new(ip, 443))?)?;
     let mut config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
     // A master's own address is not in the certificate.
@@ -241,7 +241,7 @@ async fn connect(plane: &Plane, ip: IpAddr) -> Result<Client> {
     Ok(Client::try_from(config)?)
 }
 
-async fn wait_for_api_server(plane: &Plane, ip: IpAddr) -> Result<()> {
+async fn wait_for_api_server(plane: &ControlPlane, ip: IpAddr) -> Result<()> {
     let client = connect(plane, ip).await?;
     let readyz = || async { Ok(client.request_text(axum::http::Request::get("/readyz").body(Vec::new())?).await?) };
     wait::until(&format!("the API server of {} at {ip}", plane.name), readyz).await.map(drop)

@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use crate::pki::Authority;
 use crate::service::Service;
 use crate::tools::Tool;
-use crate::{needs, wait};
+use crate::{requirements, wait};
 
 const CLIENT_PORT: u16 = 23790;
 const PEER_PORT: u16 = 23800;
@@ -29,7 +29,7 @@ impl Etcd {
 
     /// Returns when every member listens, which may be before there is a leader. `None` if the test is skipped.
     pub async fn start(size: u8, authority: &Authority, flags: &[&str]) -> Result<Option<Self>> {
-        let Some(program) = needs::tool(Tool::Etcd)? else { return Ok(None) };
+        let Some(program) = requirements::tool(Tool::Etcd)? else { return Ok(None) };
         let network = [fastrand::u8(1..255), fastrand::u8(..)];
         let mut etcd = Self { members: BTreeMap::new(), network, certificates: tempfile::tempdir()? };
         std::fs::write(etcd.certificates.path().join("ca.crt"), &authority.identity.certificate)?;

@@ -46,7 +46,7 @@ const REQUEST_ODDS: [(Fault, u8); 4] =
 const WATCH_ODDS: [(Fault, u8); 4] =
     [(Fault::Gone, 15), (Fault::CutWatch, 50), (Fault::TooManyRequests, 5), (Fault::ServerError, 5)];
 
-/// It takes plain HTTP on loopback, and passes everything on unharmed until [`Self::misbehave`].
+/// It takes plain HTTP on loopback, and passes everything on unharmed until [`Self::inject_faults`].
 pub struct FaultProxy {
     address: SocketAddr,
     shared: Arc<Shared>,
@@ -55,7 +55,7 @@ pub struct FaultProxy {
 
 struct Shared {
     upstream: Client,
-    dice: Mutex<Option<fastrand::Rng>>,
+    rng: Mutex<Option<fastrand::Rng>>,
     dealt: Mutex<BTreeMap<Fault, u64>>,
     is_down: watch::Sender<bool>,
 }
@@ -74,8 +74,8 @@ impl FaultProxy {
 
     async fn start(mut upstream: Config) -> Result<Self> {
         (upstream.default_retry, upstream.read_timeout) = (false, None);
-        let (dice, dealt, is_down) = Default::default();
-        let shared = Arc::new(Shared { upstream: Client::try_from(upstream)?, dice, dealt, is_down });
+        let (rng, dealt, is_down) = Default::default();
+        let shared = Arc::new(Shared { upstream: Client::try_from(upstream)?, rng, dealt, is_down });
         let (listener, mut server) = (TcpListener::bind("127.0.0.1:0").await?, JoinSet::new());
         let (address, routes) = (listener.local_addr()?, Router::new().fallback(receive).with_state(shared.clone()));
         let listener = axum::serve::ListenerExt::tap_io(listener, |connection| drop(connection.set_nodelay(true)));
@@ -88,13 +88,13 @@ impl FaultProxy {
     }
 
     /// The seed fixes the order of the faults. Which request meets which depends on timing too.
-    pub async fn misbehave(&self, seed: u64) {
-        *self.shared.dice.lock().await = Some(fastrand::Rng::with_seed(seed));
+    pub async fn inject_faults(&self, seed: u64) {
+        *self.shared.rng.lock().await = Some(fastrand::Rng::with_seed(seed));
     }
 
     /// Watches that were already chosen to be cut still are.
-    pub async fn behave(&self) {
-        *self.shared.dice.lock().await = None;
+    pub async fn stop_faults(&self) {
+        *self.shared.rng.lock().await = None;
     }
 
     /// While it is down, every watch breaks and every request is refused.
@@ -102,7 +102,7 @@ impl FaultProxy {
         self.shared.is_down.send_replace(is_down);
     }
 
-    pub async fn faults_dealt(&self) -> BTreeMap<Fault, u64> {
+    pub async fn fault_counts(&self) -> BTreeMap<Fault, u64> {
         self.shared.dealt.lock().await.clone()
     }
 }
@@ -110,14 +110,14 @@ impl FaultProxy {
 impl Shared {
     /// A fault, and for those that take time, how long.
     async fn draw(&self, is_watch: bool) -> Option<(Fault, Duration)> {
-        let mut dice = self.dice.lock().await;
-        let dice = dice.as_mut()?;
+        let mut rng = self.rng.lock().await;
+        let rng = rng.as_mut()?;
         let (odds, longest) =
             if is_watch { (WATCH_ODDS, LONGEST_CUT_WATCH_MS) } else { (REQUEST_ODDS, LONGEST_DELAY_MS) };
         let mut hundred = odds.into_iter().flat_map(|(fault, percent)| std::iter::repeat_n(fault, percent.into()));
-        let fault = hundred.nth(dice.usize(..100))?;
+        let fault = hundred.nth(rng.usize(..100))?;
         *self.dealt.lock().await.entry(fault).or_default() += 1;
-        Some((fault, Duration::from_millis(dice.u64(..longest))))
+        Some((fault, Duration::from_millis(rng.u64(..longest))))
     }
 
     async fn forward(&self, head: Parts, body: Bytes, cut_after: Option<Duration>) -> Response {

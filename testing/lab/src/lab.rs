@@ -42,7 +42,7 @@ impl Lab {
 
     pub(crate) async fn set_up(cgroup: Cgroup) -> Result<Self> {
         // Otherwise a hundred processes get the share of one, and a build beside the lab starves them.
-        cgroup.weigh(if crate::needs::in_side_lane() { 3 } else { 8 })?;
+        cgroup.weigh(if crate::requirements::in_side_lane() { 3 } else { 8 })?;
         // Balancers, load and the program under test should not queue behind booting nodes.
         let own = cgroup.child("own");
         own.create()?;

@@ -19,7 +19,7 @@ use futures::future::LocalBoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 
-use crate::{Lab, needs, process, sandbox};
+use crate::{Lab, process, requirements, sandbox};
 
 /// Carries the [`Runner`] into the lab.
 const RUNNER_VARIABLE: &str = "STANCHION_LAB_RUNNER";
@@ -167,7 +167,7 @@ impl Suite {
             let runner: Runner = serde_json::from_str(&env::var(RUNNER_VARIABLE)?)?;
             return crate::test(async |lab| body(lab, &runner).await);
         }
-        if !needs::lab_is_usable()? {
+        if !requirements::lab_is_usable()? {
             return Ok(());
         }
         match self.run.get_or_init(|| install().and_then(|()| self.run_selected(name))) {
@@ -177,7 +177,7 @@ impl Suite {
     }
 
     fn run_selected(&self, starter: &str) -> Result<Option<LabRun>> {
-        let Some(_lock) = needs::lab()? else { return Ok(None) };
+        let Some(_lock) = requirements::lab()? else { return Ok(None) };
         let (_crate, module) = self.module_path.split_once("::").context("the scenarios are in no module")?;
         let results = tempfile::NamedTempFile::new()?;
         let runner = Runner { module: module.to_owned(), selected: selected_tests()?, results: results.path().into() };

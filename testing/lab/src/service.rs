@@ -10,35 +10,35 @@ use anyhow::{Context, Result};
 use tempfile::TempDir;
 
 /// `read` returns when our end of the pipe closes: on drop, and also when this process is killed.
-const TETHER: &str = r#"folder=$PWD; "$@" >log 2>&1 & read -r _; kill -KILL $!; wait; rm -rf "$folder" $LITTER"#;
+const SUPERVISOR: &str = r#"folder=$PWD; "$@" >log 2>&1 & read -r _; kill -KILL $!; wait; rm -rf "$folder" $LEFTOVERS"#;
 
 pub(crate) struct Service {
-    tether: Child,
+    supervisor: Child,
     folder: TempDir,
 }
 
 impl Service {
     /// Runs `program` in a fresh folder, which is also its home, with no variables but `env`.
-    /// The folder is removed at the end, and so is `litter`: paths without spaces that it writes elsewhere.
-    pub fn start(program: &Path, arguments: &[String], env: &[(&str, &str)], litter: &[String]) -> Result<Self> {
+    /// The folder is removed at the end, and so is `leftovers`: paths without spaces that it writes elsewhere.
+    pub fn start(program: &Path, arguments: &[String], env: &[(&str, &str)], leftovers: &[String]) -> Result<Self> {
         let folder = tempfile::Builder::new().prefix("stanchion-").tempdir()?;
-        let tether = Command::new("/bin/sh")
-            .args(["-c", TETHER, "sh"])
+        let supervisor = Command::new("/bin/sh")
+            .args(["-c", SUPERVISOR, "sh"])
             .arg(program)
             .args(arguments)
             .current_dir(&folder)
             .env_clear()
             .envs([("HOME", folder.path()), ("TMPDIR", folder.path()), ("PATH", Path::new("/usr/bin:/bin"))])
             .envs(env.iter().copied())
-            .env("LITTER", litter.join(" "))
+            .env("LEFTOVERS", leftovers.join(" "))
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
             .stderr(Stdio::null())
-            // Ctrl-C must not end the tether before it has cleaned up.
+            // Ctrl-C must not end the supervisor before it has cleaned up.
             .process_group(0)
             .spawn()
             .with_context(|| format!("starting {}", program.display()))?;
-        Ok(Self { tether, folder })
+        Ok(Self { supervisor, folder })
     }
 
     /// What the program has printed so far.
@@ -50,7 +50,7 @@ impl Service {
 impl Drop for Service {
     fn drop(&mut self) {
         // Waiting closes the pipe first.
-        let _ = self.tether.wait();
+        let _ = self.supervisor.wait();
     }
 }
 

@@ -8,9 +8,9 @@ use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod};
 use kube::Api;
 use kube::api::{ListParams, LogParams};
-use stanchion_lab::needs::{self, SKIPPED_FILE_VARIABLE};
 use stanchion_lab::process::output;
 use stanchion_lab::program::contains;
+use stanchion_lab::requirements::{self, SKIPPED_FILE_VARIABLE};
 use stanchion_lab::volumes::LocalVolumes;
 use stanchion_lab::{Cluster, Lab, Node as LabNode, wait};
 use tokio::io::AsyncReadExt;
@@ -132,7 +132,7 @@ fn control_planes_are_separate_and_there_is_no_route_out() -> Result<()> {
 
 #[test]
 fn a_failure_inside_the_lab_fails_the_test() -> Result<()> {
-    if !stanchion_lab::is_inside() && !needs::lab_is_usable()? {
+    if !stanchion_lab::is_inside() && !requirements::lab_is_usable()? {
         return Ok(());
     }
     let outcome = stanchion_lab::test(async |_| anyhow::bail!("on purpose"));
@@ -146,7 +146,7 @@ fn where_no_lab_can_run_a_test_is_listed_as_skipped_or_fails_in_ci() -> Result<(
     let skipped = tempfile::NamedTempFile::new()?;
     let run_without_programs = |ci| {
         let mut command = Command::new(std::env::current_exe()?);
-        command.env_remove(needs::FAST_VARIABLE);
+        command.env_remove(requirements::FAST_VARIABLE);
         output(
             command.arg(lab_test).env("PATH", "/nonexistent").env("CI", ci).env(SKIPPED_FILE_VARIABLE, skipped.path()),
         )
@@ -200,7 +200,7 @@ async fn a_wrapped_one_gets_its_own_fixture(folder: &Path) -> Result<()> {
 
 #[test]
 fn scenarios_are_filtered_and_reported_by_name_and_a_failure_hides_no_other() -> Result<()> {
-    if !needs::lab_is_usable()? {
+    if !requirements::lab_is_usable()? {
         return Ok(());
     }
     let run = |arguments: &[&str]| {

@@ -16,7 +16,7 @@ use stanchion_lab::kops::{
     API_BALANCER, ClusterSpec, Installer, InstanceGroup, KopsCluster, PodKind, Role, WEB_BALANCER,
 };
 use stanchion_lab::load::Load;
-use stanchion_lab::wait::{self, PATIENCE};
+use stanchion_lab::wait::{self, DEFAULT_TIMEOUT};
 use stanchion_roll::kops::StateStore;
 use tokio::net::TcpListener;
 
@@ -36,12 +36,12 @@ mod main_lane {
             let undrained =
                 cluster.instance_ids("nodes")?.into_iter().find(|id| *id != drained).context("only one node")?;
 
-            let load = Load::start(web, "/", 20, PATIENCE)?;
+            let load = Load::start(web, "/", 20, DEFAULT_TIMEOUT)?;
             Api::<Node>::all(cluster.kubernetes().client()).cordon(&drained).await?;
             deregister(&cluster, WEB_BALANCER, &drained).await?;
             evict_all(&cluster, &drained).await?;
             terminate(&cluster, &drained).await?;
-            cluster.wait_until_steady().await?;
+            cluster.wait_until_healthy().await?;
             let report = load.stop().await?;
             assert!(report.failed == 0 && report.served > 60, "{report}");
 
@@ -61,7 +61,7 @@ mod main_lane {
                 assert!(times.iter().all(Option::is_some) && times.is_sorted(), "{times:#?}");
             }
 
-            let load = Load::start(web, "/", 20, PATIENCE)?;
+            let load = Load::start(web, "/", 20, DEFAULT_TIMEOUT)?;
             terminate(&cluster, &undrained).await?;
             wait::until("a request to fail", || async { load.so_far().first_failures.pop().context("none has") })
                 .await?;
@@ -93,7 +93,7 @@ mod main_lane {
             let replace = async {
                 deregister(&cluster, API_BALANCER, &old).await?;
                 terminate(&cluster, &old).await?;
-                cluster.wait_until_steady().await
+                cluster.wait_until_healthy().await
             };
             let ((), answers) = cluster.kubernetes().keeps_answering(Duration::from_millis(200), replace).await?;
             assert!(answers > 10, "only {answers} answers");
@@ -128,7 +128,7 @@ fn the_state_store_names_the_groups_and_yields_credentials_for_the_api() -> Resu
         assert_eq!(stored_names, ["bastions.lab.example.com", "nodes.lab.example.com"]);
         assert_eq!(stored_names, in_cloud.iter().map(|group| &group.name).collect::<Vec<_>>());
 
-        let minted = folder.admin_credentials(PATIENCE).await?.context("the store has no CA")?;
+        let minted = folder.admin_credentials(DEFAULT_TIMEOUT).await?.context("the store has no CA")?;
         let kubeconfig = Kubeconfig::from_yaml(
             &json!({
                 "current-context": NAME,

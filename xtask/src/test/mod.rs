@@ -7,7 +7,7 @@ use std::io::{self, Seek};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use stanchion_lab::needs::{FAST_REASON, FAST_VARIABLE, SIDE_LANE_VARIABLE, SKIPPED_FILE_VARIABLE};
+use stanchion_lab::requirements::{FAST_REASON, FAST_VARIABLE, SIDE_LANE_VARIABLE, SKIPPED_FILE_VARIABLE};
 use stanchion_lab::tools::{self, Tool};
 
 use crate::cargo::{cargo, step};

@@ -6,7 +6,7 @@ use std::time::Duration;
 use stanchion_aws::{Balancer, Capacity, Client, Filter, Group, TagFilter, Target, TargetState, TemplateRef};
 use stanchion_lab::aws::{BalancerKind, BalancerSpec, GroupSpec, HealthCheck, Override, Source, TemplateSpec};
 use stanchion_lab::moto::Moto;
-use stanchion_lab::needs;
+use stanchion_lab::requirements;
 use stanchion_lab::tools::Tool;
 
 use crate::fixture::{Account, CLUSTERS, eventually, nodes, unthrottled};
@@ -87,7 +87,7 @@ async fn every_call_works_on_the_stand_in() {
 
 #[tokio::test]
 async fn every_call_works_on_moto() {
-    let Some(_) = needs::tool(Tool::Moto).unwrap() else { return };
+    let Some(_) = requirements::tool(Tool::Moto).unwrap() else { return };
     let moto = Moto::start().await.unwrap();
     furnish(&moto).await;
     make_every_call(&Client::new(&moto.settings()).unwrap()).await;

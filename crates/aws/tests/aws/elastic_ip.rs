@@ -2,7 +2,7 @@
 
 use stanchion_aws::Client;
 use stanchion_lab::moto::Moto;
-use stanchion_lab::needs;
+use stanchion_lab::requirements;
 use stanchion_lab::tools::Tool;
 
 use crate::fixture::{Account, nodes, quick_client};
@@ -32,7 +32,7 @@ async fn on_the_stand_in() {
 
 #[tokio::test]
 async fn on_moto() {
-    let Some(_) = needs::tool(Tool::Moto).unwrap() else { return };
+    let Some(_) = requirements::tool(Tool::Moto).unwrap() else { return };
     let moto = Moto::start().await.unwrap();
     let tag = "TagSpecification.1.ResourceType=elastic-ip&TagSpecification.1.Tag.1.Key=role";
     for action in [

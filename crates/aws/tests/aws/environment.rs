@@ -3,7 +3,7 @@
 use std::fs;
 
 use stanchion_aws::{Client, Settings};
-use stanchion_lab::aws::{ACCESS_KEY_ID, Options, SECRET_ACCESS_KEY, StandIn};
+use stanchion_lab::aws::{ACCESS_KEY_ID, FakeAws, Options, SECRET_ACCESS_KEY};
 use tokio::process::Command;
 
 use crate::fixture::{Account, CLUSTERS, unthrottled};
@@ -15,12 +15,12 @@ fn in_child() -> bool {
 }
 
 /// Reruns the calling test with the stand-in's variables, less `removed` and plus `added`.
-async fn rerun(cloud: &StandIn, removed: &[&str], added: &[(&str, &str)]) {
+async fn rerun(cloud: &FakeAws, removed: &[&str], added: &[(&str, &str)]) {
     let test = std::thread::current().name().unwrap().to_owned();
     let mut command = Command::new(std::env::current_exe().unwrap());
     command.args(["--exact", &test]).env_clear().env(CHILD, "1").kill_on_drop(true);
     command.envs(cloud.env().into_iter().filter(|(name, _)| !removed.contains(name))).envs(added.iter().copied());
-    let output = tokio::time::timeout(stanchion_lab::wait::PATIENCE, command.output()).await.unwrap().unwrap();
+    let output = tokio::time::timeout(stanchion_lab::wait::DEFAULT_TIMEOUT, command.output()).await.unwrap().unwrap();
     let printed = String::from_utf8_lossy(&output.stdout);
     assert!(output.status.success() && printed.contains("1 passed"), "{printed}");
 }

@@ -3,13 +3,13 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use stanchion_aws::{Client, Group, RetryPolicy, Settings, TagFilter};
-use stanchion_lab::aws::{Event, GroupSpec, Machines, NoMachines, Options, Source, StandIn, Throttle};
-use stanchion_lab::wait::{self, PATIENCE};
+use stanchion_lab::aws::{Event, FakeAws, GroupSpec, Machines, NoMachines, Options, Source, Throttle};
+use stanchion_lab::wait::{self, DEFAULT_TIMEOUT};
 
 pub const ATTEMPTS: u32 = 3;
 
 pub struct Account {
-    pub cloud: StandIn,
+    pub cloud: FakeAws,
     pub client: Client,
 }
 
@@ -41,7 +41,7 @@ impl Account {
     }
 
     pub fn of(machines: Arc<dyn Machines>, options: Options) -> Self {
-        let cloud = StandIn::start(machines, options).unwrap();
+        let cloud = FakeAws::start(machines, options).unwrap();
         cloud.create_template("nodes", "first").unwrap();
         Self { client: quick_client(cloud.settings()), cloud }
     }
@@ -58,7 +58,7 @@ impl Account {
     }
 
     pub async fn settle(&self) {
-        self.cloud.settle(PATIENCE).await.unwrap();
+        self.cloud.settle(DEFAULT_TIMEOUT).await.unwrap();
     }
 
     pub async fn group(&self) -> Group {

@@ -4,21 +4,21 @@ use std::sync::{Arc, Mutex};
 
 use stanchion_aws::{Client, Filter, Result, RetryPolicy, TagFilter};
 use stanchion_fault_injection::mutation::{MutatedXml, elements, every_element};
-use stanchion_lab::aws::{Fault, StandIn};
+use stanchion_lab::aws::{FakeAws, Fault};
 
 use crate::conformance::furnished_stand_in;
 use crate::fixture::{Account, CLUSTERS, nodes, quick_retries};
 
-fn answer_next_with(cloud: &StandIn, action: &str, reply: String) {
+fn answer_next_with(cloud: &FakeAws, action: &str, reply: String) {
     cloud.inject(action, 1, Fault::Rewrite(Arc::new(move |_| reply.clone())));
 }
 
-fn single_shot(cloud: &StandIn) -> Client {
+fn single_shot(cloud: &FakeAws) -> Client {
     Client::new(&cloud.settings().with_retry_policy(RetryPolicy { attempts: 1, ..quick_retries() })).unwrap()
 }
 
 /// Damage fails the call if it takes the result list away, and otherwise only by retyping something.
-async fn damage_in_turn<T>(cloud: &StandIn, action: &str, list: &str, call: impl AsyncFn() -> Result<Vec<T>>) {
+async fn damage_in_turn<T>(cloud: &FakeAws, action: &str, list: &str, call: impl AsyncFn() -> Result<Vec<T>>) {
     let recording = Arc::new(Mutex::new(String::new()));
     let recorder = recording.clone();
     let record = move |reply: String| {

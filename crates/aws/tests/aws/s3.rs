@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode};
 use stanchion_aws::{Settings, s3_store};
-use stanchion_lab::needs;
+use stanchion_lab::requirements;
 use stanchion_lab::s3::S3Server;
 use stanchion_lab::tools::Tool;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -15,7 +15,7 @@ use tokio::net::TcpListener;
 
 #[tokio::test]
 async fn a_real_s3_server_enforces_conditional_writes_and_signatures() {
-    let Some(_) = needs::tool(Tool::SeaweedFs).unwrap() else { return };
+    let Some(_) = requirements::tool(Tool::SeaweedFs).unwrap() else { return };
     let server = S3Server::start().await.unwrap();
     let store = server.create_bucket("state").await.unwrap();
     stale_writes_are_refused(&store).await;
@@ -84,7 +84,7 @@ async fn requests_are_signed_for_the_buckets_own_region() {
         assert!(s3_store(&settings, "absent").await.unwrap_err().is_not_found());
         s3_store(&settings, "state").await.unwrap().get(&Path::from("config")).await.unwrap_err()
     };
-    let both = tokio::time::timeout(stanchion_lab::wait::PATIENCE, async { tokio::join!(server, client) });
+    let both = tokio::time::timeout(stanchion_lab::wait::DEFAULT_TIMEOUT, async { tokio::join!(server, client) });
     let (request, error) = both.await.unwrap();
     assert!(request.starts_with("GET /state/config ") && request.contains("/ap-south-1/s3/aws4_request"), "{request}");
     assert!(matches!(error, Error::NotFound { .. }));

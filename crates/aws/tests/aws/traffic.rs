@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use stanchion_aws::{Balancer, Target};
 use stanchion_lab::aws::*;
 use stanchion_lab::load::{Load, Report};
-use stanchion_lab::wait::PATIENCE;
+use stanchion_lab::wait::DEFAULT_TIMEOUT;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
@@ -104,14 +104,14 @@ impl Site {
 async fn ask(stream: &mut TcpStream) -> Option<String> {
     stream.write_all(b"GET / HTTP/1.1\r\n\r\n").await.ok()?;
     let mut reply = [0; "HTTP/1.1 200 \r\ncontent-length: 19\r\n\r\ni-0123456789abcdef0".len()];
-    timeout(PATIENCE, stream.read_exact(&mut reply)).await.unwrap().ok()?;
+    timeout(DEFAULT_TIMEOUT, stream.read_exact(&mut reply)).await.unwrap().ok()?;
     String::from_utf8_lossy(&reply).lines().last().map(str::to_owned)
 }
 
 async fn replace_one_under_load(deregister_first: bool) -> Report {
     let site = Site::start(2, "/", Event::Healthy).await;
     let old = site.account.ids().remove(0);
-    let load = Load::start(site.address, "/", 100, PATIENCE).unwrap();
+    let load = Load::start(site.address, "/", 100, DEFAULT_TIMEOUT).unwrap();
     eventually("traffic", async || load.so_far().served >= 10).await;
     if deregister_first {
         site.drain(&old).await;
@@ -150,7 +150,7 @@ async fn connections_take_turns_and_last_until_their_target_has_drained() {
     }
 
     site.account.cloud.set_stuck_draining(&leaving, false);
-    assert_eq!(timeout(PATIENCE, first.read(&mut [0])).await.unwrap().unwrap(), 0);
+    assert_eq!(timeout(DEFAULT_TIMEOUT, first.read(&mut [0])).await.unwrap().unwrap(), 0);
     assert_eq!(ask(&mut second).await, Some(staying));
 }
 

@@ -15,7 +15,7 @@ use serde_json::json;
 use stanchion_control::api_server::{Readiness, ask_api_server};
 use stanchion_control::lease::{Continuity, Error, KubernetesLease, Lock, Owner, StoreError, Timing, watch_owner};
 use stanchion_control::tunnel::{PodPort, Tunnel};
-use stanchion_lab::wait::{self, PATIENCE};
+use stanchion_lab::wait::{self, DEFAULT_TIMEOUT};
 use stanchion_lab::{Cluster, Lab, image, pod_is_ready};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -58,14 +58,14 @@ fn a_lease_changes_hands_under_a_role_without_patch_or_watch() -> Result<()> {
         let as_candidate = Api::<Lease>::default_namespaced(client.clone());
         wait::until("the role to take effect", || async { Ok(as_candidate.get("sparse").await?) }).await?;
         let store = KubernetesLease::new(client.clone(), "default", "sparse");
-        let acquire = |identity| Lock::acquire(store.clone(), identity, Timing::TEN_SECONDS, PATIENCE);
+        let acquire = |identity| Lock::acquire(store.clone(), identity, Timing::TEN_SECONDS, DEFAULT_TIMEOUT);
 
         let (one, other) = tokio::join!(acquire("one"), acquire("other"));
         let ((Ok(winner), Err(refusal)) | (Err(refusal), Ok(winner))) = (one, other) else { panic!("no one winner") };
         let Error::Held { holder, .. } = refusal else { panic!("{refusal}") };
-        assert_eq!(watch_owner(&store, PATIENCE).await, Owner::Alive(holder));
+        assert_eq!(watch_owner(&store, DEFAULT_TIMEOUT).await, Owner::Alive(holder));
         let payload = BTreeMap::from([("example.org/targets".to_owned(), "i-1".to_owned())]);
-        winner.save(&payload, PATIENCE).await?;
+        winner.save(&payload, DEFAULT_TIMEOUT).await?;
         drop(winner);
 
         let heir = acquire("heir").await?;
@@ -79,11 +79,11 @@ fn a_lease_changes_hands_under_a_role_without_patch_or_watch() -> Result<()> {
 
         let last = acquire("last").await?;
         Api::<Lease>::default_namespaced(cluster.client()).delete("sparse", &DeleteParams::default()).await?;
-        assert_eq!(last.save(&payload, PATIENCE).await, Err(Error::Lost));
-        assert_eq!(last.ensure(PATIENCE).await?, Continuity::Interrupted);
+        assert_eq!(last.save(&payload, DEFAULT_TIMEOUT).await, Err(Error::Lost));
+        assert_eq!(last.ensure(DEFAULT_TIMEOUT).await?, Continuity::Interrupted);
 
         let forbidden = KubernetesLease::new(client, "kube-system", "sparse");
-        let refusal = Lock::acquire(forbidden, "one", Timing::TEN_SECONDS, PATIENCE).await.err().unwrap();
+        let refusal = Lock::acquire(forbidden, "one", Timing::TEN_SECONDS, DEFAULT_TIMEOUT).await.err().unwrap();
         assert!(matches!(&refusal, Error::Store(StoreError::Permanent(why)) if why.contains("forbidden")), "{refusal}");
         Ok(())
     })
@@ -143,7 +143,7 @@ async fn echo(connection: &mut TcpStream, sent: &[u8]) -> Result<()> {
     let (mut reader, mut writer) = connection.split();
     let mut received = vec![0; sent.len()];
     let exchange = async { tokio::try_join!(writer.write_all(sent), reader.read_exact(&mut received)) };
-    tokio::time::timeout(PATIENCE, exchange).await??;
+    tokio::time::timeout(DEFAULT_TIMEOUT, exchange).await??;
     ensure!(received == sent, "the echo differs");
     Ok(())
 }
@@ -163,21 +163,24 @@ fn a_tunnel_reaches_one_pod_and_its_api_server() -> Result<()> {
         let large: Vec<u8> = (0..=250).cycle().take(3 << 20).collect();
         tokio::try_join!(echo(&mut one, b"hello"), echo(&mut other, &large))?;
         drop(tunnel);
-        assert_eq!(tokio::time::timeout(PATIENCE, one.read(&mut [0])).await??, 0);
+        assert_eq!(tokio::time::timeout(DEFAULT_TIMEOUT, one.read(&mut [0])).await??, 0);
         wait::until("the listener to close", || async {
             TcpStream::connect(address).await.err().context("it is open")
         })
         .await?;
 
         let config = admin(&cluster).await?;
-        assert_eq!(ask_api_server(&config, &port(REAL_API), PATIENCE).await, Readiness::Ready);
-        assert_eq!(ask_api_server(&config, &port(OLD_API), PATIENCE).await, Readiness::NotReady(vec!["etcd".into()]));
-        let stranger = ask_api_server(&config, &port(WRONG_NAME), PATIENCE).await;
+        assert_eq!(ask_api_server(&config, &port(REAL_API), DEFAULT_TIMEOUT).await, Readiness::Ready);
+        assert_eq!(
+            ask_api_server(&config, &port(OLD_API), DEFAULT_TIMEOUT).await,
+            Readiness::NotReady(vec!["etcd".into()])
+        );
+        let stranger = ask_api_server(&config, &port(WRONG_NAME), DEFAULT_TIMEOUT).await;
         assert!(matches!(&stranger, Readiness::Estranged(why) if why.contains("not valid for name")), "{stranger:?}");
         for (config, target, deadline, why) in [
-            (&config, port(CLOSED), PATIENCE, "connection refused"),
-            (&config, PodPort { pod: "absent".into(), ..port(REAL_API) }, PATIENCE, "404"),
-            (&candidate(&cluster).await?, port(REAL_API), PATIENCE, "403"),
+            (&config, port(CLOSED), DEFAULT_TIMEOUT, "connection refused"),
+            (&config, PodPort { pod: "absent".into(), ..port(REAL_API) }, DEFAULT_TIMEOUT, "404"),
+            (&candidate(&cluster).await?, port(REAL_API), DEFAULT_TIMEOUT, "403"),
             (&config, port(REAL_API), Duration::ZERO, "no answer within"),
         ] {
             let readiness = ask_api_server(config, &target, deadline).await;

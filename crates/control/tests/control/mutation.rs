@@ -8,7 +8,7 @@ use axum::routing::get;
 use serde_json::{Value, json};
 use stanchion_control::lease::{Error, KubernetesLease, Lock, Timing};
 use stanchion_fault_injection::mutation::{documents_in, every_field};
-use stanchion_lab::needs;
+use stanchion_lab::requirements;
 
 /// Against a server that always has this Lease, and accepts every update.
 fn acquire(lease: &Value) -> Result<(), Error> {
@@ -51,6 +51,6 @@ fn a_lease_with_any_damage_is_taken_waited_for_or_named() {
 
 #[test]
 fn so_is_the_sparse_lease_of_the_samples() {
-    let Some(folder) = needs::samples("fip") else { return };
+    let Some(folder) = requirements::samples("fip") else { return };
     damage(documents_in(&folder).iter().find(|document| document["kind"] == "Lease").unwrap());
 }

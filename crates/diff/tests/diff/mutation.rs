@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use stanchion_diff::{Error, Side};
 use stanchion_fault_injection::mutation::{documents_in, every_field, every_field_briefly, examples};
-use stanchion_lab::needs;
+use stanchion_lab::requirements;
 
 use crate::projection::project;
 use crate::properties::survives;
@@ -36,7 +36,7 @@ fn damage_to_any_field_of_an_example_is_compared_or_located() {
 /// Whole templates would take many minutes. So each entry of a section is damaged in a template of its own.
 #[test]
 fn damage_to_any_field_of_a_sample_is_compared_or_located() {
-    let Some(folder) = needs::samples("diff") else { return };
+    let Some(folder) = requirements::samples("diff") else { return };
     let mut seen = HashSet::new();
     for whole in files_in(&folder).iter().filter_map(|file| template(file)) {
         for (section, content) in whole.as_object().unwrap() {
@@ -86,7 +86,7 @@ fn damage_to_any_key_of_a_cluster_yaml_is_projected_or_located() {
 
 #[test]
 fn damage_to_any_key_of_a_sample_cluster_yaml_is_projected_or_located() {
-    let Some(folder) = needs::samples("diff") else { return };
+    let Some(folder) = requirements::samples("diff") else { return };
     for settings in ["cluster-yaml", "kube-aws-exported/v0.14.3"].iter().flat_map(|it| documents_in(&folder.join(it))) {
         every_field_briefly(&settings, |damaged| is_projected_or_located(&damaged.value));
     }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use stanchion_diff::kube_aws::Project;
 use stanchion_diff::{Report, Side, compare, read};
-use stanchion_lab::needs;
+use stanchion_lab::requirements;
 
 use crate::support::*;
 
@@ -15,7 +15,7 @@ struct Cluster {
 
 impl Cluster {
     fn sample() -> Option<Self> {
-        let exports = needs::samples("diff/kube-aws-exported")?;
+        let exports = requirements::samples("diff/kube-aws-exported")?;
         Some(Self { settings: std::fs::read_to_string(exports.join("v0.14.3/cluster.yaml")).unwrap(), exports })
     }
 
@@ -193,7 +193,7 @@ fn the_etcd_version_names_the_members_from_0_15_on() {
 
 #[test]
 fn old_settings_files_are_read_and_their_keys_listed() {
-    let Some(samples) = needs::samples("diff/cluster-yaml") else { return };
+    let Some(samples) = requirements::samples("diff/cluster-yaml") else { return };
     for file in ["junk-2016.yaml", "citus-2017.yaml"] {
         let report = project(&std::fs::read_to_string(samples.join(file)).unwrap(), Side::default(), None).unwrap();
         assert_says(&report, &["workerCount, workerInstanceType."]);

@@ -3,13 +3,13 @@
 use serde_json::{Value, json};
 use stanchion_diff::Report;
 use stanchion_fault_injection::mutation::pointers;
-use stanchion_lab::needs;
+use stanchion_lab::requirements;
 
 use crate::properties::{damaged, survives, with};
 use crate::support::*;
 
 fn sample(old: &str, new: &str) -> Option<Report> {
-    let folder = needs::samples("diff")?;
+    let folder = requirements::samples("diff")?;
     Some(diff_paths(&folder.join(old), &folder.join(new)))
 }
 
@@ -93,7 +93,7 @@ fn bastion_iam_drops_a_path_which_replaces_the_role_and_rolls_the_host() {
 
 #[test]
 fn rds_secrets_changes_the_database_only_when_a_secret_is_named() {
-    let Some(folder) = needs::samples("diff/pairs") else { return };
+    let Some(folder) = requirements::samples("diff/pairs") else { return };
     let [old, new] = ["before", "after"]
         .map(|side| std::fs::read_to_string(folder.join(format!("rds-secrets.{side}.yaml"))).unwrap());
     let by_default = diff(&old, &new);
@@ -136,7 +136,7 @@ fn json_and_yaml_twins_are_equal_but_for_the_one_that_upstream_let_drift() {
 
 #[test]
 fn every_value_of_the_etcd_stack_is_watched_and_none_can_break_it() {
-    let Some(file) = needs::samples("diff/etcd-deployed.json") else { return };
+    let Some(file) = requirements::samples("diff/etcd-deployed.json") else { return };
     let template: Value = serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap();
     for (index, pointer) in pointers(&template).iter().enumerate() {
         let variants = damaged(&template, pointer);

@@ -7,8 +7,8 @@ use stanchion_etcd::observe::{Connection, probe_member};
 use stanchion_etcd::snapshot::{self, Verified};
 use stanchion_etcd::tls::ClientCredentials;
 use stanchion_etcd_client::Login;
-use stanchion_lab::needs;
-use stanchion_lab::operated::VERSIONS;
+use stanchion_lab::etcd_fixture::VERSIONS;
+use stanchion_lab::requirements;
 
 use crate::local_etcd::LocalEtcd;
 
@@ -71,7 +71,7 @@ async fn log_in(program: &Path, can_check_role: bool) -> Result<()> {
 #[tokio::test]
 async fn a_member_that_needs_a_user_refuses_until_it_gets_roots_password() -> Result<()> {
     for tool in VERSIONS {
-        let Some(program) = needs::tool(tool)? else { return Ok(()) };
+        let Some(program) = requirements::tool(tool)? else { return Ok(()) };
         log_in(&program, !tool.version().starts_with("3.1.")).await.map_err(|error| error.context(tool.version()))?;
     }
     Ok(())

@@ -11,8 +11,8 @@ use stanchion_etcd::api::{Cloud, Defaults, Key, Kind, Location, Schedule, Spec};
 use stanchion_etcd::record::ClusterId;
 use stanchion_etcd::snapshot::data_dir::DataDir;
 use stanchion_etcd::snapshot::{self, Database, Provenance, Pruned, Store};
-use stanchion_lab::needs;
-use stanchion_lab::operated::VERSIONS;
+use stanchion_lab::etcd_fixture::VERSIONS;
+use stanchion_lab::requirements;
 use stanchion_lab::tools::Tool;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -61,7 +61,7 @@ async fn next_second() {
 
 #[tokio::test]
 async fn only_backups_of_the_same_cluster_and_history_are_pruned_or_recovered_from() -> Result<()> {
-    let Some(program) = needs::tool(Tool::Etcd)? else { return Ok(()) };
+    let Some(program) = requirements::tool(Tool::Etcd)? else { return Ok(()) };
     let (series, folder) = (Series::new().await?, tempfile::tempdir()?);
     let start = async |name, flags| LocalEtcd::start(&program, &folder.path().join(name), flags).await;
     // As 0.1.0 or the old operator wrote it.
@@ -119,7 +119,7 @@ async fn only_backups_of_the_same_cluster_and_history_are_pruned_or_recovered_fr
 
 #[tokio::test]
 async fn under_a_corrupt_alarm_nothing_is_saved_or_pruned() -> Result<()> {
-    let Some(program) = needs::tool(Tool::Etcd)? else { return Ok(()) };
+    let Some(program) = requirements::tool(Tool::Etcd)? else { return Ok(()) };
     let (series, folder) = (Series::new().await?, tempfile::tempdir()?);
     let etcd = LocalEtcd::start(&program, &folder.path().join("data"), &[]).await?;
     series.save(&etcd).await?;
@@ -151,7 +151,7 @@ async fn under_a_corrupt_alarm_nothing_is_saved_or_pruned() -> Result<()> {
 #[tokio::test]
 async fn keys_of_the_v2_store_are_found_on_a_member_and_in_its_data() -> Result<()> {
     for tool in VERSIONS {
-        let Some(program) = needs::tool(tool)? else { return Ok(()) };
+        let Some(program) = requirements::tool(tool)? else { return Ok(()) };
         let (mut series, folder) = (Series::new().await?, tempfile::tempdir()?);
         let flags = ["--snapshot-count=20", "--enable-v2"];
         let etcd =

@@ -11,7 +11,7 @@ use stanchion_etcd::picture::{Picture, Request};
 use stanchion_etcd::plan::{Call, Plan, Step, plan};
 use stanchion_etcd::record::Record;
 use stanchion_fault_injection::mutation::{documents_in, every_field, examples};
-use stanchion_lab::needs;
+use stanchion_lab::requirements;
 
 use crate::world::World;
 
@@ -72,7 +72,7 @@ fn damage_to_any_field_of_an_example_is_planned_or_located() {
 
 #[test]
 fn damage_to_any_field_of_a_sample_is_planned_or_located() {
-    let Some(folder) = needs::samples("etcd") else { return };
+    let Some(folder) = requirements::samples("etcd") else { return };
     let mut objects = documents_in(&folder);
     // Left as they are, these blanks would end every reading before the damage.
     for (blank, filling) in crate::specs::BLANKS {

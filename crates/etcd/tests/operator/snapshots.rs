@@ -12,8 +12,8 @@ use stanchion_etcd::api::{Cloud, Location};
 use stanchion_etcd::record::ClusterId;
 use stanchion_etcd::snapshot::data_dir::DataDir;
 use stanchion_etcd::snapshot::{self, Database, Provenance, Store};
-use stanchion_lab::needs;
-use stanchion_lab::operated::VERSIONS;
+use stanchion_lab::etcd_fixture::VERSIONS;
+use stanchion_lab::requirements;
 
 use crate::local_etcd::LocalEtcd;
 use crate::stand_ins;
@@ -78,7 +78,7 @@ async fn bump_and_restore(program: &Path) -> Result<()> {
 #[tokio::test]
 async fn every_version_of_etcd_resumes_at_the_raised_revision() -> Result<()> {
     for tool in VERSIONS {
-        let Some(program) = needs::tool(tool)? else { return Ok(()) };
+        let Some(program) = requirements::tool(tool)? else { return Ok(()) };
         bump_and_restore(&program).await.map_err(|error| error.context(tool.version()))?;
     }
     Ok(())

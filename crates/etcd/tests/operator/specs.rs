@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 use stanchion_etcd::api::{BackupSpec, Defaults, Key, Kind, RestoreSpec, Spec};
-use stanchion_lab::needs;
+use stanchion_lab::requirements;
 
 /// What the templates among the samples leave to be filled in.
 pub const BLANKS: [(&str, &str); 5] = [
@@ -48,7 +48,7 @@ fn objects_in(folder: &Path) -> Vec<(String, Value)> {
 
 #[test]
 fn every_sample_works_and_only_backups_to_a_volume_are_unsupported() {
-    let Some(folder) = needs::samples("etcd") else { return };
+    let Some(folder) = requirements::samples("etcd") else { return };
     let objects = objects_in(&folder);
     assert!(objects.len() >= 18);
     for (file, object) in objects {

@@ -19,7 +19,7 @@ use stanchion_federation::plan::report::{Policy, report};
 use stanchion_federation::plan::schedule::{Candidate, Workload, schedule};
 use stanchion_federation::plan::step::{ClusterInput, Step, next_step};
 use stanchion_federation::plan::{dns, fields};
-use stanchion_lab::needs;
+use stanchion_lab::requirements;
 
 use crate::{input, object, types, yaml};
 
@@ -164,7 +164,7 @@ fn damage_to_any_field_of_our_own_objects_is_planned_or_located() {
 
 #[test]
 fn damage_to_any_field_of_a_sample_is_planned_or_located() {
-    let Some(folder) = needs::samples("federation") else { return };
+    let Some(folder) = requirements::samples("federation") else { return };
     damage(documents_in(&folder), |intact, check| every_field_briefly(intact, |damaged| check(&damaged.value)));
 }
 

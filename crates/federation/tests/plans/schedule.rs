@@ -24,7 +24,7 @@ fn preference(total: u32, rebalance: bool, clusters: BTreeMap<String, ClusterPre
 
 #[test]
 fn kubefeds_own_cases() {
-    let Some(path) = stanchion_lab::needs::samples("federation/rsp-cases.json") else { return };
+    let Some(path) = stanchion_lab::requirements::samples("federation/rsp-cases.json") else { return };
     let table: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
     let cases = table["cases"].as_array().unwrap();
     assert_eq!(cases.len(), 40);

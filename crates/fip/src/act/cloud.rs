@@ -37,12 +37,12 @@ mod tests {
     use crate::picture::Inventory;
 
     /// One instance, and a free address that is tagged `role=web`.
-    async fn aws_account() -> (stand_in::StandIn, Cloud, Inventory) {
+    async fn aws_account() -> (stand_in::FakeAws, Cloud, Inventory) {
         let machines = Arc::new(stand_in::NoMachines::default());
-        let account = stand_in::StandIn::start(machines, stand_in::Options::default()).unwrap();
+        let account = stand_in::FakeAws::start(machines, stand_in::Options::default()).unwrap();
         account.create_template("nodes", "").unwrap();
         account.create_group(stand_in::GroupSpec::new("nodes", 1, stand_in::Source::latest("nodes"))).unwrap();
-        account.settle(stanchion_lab::wait::PATIENCE).await.unwrap();
+        account.settle(stanchion_lab::wait::DEFAULT_TIMEOUT).await.unwrap();
         account.allocate_address([203, 0, 113, 10].into(), &[("role", "web")], None);
         let once = aws::RetryPolicy { attempts: 1, ..Default::default() };
         let cloud =

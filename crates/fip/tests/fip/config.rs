@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use stanchion_fip::api::config::{Config, KEYS, Provider, Scope, Sources};
-use stanchion_lab::needs;
+use stanchion_lab::requirements;
 
 /// `variables` and `flags` are words like `NAME=value`.
 /// With `""` there is no file. There is a token unless the variables say otherwise.
@@ -205,7 +205,7 @@ fn the_example_is_read_and_the_manual_has_every_key() {
 
 #[test]
 fn the_samples_are_read() {
-    let Some(folder) = needs::samples("fip") else { return };
+    let Some(folder) = requirements::samples("fip") else { return };
     let sample = |name| std::fs::read_to_string(folder.join(name)).unwrap();
     assert_eq!(good(&sample("config.json"), "", "").scope, listed("203.0.113.10 203.0.113.11"));
     let tutorial = sample("config/tutorial-hcloudFloatingIPs.json");

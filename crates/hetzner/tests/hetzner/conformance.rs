@@ -3,7 +3,7 @@
 use reqwest::Method;
 use serde_json::{Value, json};
 use stanchion_lab::hetzner::{Fault, Server, TOKEN};
-use stanchion_lab::needs;
+use stanchion_lab::requirements;
 use stanchion_lab::tools::Tool;
 use tokio::process::Command;
 
@@ -48,7 +48,7 @@ fn faults(api: &Value, schema: &Value, value: &Value, at: &str) -> Vec<String> {
 
 #[tokio::test]
 async fn every_reply_fits_the_openapi_description() {
-    let Some(file) = needs::samples("fip/openapi/hcloud.json") else { return };
+    let Some(file) = requirements::samples("fip/openapi/hcloud.json") else { return };
     let api: Value = serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap();
     let project = Project::start().await;
     project.add_ipv6().await;
@@ -95,7 +95,7 @@ async fn every_reply_fits_the_openapi_description() {
 
 #[tokio::test]
 async fn hetzners_own_client_lists_pages_and_assigns() {
-    let Some(program) = needs::tool(Tool::Hcloud).unwrap() else { return };
+    let Some(program) = requirements::tool(Tool::Hcloud).unwrap() else { return };
     let (project, home) = (Project::start().await, tempfile::tempdir().unwrap());
     project.add_ipv6().await;
     (3..=60).for_each(|number| _ = project.cloud.add_server(Server::new(&format!("s{number}"), number)));
@@ -103,7 +103,8 @@ async fn hetzners_own_client_lists_pages_and_assigns() {
         let mut command = Command::new(&program);
         command.env_clear().env("HOME", home.path()).args(arguments.split(' ')).kill_on_drop(true);
         command.env("HCLOUD_ENDPOINT", project.cloud.endpoint()).env("HCLOUD_TOKEN", token);
-        let output = tokio::time::timeout(stanchion_lab::wait::PATIENCE, command.output()).await.unwrap().unwrap();
+        let output =
+            tokio::time::timeout(stanchion_lab::wait::DEFAULT_TIMEOUT, command.output()).await.unwrap().unwrap();
         String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
     };
 

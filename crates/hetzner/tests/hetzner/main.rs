@@ -9,11 +9,11 @@ mod mutation;
 use std::time::Duration;
 
 use stanchion_hetzner::{Backoff, Client};
-use stanchion_lab::hetzner::{FloatingIp, Options, Server, StandIn, TOKEN};
+use stanchion_lab::hetzner::{FakeHetzner, FloatingIp, Options, Server, TOKEN};
 
 /// Two servers, and an address on the first.
 struct Project {
-    cloud: StandIn,
+    cloud: FakeHetzner,
     client: Client,
     servers: [i64; 2],
     address: i64,
@@ -24,7 +24,7 @@ const QUICK_RETRIES: Backoff = Backoff { first_pause: Duration::from_millis(100)
 impl Project {
     async fn start() -> Self {
         let options = Options { latency: Duration::ZERO, action: Duration::from_millis(200), ..Options::default() };
-        let cloud = StandIn::start(options).await.unwrap();
+        let cloud = FakeHetzner::start(options).await.unwrap();
         let first = Server { private_ip: Some([10, 0, 0, 1].into()), ..Server::new("one", 1) };
         let servers = [first, Server::new("two", 2)].map(|server| cloud.add_server(server));
         let address = FloatingIp::new([203, 0, 113, 10]).labelled("role", "web");

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 use stanchion_fault_injection::mutation::every_field_briefly;
 use stanchion_hetzner::Client;
-use stanchion_lab::hetzner::{Fault, FloatingIp, Options, Server, StandIn, TOKEN};
+use stanchion_lab::hetzner::{FakeHetzner, Fault, FloatingIp, Options, Server, TOKEN};
 
 use crate::QUICK_RETRIES;
 
@@ -16,7 +16,7 @@ static REPLY: Mutex<Value> = Mutex::new(Value::Null);
 /// Whether the assignment was reported as a success, and whether it was one.
 async fn assign(request: &'static str, rewrite: fn(&mut Value)) -> (bool, bool) {
     let options = Options { latency: Duration::ZERO, action: Duration::ZERO, ..Options::default() };
-    let cloud = StandIn::start(options).await.unwrap();
+    let cloud = FakeHetzner::start(options).await.unwrap();
     let server = cloud.add_server(Server::new("one", 1));
     let address = cloud.add_floating_ip(FloatingIp::new([203, 0, 113, 10]), None).await.unwrap();
     cloud.inject(request, 1, Fault::Rewrite(rewrite));

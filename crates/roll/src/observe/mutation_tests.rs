@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use stanchion_fault_injection::mutation::{every_element, every_field};
 use stanchion_lab::aws::{
-    BalancerKind, BalancerSpec, Fault, GroupSpec, HealthCheck, NoMachines, Source as Launch, StandIn, Throttle,
+    BalancerKind, BalancerSpec, FakeAws, Fault, GroupSpec, HealthCheck, NoMachines, Source as Launch, Throttle,
 };
 
 use super::decode::Decode;
@@ -129,15 +129,15 @@ fn a_damaged_record_is_refused_or_planned_from() {
     assert!(planned > 0);
 }
 
-async fn account_with_an_outdated_instance() -> StandIn {
+async fn account_with_an_outdated_instance() -> FakeAws {
     let options =
         stanchion_lab::aws::Options { throttle: Throttle { burst: u32::MAX, per_second: 0 }, ..Default::default() };
-    let account = StandIn::start(Arc::new(NoMachines::default()), options).unwrap();
+    let account = FakeAws::start(Arc::new(NoMachines::default()), options).unwrap();
     account.create_template("nodes", "old").unwrap();
     account.create_balancer(BalancerSpec::new("web", BalancerKind::TargetGroup, 80, HealthCheck::Running)).unwrap();
     let group = GroupSpec { balancers: vec!["web".into()], ..GroupSpec::new("nodes", 1, Launch::latest("nodes")) };
     account.create_group(group.tagged("kubernetes.io/cluster/shop", "owned")).unwrap();
-    account.settle(stanchion_lab::wait::PATIENCE).await.unwrap();
+    account.settle(stanchion_lab::wait::DEFAULT_TIMEOUT).await.unwrap();
     account.create_template_version("nodes", "new").unwrap();
     account
 }

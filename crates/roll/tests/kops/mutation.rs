@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use stanchion_fault_injection::mutation::{documents_in, every_field, every_field_briefly, mutated, pointers};
-use stanchion_lab::needs;
+use stanchion_lab::requirements;
 use stanchion_roll::api::options::Options;
 use stanchion_roll::api::{Role, RollingUpdate};
 use stanchion_roll::kops::{Cluster, Error, InstanceGroup, Object};
@@ -79,7 +79,7 @@ fn a_null_is_an_absent_field() {
 
 #[test]
 fn damage_to_any_field_of_a_sample_is_planned_or_located() {
-    let Some(samples) = needs::samples("roll") else { return };
+    let Some(samples) = requirements::samples("roll") else { return };
     let read = |object: &Value| Object::read(&stanchion_input::parse("a", object.to_string().as_bytes())?[0]);
     for object in documents_in(&samples) {
         let intact = read(&object);

@@ -112,7 +112,7 @@ async fn etcd_accepts_a_certificate_minted_from_an_rsa_pkcs1_key() -> Result<()>
 
     let Credentials { ca, certificate, key } = folder.etcd_credentials(HOUR).await?.unwrap();
     let tls = Tls { ca, certificate, key, server_name: Some(Etcd::SERVER_NAME.to_owned()) };
-    let client = Client::new(&etcd.url(0), Some(&tls), wait::PATIENCE)?;
+    let client = Client::new(&etcd.url(0), Some(&tls), wait::DEFAULT_TIMEOUT)?;
     wait::until("etcd to serve a read", || async { Ok(client.check_health().await?) }).await
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use stanchion_lab::needs;
+use stanchion_lab::requirements;
 use stanchion_roll::api::Role;
 use stanchion_roll::kops::{Cluster, Error, Manager};
 
@@ -35,7 +35,7 @@ fn load(samples: &Path, name: &str) -> Result<Cluster, Error> {
 
 #[test]
 fn every_aws_manifest_loads() {
-    let Some(samples) = needs::samples("roll") else { return };
+    let Some(samples) = requirements::samples("roll") else { return };
     for expected @ (name, ..) in ON_AWS {
         let cluster = load(&samples, name).unwrap();
         let members = cluster.etcd_clusters[0].members.len();
@@ -55,7 +55,7 @@ fn every_aws_manifest_loads() {
 
 #[test]
 fn groups_have_the_values_of_their_manifests() {
-    let Some(samples) = needs::samples("roll") else { return };
+    let Some(samples) = requirements::samples("roll") else { return };
     let group = |file, name: &str| load(&samples, file).unwrap().groups.into_iter().find(|it| it.name == name).unwrap();
 
     let nodes = group("twelve-nodes", "nodes");
@@ -78,7 +78,7 @@ fn groups_have_the_values_of_their_manifests() {
 
 #[test]
 fn other_clouds_are_pointed_to_replace_with() {
-    let Some(samples) = needs::samples("roll") else { return };
+    let Some(samples) = requirements::samples("roll") else { return };
     for (name, cloud) in [("kops-minimal-hetzner", "hetzner"), ("kops-v1alpha3-azure", "azure")] {
         let message = load(&samples, name).unwrap_err().to_string();
         assert!(message.contains(&format!("runs on {cloud}")) && message.contains("--replace-with"), "{message}");

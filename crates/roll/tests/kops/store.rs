@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use serde_json::Value;
 use stanchion_aws::{RetryPolicy, Settings};
-use stanchion_lab::needs;
+use stanchion_lab::requirements;
 use stanchion_lab::s3::S3Server;
 use stanchion_lab::tools::Tool;
 use stanchion_roll::kops::{Error, Location, StateStore, configured_state_store};
@@ -82,7 +82,7 @@ async fn a_folder_behaves_as_a_state_store() {
 
 #[tokio::test]
 async fn a_real_bucket_behaves_as_a_state_store() {
-    let Some(_) = needs::tool(Tool::SeaweedFs).unwrap() else { return };
+    let Some(_) = requirements::tool(Tool::SeaweedFs).unwrap() else { return };
     let server = S3Server::start().await.unwrap();
     server.create_bucket("state").await.unwrap();
     let open = async |state: &str| StateStore::open(&state.parse().unwrap(), &server.settings()).await;

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::{Value, json};
 use stanchion_lab::tools::Tool;
-use stanchion_lab::{needs, program};
+use stanchion_lab::{program, requirements};
 
 use crate::program::*;
 
@@ -51,7 +51,7 @@ fn federate(yaml: &str) -> Result<String> {
 
 #[test]
 fn federate_reads_and_prints_every_spelling_as_kubectl_reads_it() -> Result<()> {
-    let Some(kubectl) = needs::tool(Tool::Kubectl)? else { return Ok(()) };
+    let Some(kubectl) = requirements::tool(Tool::Kubectl)? else { return Ok(()) };
     let forms = |it: &str| [it.to_owned(), format!("'{it}'"), format!("\n    {it}: key"), format!("\n    '{it}': key")];
     let values: Vec<_> = SCALARS.split_whitespace().flat_map(forms).chain(STRUCTURES.map(String::from)).collect();
     let lines = values.iter().enumerate().map(|(index, value)| format!("  v{index}: {value}\n"));
@@ -68,7 +68,7 @@ fn federate_reads_and_prints_every_spelling_as_kubectl_reads_it() -> Result<()> 
 
 #[test]
 fn what_kubectl_refuses_is_refused() -> Result<()> {
-    let Some(kubectl) = needs::tool(Tool::Kubectl)? else { return Ok(()) };
+    let Some(kubectl) = requirements::tool(Tool::Kubectl)? else { return Ok(()) };
     for value in [".inf", "-.INF", ".nan", "{null: a}", "{~: a}", "!!binary '%'"] {
         let yaml = object_with(&format!("  v: {value}"));
         assert!(kubectl_reads(&kubectl, &yaml).is_err(), "{value}");

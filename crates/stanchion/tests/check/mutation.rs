@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use stanchion_fault_injection::mutation::{documents_in, every_field_briefly, examples};
-use stanchion_lab::needs;
+use stanchion_lab::requirements;
 
 use crate::program::*;
 
@@ -26,7 +26,7 @@ fn damage_to_any_field_of_an_example_is_tolerated_or_located() {
 
 #[test]
 fn damage_to_any_field_of_a_sample_is_tolerated_or_located() {
-    for folder in ["etcd", "federation"].into_iter().filter_map(needs::samples) {
+    for folder in ["etcd", "federation"].into_iter().filter_map(requirements::samples) {
         damage(documents_in(&folder).into_iter().filter(|document| document["kind"].is_string()).collect());
     }
 }

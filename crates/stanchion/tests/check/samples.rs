@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use stanchion_lab::needs;
+use stanchion_lab::requirements;
 
 use crate::program::*;
 
 #[test]
 fn the_objects_without_a_spec_are_caught() {
-    let Some(folder) = needs::samples("federation") else { return };
+    let Some(folder) = requirements::samples("federation") else { return };
     let (code, printed) = run(&folder, &["no-spec.yaml"], b"");
     let errors: Vec<_> = printed.lines().filter(|line| line.contains(": error: ")).collect();
     assert_eq!((code, errors.len()), (1, 2), "{printed}");
@@ -18,7 +18,7 @@ fn the_objects_without_a_spec_are_caught() {
 
 #[test]
 fn only_the_samples_that_cannot_work_as_they_are_have_errors() {
-    let Some(folder) = needs::samples("") else { return };
+    let Some(folder) = requirements::samples("") else { return };
     let report = report_on(&folder, ".", b"");
     let errors = report["findings"].as_array().unwrap().iter().filter(|it| it["severity"] == "error");
     let files: BTreeSet<_> = errors.map(|it| it["file"].as_str().unwrap().trim_start_matches("./")).collect();

@@ -5,7 +5,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use stanchion_etcd::reason::ReasonCode;
-use stanchion_lab::needs;
+use stanchion_lab::requirements;
 use stanchion_lab::tools::Tool;
 
 use crate::release::Release;
@@ -34,7 +34,7 @@ struct Checks {
 impl Checks {
     fn load() -> Result<Option<Self>> {
         let patch: Value = serde_saphyr::from_str(&source::read("deploy/argocd/argocd-cm.yaml"))?;
-        Ok(needs::tool(Tool::Lua)?.map(|lua| Self { lua, settings: patch["data"].clone() }))
+        Ok(requirements::tool(Tool::Lua)?.map(|lua| Self { lua, settings: patch["data"].clone() }))
     }
 
     fn script(&self, object: &Value) -> Option<&str> {

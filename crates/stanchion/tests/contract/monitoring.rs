@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use stanchion_lab::needs;
+use stanchion_lab::requirements;
 use stanchion_lab::tools::Tool;
 
 use crate::breaks;
@@ -73,7 +73,7 @@ fn every_alert_is_on_the_page_and_fires_in_a_unit_test() -> Result<()> {
 
 #[test]
 fn promtool_passes_the_rules_their_tests_and_the_dashboards_queries() -> Result<()> {
-    let Some(promtool) = needs::tool(Tool::Promtool)? else { return Ok(()) };
+    let Some(promtool) = requirements::tool(Tool::Promtool)? else { return Ok(()) };
     let dashboard: Value = serde_json::from_str(&source::read(DASHBOARD))?;
     let panels = dashboard["panels"].as_array().unwrap().iter().filter(|panel| panel["type"] != "row");
     let queries = panels.flat_map(|panel| panel["targets"].as_array().unwrap()).enumerate().map(|(number, target)| {

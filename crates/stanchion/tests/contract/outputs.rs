@@ -108,7 +108,8 @@ async fn under_run_a_json_line_names_its_controller() -> Result<()> {
     let mut command = stanchion("run fip --log-format json", home.path());
     let mut child = command.env("KUBECONFIG", kubeconfig).stderr(std::process::Stdio::piped()).spawn()?;
     let mut lines = BufReader::new(child.stderr.take().unwrap()).lines();
-    let line = tokio::time::timeout(stanchion_lab::wait::PATIENCE, lines.next_line()).await??.context("no line")?;
+    let line =
+        tokio::time::timeout(stanchion_lab::wait::DEFAULT_TIMEOUT, lines.next_line()).await??.context("no line")?;
     let line: Value = serde_json::from_str(&line)?;
     assert_eq!(line["controller"], "fip");
     assert!(line["message"].as_str().unwrap().starts_with("failed, and starts again"), "{line}");

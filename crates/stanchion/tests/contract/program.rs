@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
-use stanchion_lab::aws::{GroupSpec, NoMachines, Options, Source, StandIn};
+use stanchion_lab::aws::{FakeAws, GroupSpec, NoMachines, Options, Source};
 use stanchion_lab::program;
 pub use stanchion_lab::program::run;
-use stanchion_lab::wait::PATIENCE;
+use stanchion_lab::wait::DEFAULT_TIMEOUT;
 use tempfile::TempDir;
 use tokio::process::Command;
 
@@ -28,14 +28,14 @@ pub fn json_values(printed: &str) -> Result<Vec<Value>> {
 
 /// One group of two outdated workers, which both a state store and the cluster's tag name.
 pub struct Account {
-    pub cloud: StandIn,
+    pub cloud: FakeAws,
     pub home: TempDir,
 }
 
 impl Account {
     pub async fn start() -> Result<Self> {
         let (cloud, home) =
-            (StandIn::start(Arc::new(NoMachines::default()), Options::default())?, tempfile::tempdir()?);
+            (FakeAws::start(Arc::new(NoMachines::default()), Options::default())?, tempfile::tempdir()?);
         let folder = home.path().join(CLUSTER);
         fs::create_dir_all(folder.join("instancegroup"))?;
         for (file, kind, name, spec) in [
@@ -50,7 +50,7 @@ impl Account {
             GroupSpec { min: 0, max: 4, ..GroupSpec::new(&format!("nodes.{CLUSTER}"), 2, Source::latest("nodes")) };
         let tag = format!("kubernetes.io/cluster/{CLUSTER}");
         cloud.create_group(group.tagged("KubernetesCluster", CLUSTER).tagged(&tag, "owned"))?;
-        cloud.settle(PATIENCE).await?;
+        cloud.settle(DEFAULT_TIMEOUT).await?;
         cloud.create_template_version("nodes", "")?;
         Ok(Self { cloud, home })
     }

@@ -12,9 +12,9 @@ use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
 use serde_json::{Value, json};
 use stanchion_aws::TagFilter;
 use stanchion_lab::aws::{ACCESS_KEY_ID, SECRET_ACCESS_KEY};
+use stanchion_lab::etcd_fixture::{self, EtcdCluster, EtcdFixture, HELPER_IMAGE};
 use stanchion_lab::federation::Rest;
 use stanchion_lab::hetzner::{self, FloatingIp, Server, TOKEN};
-use stanchion_lab::operated::{self, EtcdCluster, HELPER_IMAGE, Rig};
 use stanchion_lab::s3::S3Server;
 use stanchion_lab::tools::Tool;
 use stanchion_lab::wait::until;
@@ -85,10 +85,11 @@ fn record_a_cluster_and_then_the_outputs() -> Result<()> {
     if release.has("cluster.jsonl") {
         return tokio::runtime::Runtime::new()?.block_on(outputs::record(&release));
     }
-    operated::install()?;
+    etcd_fixture::install()?;
     stanchion_lab::test(async |lab| {
-        let images = [operated::etcd_image(&lab, Tool::NewEtcd)?, operated::helper_image(&lab, STANCHION.as_ref())?];
-        let rig = Rig::start(&lab, Cluster::start(&lab, "host").await?, STANCHION.as_ref(), 2, &images).await?;
+        let images =
+            [etcd_fixture::etcd_image(&lab, Tool::NewEtcd)?, etcd_fixture::helper_image(&lab, STANCHION.as_ref())?];
+        let rig = EtcdFixture::start(&lab, Cluster::start(&lab, "host").await?, STANCHION.as_ref(), 2, &images).await?;
         let history = RefCell::new(Vec::new());
         let (objects, backups) = tokio::select! {
             left = use_every_job(&rig) => left?,
@@ -102,7 +103,7 @@ fn record_a_cluster_and_then_the_outputs() -> Result<()> {
 }
 
 /// Returns the objects and the backups' names, as they are while a roll waits for a hold.
-async fn use_every_job(rig: &Rig) -> Result<(Vec<Value>, Vec<String>)> {
+async fn use_every_job(rig: &EtcdFixture) -> Result<(Vec<Value>, Vec<String>)> {
     let (cluster, api, home) = (&rig.cluster, Rest::new(&rig.cluster), rig.lab.folder("home")?);
     let command = |arguments: &str| {
         let mut command = stanchion(arguments, &home);
@@ -110,7 +111,7 @@ async fn use_every_job(rig: &Rig) -> Result<(Vec<Value>, Vec<String>)> {
         command
     };
     let succeed = async |arguments: &str| run(&mut command(arguments)).await?.succeeded().map(drop);
-    let cloud = hetzner::StandIn::start(hetzner::Options::default()).await?;
+    let cloud = hetzner::FakeHetzner::start(hetzner::Options::default()).await?;
     cloud.add_server(Server::new("node-1", 1));
     cloud.add_server(Server::new("node-2", 2));
     cloud.add_floating_ip(FloatingIp::new([203, 0, 113, 10]), None).await?;

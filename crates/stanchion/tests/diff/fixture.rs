@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
-use stanchion_lab::aws::{NoMachines, Options, StandIn};
+use stanchion_lab::aws::{FakeAws, NoMachines, Options};
 use stanchion_lab::program::{self, Ended};
 use tempfile::TempDir;
 
@@ -14,8 +14,8 @@ pub struct Fixture {
 }
 
 /// Its pages are so short that any stack needs several.
-pub fn cloud() -> StandIn {
-    StandIn::start(Arc::new(NoMachines::default()), Options { page_limit: 2, ..Options::default() }).unwrap()
+pub fn cloud() -> FakeAws {
+    FakeAws::start(Arc::new(NoMachines::default()), Options { page_limit: 2, ..Options::default() }).unwrap()
 }
 
 impl Fixture {

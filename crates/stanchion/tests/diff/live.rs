@@ -1,13 +1,13 @@
 //! `stack:NAME`, against the stand-in.
 
-use stanchion_lab::aws::{Fault, StackSpec, StandIn};
+use stanchion_lab::aws::{FakeAws, Fault, StackSpec};
 
 use crate::fixture::{Ends, Fixture, cloud};
 
 const QUEUE: &str = "Resources: {Queue: {Type: 'AWS::SQS::Queue', Properties: {QueueName: café}}}";
 
 /// A root with five children, deployed and also in files.
-fn tree(cloud: &StandIn) -> Fixture {
+fn tree(cloud: &FakeAws) -> Fixture {
     let fixture = Fixture::new(cloud.env());
     let root = |folder: &str| {
         let child = |n| {

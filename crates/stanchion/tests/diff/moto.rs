@@ -3,7 +3,7 @@
 use object_store::ObjectStoreExt;
 use stanchion_lab::aws::{ACCESS_KEY_ID, SECRET_ACCESS_KEY};
 use stanchion_lab::moto::Moto;
-use stanchion_lab::needs;
+use stanchion_lab::requirements;
 use stanchion_lab::tools::Tool;
 
 use crate::fixture::{Ends, Fixture};
@@ -18,7 +18,7 @@ const CHILD: &str = r#"{"Resources": {"Jobs": {"Type": "AWS::SQS::Queue", "Prope
 
 #[tokio::test]
 async fn nested_stacks_are_read_from_cloudformation_and_their_new_templates_from_s3() {
-    let Some(_) = needs::tool(Tool::Moto).unwrap() else { return };
+    let Some(_) = requirements::tool(Tool::Moto).unwrap() else { return };
     let moto = Moto::start().await.unwrap();
     moto.create_bucket("templates").await.unwrap();
     let bucket = stanchion_aws::s3_store(&moto.settings(), "templates").await.unwrap();

@@ -5,10 +5,10 @@ use std::time::{Duration, SystemTime};
 
 use object_store::ObjectStoreExt;
 use serde_json::{Value, json};
-use stanchion_lab::aws::{StackSpec, StandIn};
+use stanchion_lab::aws::{FakeAws, StackSpec};
 use stanchion_lab::s3::S3Server;
 use stanchion_lab::tools::Tool;
-use stanchion_lab::{manual, needs};
+use stanchion_lab::{manual, requirements};
 
 use crate::fixture::{Ends, Fixture, cloud};
 
@@ -48,7 +48,7 @@ fn small_cluster(pool_type: &str) -> [(&'static str, String); 4] {
 }
 
 /// The first is the root.
-fn deploy(cloud: &StandIn, stacks: &[(&str, String)]) {
+fn deploy(cloud: &FakeAws, stacks: &[(&str, String)]) {
     let mut root = StackSpec::new(stacks[0].0, &stacks[0].1);
     for (name, template) in &stacks[1..] {
         let (first, rest) = name.split_at(1);
@@ -62,7 +62,7 @@ fn export(fixture: &Fixture, stacks: &[(&str, String)]) {
     stacks.iter().for_each(|(name, template)| fixture.write(format!("exported/stacks/{name}/stack.json"), template));
 }
 
-fn project(cloud: &StandIn) -> Fixture {
+fn project(cloud: &FakeAws) -> Fixture {
     let fixture = Fixture::new(cloud.env());
     fixture.write("cluster.yaml", SETTINGS);
     fixture
@@ -111,7 +111,8 @@ async fn a_cluster_that_is_not_deployed_is_all_creates_with_or_without_an_export
 
 #[tokio::test]
 async fn the_upgrade_that_crashed_kube_aws_is_explained_from_settings_and_from_an_export() {
-    let (Some(samples), Some(_)) = (needs::samples("diff/kube-aws-exported"), needs::tool(Tool::SeaweedFs).unwrap())
+    let (Some(samples), Some(_)) =
+        (requirements::samples("diff/kube-aws-exported"), requirements::tool(Tool::SeaweedFs).unwrap())
     else {
         return;
     };

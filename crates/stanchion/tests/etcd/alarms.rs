@@ -20,7 +20,7 @@ pub async fn a_corrupt_member_is_replaced_and_a_full_database_is_cleared(scene: 
     let alarm = json!({"action": "ACTIVATE", "memberID": id.0.to_string(), "alarm": "CORRUPT"});
     let request =
         reqwest::Client::new().post(format!("http://{}:2379/v3/maintenance/alarm", ip.context("no address")?));
-    request.body(alarm.to_string()).timeout(wait::PATIENCE).send().await?.error_for_status()?;
+    request.body(alarm.to_string()).timeout(wait::DEFAULT_TIMEOUT).send().await?.error_for_status()?;
     until_renewed(&etcd, &pods[..1]).await?;
     assert!(names(&etcd.claims().await?).contains(&names(&pods)[0]), "the corrupt member's volume was not kept");
     etcd.put("after-corruption", b"").await?;

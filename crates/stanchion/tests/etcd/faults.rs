@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Node;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
-use stanchion_lab::operated::{self, EtcdCluster, Ledger, Rig};
+use stanchion_lab::etcd_fixture::{self, EtcdCluster, EtcdFixture, WriteChecker};
 use stanchion_lab::tools::Tool;
 use stanchion_lab::volumes::LocalVolumes;
 use stanchion_lab::{Cluster, wait};
@@ -18,11 +18,11 @@ use crate::scene::*;
 // Each runs on nodes of its own.
 stanchion_lab::scenarios! {
     mod main_lane;
-    install operated::install();
+    install etcd_fixture::install();
     async |lab| {
-        let (old, new) = (operated::etcd_image(&lab, Tool::Etcd)?, operated::etcd_image(&lab, Tool::NewEtcd)?);
-        let (both, with_helper) = ([old.clone(), new], [old, operated::helper_image(&lab, STANCHION.as_ref())?]);
-        let rig = Rig::start(&lab, Cluster::start(&lab, "main").await?, STANCHION.as_ref(), 0, &[]).await?;
+        let (old, new) = (etcd_fixture::etcd_image(&lab, Tool::Etcd)?, etcd_fixture::etcd_image(&lab, Tool::NewEtcd)?);
+        let (both, with_helper) = ([old.clone(), new], [old, etcd_fixture::helper_image(&lab, STANCHION.as_ref())?]);
+        let rig = EtcdFixture::start(&lab, Cluster::start(&lab, "main").await?, STANCHION.as_ref(), 0, &[]).await?;
         in_turn [a_new_cluster_waits_for_a_default_storage_class(&rig)];
         together [
             no_write_is_lost_in_scaling_an_upgrade_a_partition_and_a_power_cut(&rig, &both),
@@ -31,7 +31,7 @@ stanchion_lab::scenarios! {
     }
 }
 
-async fn a_new_cluster_waits_for_a_default_storage_class(rig: &Rig) -> Result<()> {
+async fn a_new_cluster_waits_for_a_default_storage_class(rig: &EtcdFixture) -> Result<()> {
     let scene = Scene::new(rig, None, "classless").await?;
     let (_operator, etcd) = (scene.operator()?, scene.etcd("example"));
     let set_default = async |is_default| {
@@ -51,14 +51,17 @@ async fn a_new_cluster_waits_for_a_default_storage_class(rig: &Rig) -> Result<()
 }
 
 async fn no_write_is_lost_in_scaling_an_upgrade_a_partition_and_a_power_cut(
-    rig: &Rig,
+    rig: &EtcdFixture,
     images: &[PathBuf],
 ) -> Result<()> {
     let scene = Scene::new(rig, None, "faults").await?;
     scene.guard(scaling_upgrade_partition_and_power_cut(&scene, images)).await
 }
 
-async fn no_write_or_claim_is_lost_in_drains_a_reboot_and_a_minority(rig: &Rig, images: &[PathBuf]) -> Result<()> {
+async fn no_write_or_claim_is_lost_in_drains_a_reboot_and_a_minority(
+    rig: &EtcdFixture,
+    images: &[PathBuf],
+) -> Result<()> {
     let scene = Scene::new(rig, None, "drain").await?;
     scene.guard(drains_a_reboot_and_a_minority(&scene, images)).await
 }
@@ -109,7 +112,7 @@ async fn scaling_upgrade_partition_and_power_cut(scene: &Scene<'_>, images: &[Pa
         etcd.create(json!({"size": 1, "version": "3.4.16", "pod": pod, "recovery": {"replaceAfterInSecond": 600}}))
             .await?;
         let id = etcd.until_healthy().await?["clusterID"].clone();
-        let ledger = Ledger::start(&etcd, 30).await?;
+        let write_checker = WriteChecker::start(&etcd, 30).await?;
         for change in [json!({"size": 3}), json!({"size": 5}), json!({"size": 3}), json!({"version": "3.5.16"})] {
             etcd.change(change).await?;
             etcd.until_healthy().await?;
@@ -121,7 +124,7 @@ async fn scaling_upgrade_partition_and_power_cut(scene: &Scene<'_>, images: &[Pa
         node.set_connected(false).await?;
         etcd.until("to have a member down", |status| status["members"]["unready"] == json!([leader.name_any()]))
             .await?;
-        ledger.until_more().await?;
+        write_checker.until_more().await?;
         node.set_connected(true).await?;
 
         let leader = leader_of(&etcd).await?;
@@ -134,7 +137,7 @@ async fn scaling_upgrade_partition_and_power_cut(scene: &Scene<'_>, images: &[Pa
             (&status["clusterID"], &status["currentVersion"], &status["size"]),
             (&id, &json!("3.5.16"), &json!(3))
         );
-        ledger.verify().await
+        write_checker.verify().await
     };
     let writes = tokio::select! {
         writes = work => writes?,
@@ -166,7 +169,7 @@ async fn drains_a_reboot_and_a_minority(scene: &Scene<'_>, images: &[PathBuf]) -
         .await
     };
     etcd.create(json!({"size": 1, "version": "3.4.16", "pod": pod, "recovery": {"replaceAfterInSecond": 600}})).await?;
-    let (first, ledger) = (node_of(&leader_of(&etcd).await?), Ledger::start(&etcd, 10).await?);
+    let (first, write_checker) = (node_of(&leader_of(&etcd).await?), WriteChecker::start(&etcd, 10).await?);
     assert_eq!(scene.held_nodes("example").await?, [first.as_str()]);
 
     // The only member's data cannot follow it, so a replacement comes first.
@@ -189,7 +192,7 @@ async fn drains_a_reboot_and_a_minority(scene: &Scene<'_>, images: &[PathBuf]) -
     // Each member is evicted in turn, and returns with its node.
     for node in &nodes {
         drain(scene, &etcd, node.name()).await?;
-        ledger.until_more().await?;
+        write_checker.until_more().await?;
         cordon(node.name(), false).await?;
         etcd.until_healthy().await?;
     }
@@ -217,7 +220,7 @@ async fn drains_a_reboot_and_a_minority(scene: &Scene<'_>, images: &[PathBuf]) -
 
     let pods = etcd.pods().await?;
     futures::future::try_join_all(nodes.iter_mut().map(stanchion_lab::Node::power_cycle)).await?;
-    ledger.until_more().await?;
+    write_checker.until_more().await?;
     assert_eq!(
         (etcd.until_healthy().await?["clusterID"].clone(), names(&etcd.pods().await?)),
         (id.clone(), names(&pods))
@@ -226,7 +229,7 @@ async fn drains_a_reboot_and_a_minority(scene: &Scene<'_>, images: &[PathBuf]) -
     // The operator is left with one member. The other two may be serving, for all that it knows.
     etcd.change(json!({"recovery": {"automatic": true, "automaticAfterInSecond": 2}})).await?;
     etcd.until_healthy().await?;
-    ledger.verify().await?;
+    write_checker.verify().await?;
     let far = nodes.split_off(1);
     futures::future::try_join_all(far.iter().map(|node| node.set_connected(false))).await?;
     etcd.change(json!({"size": 1})).await?;

@@ -8,7 +8,7 @@ use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::ResourceExt;
 use kube::api::ListParams;
 use serde_json::{Value, json};
-use stanchion_lab::operated::{EtcdCluster, Ledger};
+use stanchion_lab::etcd_fixture::{EtcdCluster, WriteChecker};
 use stanchion_lab::{Lab, wait};
 
 use crate::scene::*;
@@ -18,7 +18,7 @@ pub async fn a_cluster_is_created_paused_scaled_healed_and_deleted(scene: &Scene
     etcd.create(json!({"size": 1, "version": "v3.5.16", "pod": {"ClusterDomain": "cluster.local", "ephemeral": true}}))
         .await?;
     etcd.until_healthy().await?;
-    let ledger = Ledger::start(&etcd, 10).await?;
+    let write_checker = WriteChecker::start(&etcd, 10).await?;
 
     etcd.change(json!({"paused": true})).await?;
     scene.kubectl("scale etcd example --replicas=3").await?.says("scaled")?;
@@ -65,7 +65,7 @@ pub async fn a_cluster_is_created_paused_scaled_healed_and_deleted(scene: &Scene
 
     etcd.delete_pods(&pods[..1]).await?;
     until_renewed(&etcd, &pods[..1]).await?;
-    ledger.verify().await?;
+    write_checker.verify().await?;
     for reason in ["New Member Added", "Replacing Dead Member", "Member Removed", "Fragile"] {
         until_event(&etcd, reason).await?;
     }
@@ -87,7 +87,7 @@ pub async fn members_return_on_their_volumes_and_upgrade_behind_gates(scene: &Sc
     spec["recovery"] = json!({"replaceAfterInSecond": 600});
     etcd.create(spec.clone()).await?;
     let id = etcd.until_healthy().await?["clusterID"].clone();
-    let (ledger, pods) = (Ledger::start(&etcd, 10).await?, etcd.pods().await?);
+    let (write_checker, pods) = (WriteChecker::start(&etcd, 10).await?, etcd.pods().await?);
     etcd.delete_pods(&pods[..2]).await?;
     until_renewed(&etcd, &pods[..2]).await?;
 
@@ -118,7 +118,7 @@ pub async fn members_return_on_their_volumes_and_upgrade_behind_gates(scene: &Sc
     etcd.create(spec.clone()).await?;
     assert_eq!(etcd.until_healthy().await?["clusterID"], id);
     assert_eq!(names(&etcd.pods().await?), names(&pods));
-    ledger.verify().await?;
+    write_checker.verify().await?;
 
     // The old operator's early way to restore under another name.
     (spec["size"], spec["pod"], spec["restore"]) = (json!(1), json!({}), json!({"backupClusterName": "example"}));
@@ -150,12 +150,12 @@ pub async fn etcd_without_learners_grows_restores_and_shrinks_over_tls(scene: &S
     let tls = static_tls(scene, &mut etcd).await?;
     etcd.create(json!({"size": 1, "version": "3.1.16", "TLS": tls})).await?;
     etcd.until_healthy().await?;
-    let ledger = Ledger::start(&etcd, 10).await?;
+    let write_checker = WriteChecker::start(&etcd, 10).await?;
     etcd.change(json!({"size": 3})).await?;
     etcd.until_healthy().await?;
     etcd.change(json!({"size": 1})).await?;
     etcd.until_healthy().await?;
-    ledger.verify().await?;
+    write_checker.verify().await?;
 
     let file = scene.rig.lab.folder(&scene.namespace)?.join("saved.db").display().to_string();
     etcd.put("before", b"").await?;

@@ -18,7 +18,7 @@ mod tenants;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
-use stanchion_lab::operated::{self, Rig, VERSIONS};
+use stanchion_lab::etcd_fixture::{self, EtcdFixture, VERSIONS};
 use stanchion_lab::{Cluster, Lab};
 
 use scene::{Bucket, STANCHION, Scene};
@@ -26,7 +26,7 @@ use scene::{Bucket, STANCHION, Scene};
 // These leave the nodes alone. More than five at once would starve each other's members on two cores.
 stanchion_lab::scenarios! {
     mod main_lane;
-    install operated::install();
+    install etcd_fixture::install();
     async |lab| {
         let (rig, bucket) = tokio::try_join!(start(&lab), Bucket::start())?;
         at_most(5) through in_own_namespace(&rig, &bucket) [
@@ -47,15 +47,15 @@ stanchion_lab::scenarios! {
     }
 }
 
-async fn start(lab: &Lab) -> Result<Rig> {
-    let mut images = VERSIONS.iter().map(|&tool| operated::etcd_image(lab, tool)).collect::<Result<Vec<_>>>()?;
-    images.push(operated::helper_image(lab, STANCHION.as_ref())?);
-    Rig::start(lab, Cluster::start(lab, "main").await?, STANCHION.as_ref(), 3, &images).await
+async fn start(lab: &Lab) -> Result<EtcdFixture> {
+    let mut images = VERSIONS.iter().map(|&tool| etcd_fixture::etcd_image(lab, tool)).collect::<Result<Vec<_>>>()?;
+    images.push(etcd_fixture::helper_image(lab, STANCHION.as_ref())?);
+    EtcdFixture::start(lab, Cluster::start(lab, "main").await?, STANCHION.as_ref(), 3, &images).await
 }
 
 /// Each scenario has a namespace and an operator of its own.
 async fn in_own_namespace(
-    rig: &Rig,
+    rig: &EtcdFixture,
     bucket: &Bucket,
     scenario: impl AsyncFnOnce(&Scene<'_>) -> Result<()>,
 ) -> Result<()> {

@@ -6,8 +6,8 @@ use anyhow::{Result, ensure};
 use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
-use stanchion_lab::operated::{EtcdCluster, Rig};
-use stanchion_lab::{Cluster, needs, wait};
+use stanchion_lab::etcd_fixture::{EtcdCluster, EtcdFixture};
+use stanchion_lab::{Cluster, requirements, wait};
 use tokio::process::Command;
 
 use crate::scene::*;
@@ -22,10 +22,10 @@ async fn fetch(port: u16, path: &str) -> Result<String> {
 
 #[test]
 fn objects_are_checked_one_by_one_and_a_settled_operator_writes_nothing() -> Result<()> {
-    stanchion_lab::operated::install()?;
-    let samples = needs::samples("etcd");
+    stanchion_lab::etcd_fixture::install()?;
+    let samples = requirements::samples("etcd");
     stanchion_lab::test(async |lab| {
-        let rig = Rig::start(&lab, Cluster::start(&lab, "main").await?, STANCHION.as_ref(), 0, &[]).await?;
+        let rig = EtcdFixture::start(&lab, Cluster::start(&lab, "main").await?, STANCHION.as_ref(), 0, &[]).await?;
         let scene = Scene::new(&rig, None, "objects").await?;
         scene
             .guard(async {

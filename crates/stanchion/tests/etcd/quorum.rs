@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use stanchion_lab::operated::EtcdCluster;
+use stanchion_lab::etcd_fixture::EtcdCluster;
 use stanchion_lab::volumes::LocalVolumes;
 use stanchion_lab::wait;
 use tokio::process::Command;

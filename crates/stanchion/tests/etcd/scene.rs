@@ -10,7 +10,7 @@ use kube::{Api, ResourceExt};
 use object_store::ObjectStore;
 use serde_json::{Value, json};
 use stanchion_lab::aws::{ACCESS_KEY_ID, SECRET_ACCESS_KEY};
-use stanchion_lab::operated::{EtcdCluster, Rig};
+use stanchion_lab::etcd_fixture::{EtcdCluster, EtcdFixture};
 pub use stanchion_lab::program::{Ended, run};
 use stanchion_lab::s3::S3Server;
 use stanchion_lab::tools::{self, Tool};
@@ -46,13 +46,13 @@ impl Bucket {
 }
 
 pub struct Scene<'a> {
-    pub rig: &'a Rig,
+    pub rig: &'a EtcdFixture,
     pub bucket: Option<&'a Bucket>,
     pub namespace: String,
 }
 
 impl<'a> Scene<'a> {
-    pub async fn new(rig: &'a Rig, bucket: Option<&'a Bucket>, namespace: &str) -> Result<Self> {
+    pub async fn new(rig: &'a EtcdFixture, bucket: Option<&'a Bucket>, namespace: &str) -> Result<Self> {
         let scene = Self { rig, bucket, namespace: namespace.to_owned() };
         rig.cluster
             .apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}).to_string())

@@ -5,7 +5,7 @@ use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 use stanchion_etcd_client::Client;
-use stanchion_lab::operated::{self, EtcdCluster, Ledger, Rig};
+use stanchion_lab::etcd_fixture::{self, EtcdCluster, EtcdFixture, WriteChecker};
 use stanchion_lab::tools::{self, Tool};
 use stanchion_lab::{Cluster, Lab, Node, manual, wait};
 use tokio::process::Command;
@@ -68,7 +68,7 @@ async fn create_failed(etcd: &EtcdCluster, boot: &str) -> Result<()> {
 
 #[test]
 fn a_failed_self_hosted_cluster_resumes_and_survives_a_reboot_and_the_loss_of_two_members() -> Result<()> {
-    operated::install()?;
+    etcd_fixture::install()?;
     stanchion_lab::test(async |lab| {
         let (boot, peer) = (format!("http://{}:12379", Lab::ADDRESS), format!("http://{}:12380", Lab::ADDRESS));
         let mut command = Command::new(tools::path(Tool::OldEtcd)?);
@@ -84,7 +84,8 @@ fn a_failed_self_hosted_cluster_resumes_and_survives_a_reboot_and_the_loss_of_tw
         )?;
         let cluster = Cluster::start_on_etcd(&lab, "main", &format!("{boot},{MEMBERS}")).await?;
         let mut rig =
-            Rig::start(&lab, cluster, STANCHION.as_ref(), 3, &[operated::etcd_image(&lab, Tool::OldEtcd)?]).await?;
+            EtcdFixture::start(&lab, cluster, STANCHION.as_ref(), 3, &[etcd_fixture::etcd_image(&lab, Tool::OldEtcd)?])
+                .await?;
         let mut nodes = std::mem::take(&mut rig.nodes);
         let scene = Scene::new(&rig, None, "kube-system").await?;
         scene.guard(story(&scene, &mut nodes, &boot)).await
@@ -100,7 +101,7 @@ async fn story(scene: &Scene<'_>, nodes: &mut Vec<Node>, boot: &str) -> Result<(
     let status = etcd.until_healthy().await?;
     assert_eq!((&status["phase"], &status["size"]), (&json!("Running"), &json!(3)));
     until_members(&nodes[0], 3).await?;
-    let (ledger, pods) = (Ledger::start(&etcd, 10).await?, etcd.pods().await?);
+    let (write_checker, pods) = (WriteChecker::start(&etcd, 10).await?, etcd.pods().await?);
     assert!(pods.iter().all(|pod| pod.owner_references().is_empty()), "deleting the object would delete its own store");
 
     // After a power cut the kubelets know no pods, since the API server has no store.
@@ -120,7 +121,7 @@ async fn story(scene: &Scene<'_>, nodes: &mut Vec<Node>, boot: &str) -> Result<(
         until_served(&etcd, node, false).await?;
     }
     assert_eq!(etcd.until_healthy().await?["clusterID"], status["clusterID"]);
-    ledger.verify().await?;
+    write_checker.verify().await?;
 
     scene.secret("precious", json!({"made": "before the loss"})).await?;
     for member in etcd.members().await? {
@@ -134,7 +135,7 @@ async fn story(scene: &Scene<'_>, nodes: &mut Vec<Node>, boot: &str) -> Result<(
     cluster.without_api_server(follow_on(scene, &nodes[0], "Self-hosted: the quorum is lost", &expected)).await?;
 
     // The operator carries on from the static pod, on a new node.
-    let image = operated::etcd_image(&scene.rig.lab, Tool::OldEtcd)?;
+    let image = etcd_fixture::etcd_image(&scene.rig.lab, Tool::OldEtcd)?;
     wait::until("the API server", || etcd.change(json!({"size": 1}))).await?;
     for lost in ["node-2", "node-3"] {
         scene.kubectl(&format!("delete node {lost}")).await?.says("deleted")?;
@@ -150,7 +151,7 @@ async fn story(scene: &Scene<'_>, nodes: &mut Vec<Node>, boot: &str) -> Result<(
 
     let expected = ["Stopped it", "from survivor.db"];
     cluster.without_api_server(follow_on(scene, &nodes[1], "Self-hosted: the data is wrong", &expected)).await?;
-    let client = Client::new(&format!("http://{}:2379", nodes[1].address()), None, wait::PATIENCE)?;
+    let client = Client::new(&format!("http://{}:2379", nodes[1].address()), None, wait::DEFAULT_TIMEOUT)?;
     assert!(client.status().await?.revision > 2_000_000_000, "a revision was used twice");
     // It was deleted after the backup.
     scene.kubectl("get nodes").await?.says("node-2").map(drop)

@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
 use kube::config::Kubeconfig;
 use serde_json::{Value, json};
-use stanchion_lab::operated::{EtcdCluster, Ledger};
+use stanchion_lab::etcd_fixture::{EtcdCluster, WriteChecker};
 use stanchion_lab::wait;
 
 use crate::scene::*;
@@ -126,7 +126,7 @@ pub async fn the_old_operators_cluster_is_adopted_under_its_role(scene: &Scene<'
         ended = old_operator(scene) => return ended,
     };
 
-    let (ledger, pods) = (Ledger::start(&etcd, 10).await?, etcd.pods().await?);
+    let (write_checker, pods) = (WriteChecker::start(&etcd, 10).await?, etcd.pods().await?);
     until_event(&etcd, "StorageUnstated").await?;
     assert!(scene.log().contains("emptyDir") && scene.log().contains("never restart"));
     for lacking in ["Leases", "NetworkPolicies", "Nodes", "PodDisruptionBudgets", "the status subresource"] {
@@ -154,7 +154,7 @@ pub async fn the_old_operators_cluster_is_adopted_under_its_role(scene: &Scene<'
         Ok(())
     })
     .await?;
-    ledger.verify().await?;
+    write_checker.verify().await?;
     assert_eq!(
         etcd.events().await?.iter().filter(|reason| *reason == "Unsupported" || *reason == "StepFailed").count(),
         0

@@ -137,7 +137,7 @@ pub async fn the_host_joins_and_leaves(fixture: &Fixture) -> Result<()> {
     fixture.fed.run("unjoin twin --force").await?;
     assert!(fixture.host.exists(&format!("secrets/{SYSTEM}/{}", text(&shared["name"]))).await?);
 
-    fixture.relays[2].set(stanchion_lab::federation::Passage::Cut);
+    fixture.relays[2].set(stanchion_lab::federation::LinkState::Cut);
     contains(&fixture.refusal("unjoin cluster3").await?, "--force")?;
     fixture.fed.run("unjoin cluster3 --force").await?;
     fixture.state("federatedconfigmaps/old/settings", "Propagated: cluster1 cluster2").await?;

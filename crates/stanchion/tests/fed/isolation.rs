@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::json;
-use stanchion_lab::federation::Passage;
+use stanchion_lab::federation::LinkState;
 
 use crate::fixture::*;
 
@@ -35,15 +35,15 @@ pub async fn a_troubled_member_affects_only_itself(fixture: &Fixture) -> Result<
     };
     heals().await?;
 
-    for (name, passage) in [("slow", Passage::Slow(Duration::from_secs(6))), ("silent", Passage::Silent)] {
-        relay.set(passage);
+    for (name, link_state) in [("slow", LinkState::Slow(Duration::from_secs(6))), ("silent", LinkState::Silent)] {
+        relay.set(link_state);
         goes_on(name).await?;
-        if passage == Passage::Silent {
+        if link_state == LinkState::Silent {
             fixture.says(&object, r#""name":"cluster3","status":"#).await?;
             assert_ne!(field(member, "configmaps/trouble/a", "/data/trouble").await?, name);
         }
     }
-    relay.set(Passage::Open);
+    relay.set(LinkState::Open);
     heals().await?;
 
     let role = "clusterroles//kubefed-controller-manager:cluster3-host";
@@ -58,7 +58,7 @@ pub async fn a_troubled_member_affects_only_itself(fixture: &Fixture) -> Result<
     fixture.put("ConfigMap", "trouble/there", json!({"placement": both})).await?;
     fixture.state(&deletions[0], "Propagated: cluster1").await?;
     fixture.state(&deletions[1], "Propagated: cluster1 cluster3").await?;
-    relay.set(Passage::Cut);
+    relay.set(LinkState::Cut);
     goes_on("dead").await?;
     fixture.state(&object, "CheckClusters: cluster1 cluster3=ClusterNotReady").await?;
     fixture.says(&format!("kubefedclusters/{SYSTEM}/cluster3"), r#""status":"True","type":"Offline""#).await?;
@@ -75,7 +75,7 @@ pub async fn a_troubled_member_affects_only_itself(fixture: &Fixture) -> Result<
     )?;
     gone(&fixture.host, &deletions[1]).await?;
 
-    relay.set(Passage::Open);
+    relay.set(LinkState::Open);
     fixture.state(&object, "CheckClusters: cluster1 cluster3=CachedRetrievalFailed").await?;
     fixture.says(&object, r#"cannot watch resource \"configmaps\""#).await?;
     goes_on("no watch").await?;

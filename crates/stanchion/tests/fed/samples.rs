@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use serde_json::json;
-use stanchion_lab::needs;
+use stanchion_lab::requirements;
 
 use crate::fixture::*;
 
@@ -21,7 +21,7 @@ pub async fn our_example_runs(fixture: &Fixture) -> Result<()> {
 }
 
 pub async fn all_of_them_run(fixture: &Fixture) -> Result<()> {
-    let Some(folder) = needs::samples("federation") else { return Ok(()) };
+    let Some(folder) = requirements::samples("federation") else { return Ok(()) };
     let mut unused = BTreeSet::new();
     for file in std::fs::read_dir(&folder)? {
         let path = file?.path();

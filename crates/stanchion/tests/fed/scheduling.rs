@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use stanchion_lab::federation::Passage;
+use stanchion_lab::federation::LinkState;
 
 use crate::fixture::*;
 
@@ -127,10 +127,10 @@ pub async fn real_pods_fail_over_return_and_drain(fixture: &Fixture) -> Result<(
     };
     let before = pods().await?;
 
-    fixture.relays[1].set(Passage::Cut);
+    fixture.relays[1].set(LinkState::Cut);
     run(4, 2).await?;
     fixture.state(&target, "CheckClusters: cluster1 cluster2=ClusterNotReady").await?;
-    fixture.relays[1].set(Passage::Open);
+    fixture.relays[1].set(LinkState::Open);
     run(2, 2).await?;
     assert_eq!(pods().await?, before, "pods that survived the outage were replaced");
 

@@ -217,7 +217,7 @@ async fn a_move_is_sent_to_the_collector_and_one_that_hangs_delays_nothing(fixtu
         ensure!(received.starts_with(b"PRI * HTTP/2.0"), "gRPC needs HTTP/2");
         Ok(())
     };
-    tokio::time::timeout(wait::PATIENCE, read).await?
+    tokio::time::timeout(wait::DEFAULT_TIMEOUT, read).await?
 }
 
 async fn a_dry_run_prints_its_writes_and_makes_none(fixture: Fixture) -> Result<()> {
@@ -240,10 +240,10 @@ async fn a_dry_run_prints_its_writes_and_makes_none(fixture: Fixture) -> Result<
 }
 
 async fn elastic_ips_move_by_the_same_rules(fixture: Fixture) -> Result<()> {
-    let cloud = aws::StandIn::start(Arc::new(aws::NoMachines::default()), aws::Options::default())?;
+    let cloud = aws::FakeAws::start(Arc::new(aws::NoMachines::default()), aws::Options::default())?;
     cloud.create_template("nodes", "")?;
     cloud.create_group(aws::GroupSpec::new("nodes", 3, aws::Source::latest("nodes")))?;
-    cloud.settle(wait::PATIENCE).await?;
+    cloud.settle(wait::DEFAULT_TIMEOUT).await?;
     let instances: Vec<_> = cloud.instances().iter().map(|instance| instance.id().to_owned()).collect();
     for (number, id) in instances.iter().enumerate() {
         let spec = json!({"providerID": format!("aws:///us-east-1a/{id}")});

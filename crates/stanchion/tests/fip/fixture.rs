@@ -8,13 +8,13 @@ use k8s_openapi::api::core::v1::Node;
 use kube::api::{Api, PostParams};
 use serde_json::{Value, json};
 use stanchion_lab::Cluster;
-use stanchion_lab::hetzner::{FloatingIp, Options, Server, StandIn, TOKEN};
+use stanchion_lab::hetzner::{FakeHetzner, FloatingIp, Options, Server, TOKEN};
 
 use crate::support::{Replica, eventually};
 
 pub struct Fixture {
     pub cluster: Cluster,
-    pub cloud: StandIn,
+    pub cloud: FakeHetzner,
     /// Of the Lease, and the start of the nodes' names.
     pub name: &'static str,
     /// Those of the nodes `NAME-0`, `NAME-1` and `NAME-2`.
@@ -42,7 +42,7 @@ impl Fixture {
 
     /// Another cloud for the same nodes, to tell one replica's calls from another's.
     pub async fn beside(cluster: &Cluster, name: &'static str) -> Result<Self> {
-        let cloud = StandIn::start(Options::default()).await?;
+        let cloud = FakeHetzner::start(Options::default()).await?;
         let servers = (0..3).map(|number| cloud.add_server(Server::new(&format!("{name}-{number}"), number))).collect();
         Ok(Self { cluster: cluster.clone(), cloud, name, servers })
     }

@@ -11,9 +11,9 @@ use kube::api::{Api, DeleteParams, ListParams};
 use kube::{Client, ResourceExt};
 use stanchion_fip::reason::Reason;
 use stanchion_fip::record::{Health, Record};
-use stanchion_lab::hetzner::{FloatingIp, Options, Server, StandIn, TOKEN, boot_web_node, reset_by_moves, shell};
+use stanchion_lab::hetzner::{FakeHetzner, FloatingIp, Options, Server, TOKEN, boot_web_node, reset_by_moves, shell};
 use stanchion_lab::load::Load;
-use stanchion_lab::{Cluster, Lab, Node, image, needs, pod_is_ready, wait};
+use stanchion_lab::{Cluster, Lab, Node, image, pod_is_ready, requirements, wait};
 
 use crate::support::*;
 
@@ -24,7 +24,7 @@ const IPV6: &str = "[2001:db8:1:2::1]:80";
 struct Fixture {
     cluster: Cluster,
     client: Client,
-    cloud: StandIn,
+    cloud: FakeHetzner,
     nodes: BTreeMap<String, Node>,
 }
 
@@ -64,7 +64,7 @@ impl Fixture {
         };
         let nodes: BTreeMap<_, _> = try_join_all(["a", "b", "c"].map(boot)).await?.into_iter().collect();
 
-        let cloud = StandIn::start(Options { listen_on: Lab::ADDRESS, ..Options::default() }).await?;
+        let cloud = FakeHetzner::start(Options { listen_on: Lab::ADDRESS, ..Options::default() }).await?;
         let servers: Vec<_> = nodes.values().map(|node| cloud.add_server(Server::of(node))).collect();
         for (ip, server) in ["203.0.113.10", "2001:db8:1:2::"].into_iter().zip(servers) {
             cloud.add_floating_ip(FloatingIp::new(ip.parse::<IpAddr>()?), Some(server)).await?;
@@ -113,7 +113,7 @@ impl Fixture {
     }
 
     async fn the_old_manifests_need_only_our_image(&self) -> Result<()> {
-        let Some(samples) = needs::samples("fip") else { return Ok(()) };
+        let Some(samples) = requirements::samples("fip") else { return Ok(()) };
         let sample = |name| std::fs::read_to_string(samples.join(name));
         let file = serde_json::json!({"config.json": sample("config.json")?});
         let head =
@@ -171,7 +171,7 @@ impl Fixture {
     }
 
     async fn an_outage_of_the_api_server_moves_nothing(&self) -> Result<()> {
-        let load = Load::start(IPV4.parse()?, "/", 10, wait::PATIENCE * 3)?;
+        let load = Load::start(IPV4.parse()?, "/", 10, wait::DEFAULT_TIMEOUT * 3)?;
         let in_the_lab = async |script: &str| {
             ensure!(tokio::process::Command::new("sh").args(["-c", script]).status().await?.success(), "{script}");
             Ok(())
@@ -194,13 +194,13 @@ impl Fixture {
     async fn a_cordon_fails_no_request(&self) -> Result<()> {
         // What a drain does to the pods that answer there.
         let drain = firewall("input", "tcp dport 80").replace("drop", "reject");
-        let control = Load::start(IPV4.parse()?, "/", 20, wait::PATIENCE)?;
+        let control = Load::start(IPV4.parse()?, "/", 20, wait::DEFAULT_TIMEOUT)?;
         shell(&self.nodes["a"], &drain).await?;
         eventually("a drain that does not wait to fail requests", async || control.so_far().failed > 0).await?;
         shell(&self.nodes["a"], OPEN).await?;
         control.stop().await?;
 
-        let load = Load::start(IPV4.parse()?, "/", 20, wait::PATIENCE * 2)?;
+        let load = Load::start(IPV4.parse()?, "/", 20, wait::DEFAULT_TIMEOUT * 2)?;
         set_cordoned(&self.client, "a", true).await?;
         eventually("the hold to go", async || marks(&self.client, "a").await.is_empty()).await?;
         shell(&self.nodes["a"], &drain).await?;
@@ -217,7 +217,7 @@ impl Fixture {
         let holder = self.wait_until_stable().await?.addresses[0].node.clone().unwrap();
         // The new leader trusts a node after three passes.
         quiet_period().await;
-        let load = Load::start(IPV4.parse::<SocketAddr>()?, "/", 20, wait::PATIENCE * 2)?;
+        let load = Load::start(IPV4.parse::<SocketAddr>()?, "/", 20, wait::DEFAULT_TIMEOUT * 2)?;
         self.nodes.remove(&holder).unwrap().power_off().await?;
 
         let has_moved = |record: &Record| record.addresses[0].node.as_ref().is_some_and(|node| *node != holder);

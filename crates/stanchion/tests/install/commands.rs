@@ -4,7 +4,7 @@ use std::fs;
 use std::sync::Arc;
 
 use anyhow::Result;
-use stanchion_lab::aws::{Event, GroupSpec, NoMachines, Options, Source, StandIn};
+use stanchion_lab::aws::{Event, FakeAws, GroupSpec, NoMachines, Options, Source};
 use stanchion_lab::{program, wait};
 
 use crate::user_machine::UserMachine;
@@ -14,11 +14,11 @@ pub async fn diff_and_roll(machine: &UserMachine) -> Result<()> {
         machine.run("stanchion diff examples/diff/deployed.yaml examples/diff/desired.yaml || [ $? = 2 ]").await?;
     assert!(report.contains("Data is lost in 1 resource"), "{report}");
 
-    let cloud = StandIn::start(Arc::new(NoMachines::default()), Options::default())?;
+    let cloud = FakeAws::start(Arc::new(NoMachines::default()), Options::default())?;
     cloud.create_template("t", "")?;
     let group = GroupSpec { max: 4, ..GroupSpec::new("nodes.shipped", 2, Source::latest("t")) };
     cloud.create_group(group.tagged("KubernetesCluster", "shipped"))?;
-    cloud.settle(wait::PATIENCE).await?;
+    cloud.settle(wait::DEFAULT_TIMEOUT).await?;
     cloud.create_template_version("t", "")?;
     let (store, head) = (tempfile::tempdir()?, "apiVersion: kops.k8s.io/v1alpha2\nkind:");
     fs::create_dir_all(store.path().join("shipped/instancegroup"))?;

@@ -10,11 +10,11 @@ use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Api, ListParams};
 use stanchion_lab::federation::{Federation, Rest};
-use stanchion_lab::hetzner::{FloatingIp, Options, Server, StandIn, boot_web_node, shell};
+use stanchion_lab::hetzner::{FakeHetzner, FloatingIp, Options, Server, boot_web_node, shell};
 use stanchion_lab::process::output;
 use stanchion_lab::tools::{self, Tool};
 use stanchion_lab::volumes::LocalVolumes;
-use stanchion_lab::{Cluster, Lab, Node, operated};
+use stanchion_lab::{Cluster, Lab, Node, etcd_fixture};
 use tokio::task::spawn_blocking;
 
 use crate::user_machine::UserMachine;
@@ -32,7 +32,7 @@ pub struct Fixture {
     pub cluster: Cluster,
     pub host: Rest,
     pub member: Rest,
-    pub cloud: StandIn,
+    pub cloud: FakeHetzner,
     /// Where the tarball is unpacked.
     pub machine: UserMachine,
     _running: (Cluster, Vec<Node>, LocalVolumes),
@@ -43,7 +43,7 @@ impl Fixture {
     pub async fn start(lab: &Lab) -> Result<Self> {
         let (out, empty, for_etcd) = (lab.folder("dist")?, lab.folder("unpacked")?, lab.clone());
         let packaging = spawn_blocking(move || package(&out, &empty));
-        let etcd_image = spawn_blocking(move || operated::etcd_image(&for_etcd, Tool::NewEtcd));
+        let etcd_image = spawn_blocking(move || etcd_fixture::etcd_image(&for_etcd, Tool::NewEtcd));
         let with_nodes = async {
             let cluster = Cluster::start(lab, "host").await?;
             anyhow::Ok((try_join_all(["a", "b", "c"].map(|name| boot_web_node(&cluster, name))).await?, cluster))
@@ -57,7 +57,7 @@ impl Fixture {
         };
         try_join_all(nodes.iter().map(prepare)).await?;
 
-        let cloud = StandIn::start(Options { listen_on: Lab::ADDRESS, ..Options::default() }).await?;
+        let cloud = FakeHetzner::start(Options { listen_on: Lab::ADDRESS, ..Options::default() }).await?;
         let servers: Vec<_> = nodes.iter().map(|node| cloud.add_server(Server::of(node))).collect();
         cloud.add_floating_ip(FloatingIp::new(ADDRESS), Some(servers[0])).await?;
         let members = [fs::read_to_string(member.kubeconfig())?];

@@ -7,8 +7,8 @@ use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use serde_json::{Value, json};
+use stanchion_lab::etcd_fixture::EtcdCluster;
 use stanchion_lab::hetzner::TOKEN;
-use stanchion_lab::operated::EtcdCluster;
 use stanchion_lab::{manual, pod_is_ready, wait};
 
 use crate::fixture::{ADDRESS, Fixture, IMAGE, JOBS};

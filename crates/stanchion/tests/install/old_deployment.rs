@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::json;
-use stanchion_lab::operated::EtcdCluster;
+use stanchion_lab::etcd_fixture::EtcdCluster;
 
 use crate::fixture::{Fixture, IMAGE};
 use crate::rollback::is_refused;

@@ -18,7 +18,7 @@ const BUILD_TIMEOUT: Duration = Duration::from_mins(40);
 
 #[tokio::test]
 async fn from_a_git_url_into_an_empty_folder() -> Result<()> {
-    if stanchion_lab::needs::left_out_of_fast_run() {
+    if stanchion_lab::requirements::left_out_of_fast_run() {
         return Ok(());
     }
     // Kept between runs, so that the dependencies are built once.

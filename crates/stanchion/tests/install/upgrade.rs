@@ -6,8 +6,8 @@ use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, ResourceExt};
+use stanchion_lab::etcd_fixture::WriteChecker;
 use stanchion_lab::load::Load;
-use stanchion_lab::operated::Ledger;
 use stanchion_lab::wait;
 
 use crate::fixture::{ADDRESS, Fixture, JOBS, NEXT_IMAGE};
@@ -15,8 +15,8 @@ use crate::jobs::{Running, propagate, replicas};
 
 pub async fn under_load(fixture: &Fixture, running: &Running) -> Result<()> {
     let (containers, moves) = (running.containers().await?, fixture.cloud.moves().len());
-    let ledger = Ledger::start(&running.etcd, 10).await?;
-    let load = Load::start((ADDRESS, 80).into(), "/", 10, wait::PATIENCE * 2)?;
+    let write_checker = WriteChecker::start(&running.etcd, 10).await?;
+    let load = Load::start((ADDRESS, 80).into(), "/", 10, wait::DEFAULT_TIMEOUT * 2)?;
 
     try_join_all(JOBS.map(|(job, namespace)| upgrade(fixture, job, namespace))).await?;
     propagate(fixture, "upgraded").await?;
@@ -26,7 +26,7 @@ pub async fn under_load(fixture: &Fixture, running: &Running) -> Result<()> {
     let status = wait::until("`status` to pass", || fixture.run("stanchion status")).await?;
     assert!(["etcd", "fip", "fed"].iter().all(|job| status.contains(&format!("stanchion-{job}-"))), "{status}");
 
-    let (writes, requests) = (ledger.verify().await?, load.stop().await?);
+    let (writes, requests) = (write_checker.verify().await?, load.stop().await?);
     eprintln!("{writes:?}; {requests}");
     assert!(requests.served > 0 && requests.failed == 0, "{requests}");
     assert_eq!((running.containers().await?, fixture.cloud.moves().len()), (containers, moves));
@@ -38,7 +38,7 @@ async fn upgrade(fixture: &Fixture, job: &str, namespace: &str) -> Result<()> {
     let leases = watcher(Api::<Lease>::namespaced(fixture.cluster.client(), namespace), watcher::Config::default());
     let mut watched = leases.applied_objects().map_ok(|it| it.spec.and_then(|spec| spec.holder_identity)).boxed();
     let mut next = async || {
-        let holder = tokio::time::timeout(wait::PATIENCE, watched.try_next()).await??;
+        let holder = tokio::time::timeout(wait::DEFAULT_TIMEOUT, watched.try_next()).await??;
         anyhow::Ok(holder.context("the watch ended")?.unwrap_or_default())
     };
     let mut holders = vec![next().await?];

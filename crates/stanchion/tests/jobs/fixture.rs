@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use stanchion_lab::federation::Rest;
-use stanchion_lab::hetzner::{FloatingIp, Options, Server, StandIn, TOKEN};
+use stanchion_lab::hetzner::{FakeHetzner, FloatingIp, Options, Server, TOKEN};
 use stanchion_lab::s3::S3Server;
 use stanchion_lab::wait::until;
 use stanchion_lab::{Cluster, Lab};
@@ -28,7 +28,7 @@ pub struct Fixture {
     pub lab: Lab,
     pub cluster: Cluster,
     pub api: Rest,
-    pub cloud: StandIn,
+    pub cloud: FakeHetzner,
     pub s3: S3Server,
     /// All that `fed join` printed.
     pub joining: String,
@@ -42,7 +42,8 @@ impl Fixture {
         let joining = stanchion(join, &as_admin(&cluster)).await?.with(0)?;
         cluster.stop_controllers()?;
         cluster.apply(QUICK_ELECTIONS).await?;
-        let (api, cloud, mut servers) = (Rest::new(&cluster), StandIn::start(Options::default()).await?, Vec::new());
+        let (api, cloud, mut servers) =
+            (Rest::new(&cluster), FakeHetzner::start(Options::default()).await?, Vec::new());
         for number in 0..3 {
             let name = format!("node-{number}");
             let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});

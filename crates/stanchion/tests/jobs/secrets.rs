@@ -284,7 +284,7 @@ async fn with_a_bad_token(fixture: &Fixture, canaries: &mut CanarySecrets) -> Re
 
 /// The stand-in checks signatures, so it lists the address only for the holder of the key.
 async fn at_aws(fixture: &Fixture) -> Result<(&'static str, String)> {
-    let cloud = aws::StandIn::start(Arc::new(aws::NoMachines::default()), aws::Options::default())?;
+    let cloud = aws::FakeAws::start(Arc::new(aws::NoMachines::default()), aws::Options::default())?;
     cloud.allocate_address([203, 0, 113, 77].into(), &[("role", "web")], None);
     let own = vec![("AWS_ELASTIC_IP_TAG_SELECTOR", "role=web".to_owned()), ("LEASE_NAME", "aws".to_owned())];
     let process = fixture.controller("run fip -v 2", &[as_admin(&fixture.cluster), cloud.env(), own].concat())?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
-use stanchion_lab::aws::{NoMachines, Options, SECRET_ACCESS_KEY, StackSpec, StandIn};
+use stanchion_lab::aws::{FakeAws, NoMachines, Options, SECRET_ACCESS_KEY, StackSpec};
 use stanchion_lab::pki::Authority;
 
 use crate::canary_secrets::CanarySecrets;
@@ -47,7 +47,7 @@ async fn no_diff_shows_a_noecho_parameter_a_key_in_user_data_or_the_aws_key() ->
     let given = canaries.add("a NoEcho value in a flag", "velvet-harbour-given");
     canaries.add("the AWS secret key", SECRET_ACCESS_KEY);
     // It checks signatures, so the stack is read only with the key.
-    let cloud = StandIn::start(Arc::new(NoMachines::default()), Options::default())?;
+    let cloud = FakeAws::start(Arc::new(NoMachines::default()), Options::default())?;
     let parameters = [("Word".into(), "****".into())].into();
     cloud.put_stack(StackSpec { parameters, ..StackSpec::new("prod", &fs::read_to_string(&old)?) });
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use serde_json::Value;
-use stanchion_lab::aws::{GroupSpec, NoMachines, Options, Source, StandIn};
+use stanchion_lab::aws::{FakeAws, GroupSpec, NoMachines, Options, Source};
 use stanchion_lab::program::command;
 use tempfile::TempDir;
 use tokio::process::Command;
@@ -14,13 +14,13 @@ use tokio::process::Command;
 use crate::support::*;
 
 pub struct Account {
-    pub cloud: StandIn,
+    pub cloud: FakeAws,
     pub home: TempDir,
 }
 
 impl Account {
     pub fn new() -> Result<Self> {
-        let cloud = StandIn::start(Arc::new(NoMachines::default()), Options { page_limit: 2, ..Options::default() })?;
+        let cloud = FakeAws::start(Arc::new(NoMachines::default()), Options { page_limit: 2, ..Options::default() })?;
         let account = Self { cloud, home: tempfile::tempdir()? };
         let cluster = "spec: {cloudProvider: aws, subnets: [{name: a, zone: us-east-1a}]}";
         account.store(

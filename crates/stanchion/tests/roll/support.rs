@@ -8,7 +8,7 @@ use kube::api::{Api, ListParams, Patch, PatchParams};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use stanchion_lab::Cluster;
-use stanchion_lab::aws::{Event, StandIn};
+use stanchion_lab::aws::{Event, FakeAws};
 pub use stanchion_lab::program::run;
 use stanchion_lab::program::{Ended, Program};
 use tokio::process::Command;
@@ -76,20 +76,20 @@ impl Roll {
 }
 
 /// Sorted, each once.
-pub fn terminated(cloud: &StandIn) -> Vec<String> {
+pub fn terminated(cloud: &FakeAws) -> Vec<String> {
     let requests = cloud.journal().into_iter().filter(|entry| entry.event == Event::TerminationRequested);
     requests.map(|entry| entry.instance_id).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
 }
 
 /// Sorted.
-pub fn all_instances(cloud: &StandIn) -> Vec<String> {
+pub fn all_instances(cloud: &FakeAws) -> Vec<String> {
     let mut ids: Vec<_> = cloud.instances().into_iter().map(|instance| instance.launch.instance_id).collect();
     ids.sort();
     ids
 }
 
 /// The roll's tags on live instances.
-pub fn tags_left(cloud: &StandIn) -> Vec<String> {
+pub fn tags_left(cloud: &FakeAws) -> Vec<String> {
     let live = cloud.instances().into_iter().filter(|instance| instance.state == stanchion_lab::aws::State::Running);
     live.flat_map(|instance| instance.tags.into_keys())
         .filter(|key| key.contains("stanchion") || key.contains("detached"))

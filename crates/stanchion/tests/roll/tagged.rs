@@ -55,7 +55,7 @@ mod main_lane {
             assert_eq!((tags_left(cloud), terminated(cloud)), (vec![], vec![]));
             Api::<Node>::all(kubernetes.client()).uncordon(&old[0]).await?;
             cloud.scale_down(all_instances(cloud).iter().find(|id| !old.contains(id)).context("no surge")?)?;
-            cluster.wait_until_steady().await?;
+            cluster.wait_until_healthy().await?;
 
             // A budget, and Ctrl-C.
             kubernetes.apply(FROZEN).await?;

@@ -12,7 +12,7 @@ use stanchion_lab::kops::{ClusterSpec, InstanceGroup, KopsCluster, Role};
 use stanchion_lab::load::Load;
 use stanchion_lab::s3::S3Server;
 use stanchion_lab::tools::Tool;
-use stanchion_lab::{needs, wait};
+use stanchion_lab::{requirements, wait};
 use tokio::process::Command;
 
 use crate::support::*;
@@ -22,7 +22,7 @@ mod main_lane {
 
     #[test]
     fn a_killed_roll_is_resumed_from_another_machine_and_no_request_fails() -> Result<()> {
-        let Some(_) = needs::tool(Tool::SeaweedFs)? else { return Ok(()) };
+        let Some(_) = requirements::tool(Tool::SeaweedFs)? else { return Ok(()) };
         stanchion_lab::test(async |lab| {
             let bastions = InstanceGroup { role: Role::Bastion, ..InstanceGroup::workers("bastions", 1) };
             let spec = ClusterSpec::new(NAME, [bastions, InstanceGroup::workers("nodes", 2).between(2, 3)]);

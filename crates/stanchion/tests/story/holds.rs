@@ -5,8 +5,8 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 use stanchion_e2e::{Fixture, InvariantChecker, NAME};
+use stanchion_lab::etcd_fixture::WriteChecker;
 use stanchion_lab::federation::Rest;
-use stanchion_lab::operated::Ledger;
 use stanchion_lab::tools::{self, Tool};
 use stanchion_lab::wait;
 
@@ -50,23 +50,23 @@ pub async fn a_roll_with_no_spare_node_for_a_member_ends(fixture: &Fixture) -> R
     if !nodes.iter().any(|node| node.annotations().contains_key(NEEDS_UPDATE)) {
         mark_outdated(fixture, &leaders_node(fixture).await?).await?;
     }
-    let (ledger, before) = (Ledger::start(&fixture.etcd, 10).await?, fixture.east.instance_ids("nodes")?);
+    let (write_checker, before) = (WriteChecker::start(&fixture.etcd, 10).await?, fixture.east.instance_ids("nodes")?);
     let (_, violations) = InvariantChecker::new(fixture, 2).allowing_releases().during(fixture.run(&roll(""))).await?;
     assert_eq!(violations, [""; 0]);
     fixture.etcd.until_healthy().await?;
     let after = fixture.east.instance_ids("nodes")?;
     assert_eq!((after.len(), after.iter().filter(|id| before.contains(id)).count()), (3, 2));
-    ledger.verify().await.map(drop)
+    write_checker.verify().await.map(drop)
 }
 
 /// kubectl knows nothing of holds. The budget keeps it waiting until the leader has handed over and been released.
 pub async fn kubectl_drain_keeps_etcd_safe(fixture: &Fixture) -> Result<()> {
-    let (ledger, first) = (Ledger::start(&fixture.etcd, 10).await?, leaders_node(fixture).await?);
+    let (write_checker, first) = (WriteChecker::start(&fixture.etcd, 10).await?, leaders_node(fixture).await?);
     let claims = async || anyhow::Ok(fixture.etcd.claims().await?.iter().map(ResourceExt::uid).collect::<Vec<_>>());
     let before = claims().await?;
     let kubectl = async |words: String| {
         let mut command = fixture.command(tools::path(Tool::Kubectl)?);
-        let output = tokio::time::timeout(wait::PATIENCE, command.args(words.split(' ')).output()).await??;
+        let output = tokio::time::timeout(wait::DEFAULT_TIMEOUT, command.args(words.split(' ')).output()).await??;
         anyhow::Ok((output.status.success(), String::from_utf8(output.stderr)?))
     };
     let drain = async {
@@ -86,5 +86,5 @@ pub async fn kubectl_drain_keeps_etcd_safe(fixture: &Fixture) -> Result<()> {
     assert!(kubectl(format!("uncordon {first}")).await?.0);
     fixture.etcd.until_healthy().await?;
     assert_eq!(claims().await?, before);
-    ledger.verify().await.map(drop)
+    write_checker.verify().await.map(drop)
 }

@@ -31,20 +31,20 @@ stanchion_lab::scenarios! {
 
 /// The scenario before it may have failed while the controllers were killed or faults were injected.
 async fn with_controllers_log(fixture: &Fixture, scenario: impl AsyncFnOnce(&Fixture) -> Result<()>) -> Result<()> {
-    fixture.behave().await;
+    fixture.stop_faults().await;
     fixture.start_controllers().await?;
     fixture.with_controllers_log(scenario(fixture)).await
 }
 
 /// The demo's story, and one round of the soak.
 async fn a_maintenance_under_faults_fails_no_request_and_loses_no_write(fixture: &Fixture) -> Result<()> {
-    fixture.misbehave(&mut seed::rng_or(SEED)).await;
+    fixture.inject_faults(&mut seed::rng_or(SEED)).await;
     let measured = Maintenance::new(fixture, |line| eprintln!("{line}")).perform().await?;
-    fixture.behave().await;
+    fixture.stop_faults().await;
     eprintln!("{measured}");
     measured.require_clean()?;
     assert_eq!((measured.nodes.replaced, measured.kills), (3, 2));
-    let faults = fixture.faults_dealt().await;
+    let faults = fixture.fault_counts().await;
     assert_eq!(faults.len(), 6, "some kind of fault never came: {faults:?}");
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
-use super::StandIn;
+use super::FakeAws;
 
 #[derive(Clone, Debug)]
 pub struct ElasticIp {
@@ -18,7 +18,7 @@ impl ElasticIp {
     }
 }
 
-impl StandIn {
+impl FakeAws {
     pub fn allocate_address(&self, ip: Ipv4Addr, tags: &[(&str, &str)], instance_id: Option<&str>) {
         let tags = tags.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())).collect();
         self.cloud.world().elastic_ips.push(ElasticIp { ip, tags, instance_id: instance_id.map(str::to_owned) });

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! HTTP ──> server (signature, throttle, faults) ──> api ──┐
-//! a test ──> StandIn ─────────────────────────────────────┼──> world (state, and an agenda of delayed steps)
+//! a test ──> FakeAws ─────────────────────────────────────┼──> world (state, and an agenda of delayed steps)
 //! traffic ──> proxy (forwarding, health checks) ──────────┘       └──> driver ──> Machines
 //! ```
 //!
@@ -14,11 +14,11 @@ mod elastic_ip;
 mod faults;
 mod machines;
 mod proxy;
+mod replacements;
 mod server;
 mod signature;
 mod spec;
 mod stacks;
-mod tally;
 mod world;
 
 use std::collections::BTreeMap;
@@ -33,9 +33,9 @@ use tokio::task::JoinSet;
 pub use elastic_ip::ElasticIp;
 pub use faults::Fault;
 pub use machines::{Address, Launch, Machines, NoMachines, Origin};
+pub use replacements::Replacements;
 pub use spec::*;
 pub use stacks::StackSpec;
-pub use tally::Tally;
 pub use world::{Entry, Event, Instance, Lifecycle, State, TargetState};
 
 use faults::Gate;
@@ -46,7 +46,7 @@ pub const SECRET_ACCESS_KEY: &str = "stand-in-secret";
 
 /// Clones are handles to one cloud, which stops when the last is dropped. Machines are left as they are.
 #[derive(Clone)]
-pub struct StandIn {
+pub struct FakeAws {
     cloud: Arc<Cloud>,
     address: SocketAddr,
     tasks: Arc<Mutex<JoinSet<()>>>,
@@ -80,7 +80,7 @@ fn asynchronous(listener: TcpListener) -> Result<tokio::net::TcpListener> {
 }
 
 /// Starting it, and reaching it.
-impl StandIn {
+impl FakeAws {
     /// Serves on a free loopback port.
     pub fn start(machines: Arc<dyn Machines>, options: Options) -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
@@ -138,7 +138,7 @@ impl StandIn {
 }
 
 /// Building the account. None of this counts as a call or is throttled.
-impl StandIn {
+impl FakeAws {
     /// Creates version 1 and returns the template's id.
     pub fn create_template(&self, name: &str, user_data: &str) -> Result<String> {
         self.cloud.world().catalog.create_template(name, user_data)
@@ -202,7 +202,7 @@ impl StandIn {
 }
 
 /// Faults, and changes that others make to the account.
-impl StandIn {
+impl FakeAws {
     /// Applies `fault` to the next `times` calls of an action such as `DetachInstances`, after earlier faults.
     pub fn inject(&self, action: &str, times: u32, fault: Fault) {
         self.cloud.gate().inject(action, times, fault);
@@ -240,7 +240,7 @@ impl StandIn {
 }
 
 /// The truth, without the lag of EC2's reads.
-impl StandIn {
+impl FakeAws {
     /// Every instance ever launched, oldest first.
     pub fn instances(&self) -> Vec<Instance> {
         let mut instances: Vec<_> = self.cloud.world().instances.values().cloned().collect();

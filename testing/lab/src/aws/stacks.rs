@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::StandIn;
+use super::FakeAws;
 use super::world::ACCOUNT;
 
 #[derive(Clone, Debug)]
@@ -11,7 +11,7 @@ pub struct StackSpec {
     pub template: String,
     pub status: String,
     pub parameters: BTreeMap<String, String>,
-    /// Physical IDs by logical ID. That of a nested stack is what [`StandIn::put_stack`] returned for it.
+    /// Physical IDs by logical ID. That of a nested stack is what [`FakeAws::put_stack`] returned for it.
     pub resources: BTreeMap<String, String>,
 }
 
@@ -27,7 +27,7 @@ impl StackSpec {
     }
 }
 
-impl StandIn {
+impl FakeAws {
     /// Creates or overwrites a stack, and returns its ID.
     pub fn put_stack(&self, spec: StackSpec) -> String {
         let id = format!("arn:aws:cloudformation:{}:{ACCOUNT}:stack/{}/0a1b2c3d", self.cloud.region, spec.name);

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use kube::config::Kubeconfig;
-pub use relay::{Passage, Relay};
+pub use relay::{LinkState, Relay};
 pub use rest::Rest;
 use tokio::process::{Child, Command};
 
@@ -49,7 +49,7 @@ impl Federation {
 
     /// Runs a command that must succeed, and returns its stdout.
     pub async fn run(&self, arguments: &str) -> Result<String> {
-        let output = tokio::time::timeout(wait::PATIENCE, self.command(arguments).output()).await??;
+        let output = tokio::time::timeout(wait::DEFAULT_TIMEOUT, self.command(arguments).output()).await??;
         ensure!(output.status.success(), "`fed {arguments}` failed: {}", String::from_utf8_lossy(&output.stderr));
         Ok(String::from_utf8(output.stdout)?)
     }
@@ -72,7 +72,7 @@ impl Controller {
 
     /// The body of `/healthz`, `/readyz` or `/metrics`.
     pub async fn page(&self, path: &str) -> Result<String> {
-        let request = crate::service::plain_http(wait::PATIENCE)?.get(format!("http://{}{path}", self.address));
+        let request = crate::service::plain_http(wait::DEFAULT_TIMEOUT)?.get(format!("http://{}{path}", self.address));
         Ok(request.send().await?.text().await?)
     }
 
@@ -95,7 +95,7 @@ impl Controller {
     pub async fn stop(&mut self) -> Result<()> {
         let pid = nix::unistd::Pid::from_raw(self.child.id().context("it has ended")?.try_into()?);
         nix::sys::signal::kill(pid, nix::sys::signal::SIGTERM)?;
-        let status = tokio::time::timeout(wait::PATIENCE, self.child.wait()).await??;
+        let status = tokio::time::timeout(wait::DEFAULT_TIMEOUT, self.child.wait()).await??;
         ensure!(status.success(), "the controller ended with {status}: {}", self.log());
         Ok(())
     }

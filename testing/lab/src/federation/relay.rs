@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Passage {
+pub enum LinkState {
     Open,
     /// Everything from the client arrives this much later.
     Slow(Duration),
@@ -22,14 +22,14 @@ pub enum Passage {
 
 pub struct Relay {
     pub address: SocketAddr,
-    passage: watch::Sender<Passage>,
+    link_state: watch::Sender<LinkState>,
     task: JoinHandle<()>,
 }
 
 impl Relay {
     pub async fn to(server: SocketAddr) -> Result<Self> {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
-        let (address, (passage, current)) = (listener.local_addr()?, watch::channel(Passage::Open));
+        let (address, (link_state, current)) = (listener.local_addr()?, watch::channel(LinkState::Open));
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {
@@ -37,11 +37,11 @@ impl Relay {
                 while connections.try_join_next().is_some() {}
             }
         });
-        Ok(Self { address, passage, task })
+        Ok(Self { address, link_state, task })
     }
 
-    pub fn set(&self, passage: Passage) {
-        self.passage.send_replace(passage);
+    pub fn set(&self, link_state: LinkState) {
+        self.link_state.send_replace(link_state);
     }
 }
 
@@ -51,16 +51,18 @@ impl Drop for Relay {
     }
 }
 
-async fn join(mut client: TcpStream, server: SocketAddr, mut passage: watch::Receiver<Passage>) -> Result<()> {
+async fn join(mut client: TcpStream, server: SocketAddr, mut link_state: watch::Receiver<LinkState>) -> Result<()> {
     let mut server = TcpStream::connect(server).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
     let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
-    let (requests, replies) =
-        (pass(from_client, to_server, passage.clone(), true), pass(from_server, to_client, passage.clone(), false));
+    let (requests, replies) = (
+        pass(from_client, to_server, link_state.clone(), true),
+        pass(from_server, to_client, link_state.clone(), false),
+    );
     tokio::select! {
         biased;
-        _ = passage.wait_for(|passage| *passage == Passage::Cut) => Ok(()),
+        _ = link_state.wait_for(|link_state| *link_state == LinkState::Cut) => Ok(()),
         ended = requests => ended,
         ended = replies => ended,
     }
@@ -69,13 +71,13 @@ async fn join(mut client: TcpStream, server: SocketAddr, mut passage: watch::Rec
 async fn pass(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
-    mut passage: watch::Receiver<Passage>,
+    mut link_state: watch::Receiver<LinkState>,
     can_be_slow: bool,
 ) -> Result<()> {
     let mut buffer = Vec::with_capacity(32 << 10);
     while from.read_buf(&mut buffer).await? > 0 {
-        let current = *passage.wait_for(|passage| *passage != Passage::Silent).await?;
-        if let (Passage::Slow(delay), true) = (current, can_be_slow) {
+        let current = *link_state.wait_for(|link_state| *link_state != LinkState::Silent).await?;
+        if let (LinkState::Slow(delay), true) = (current, can_be_slow) {
             tokio::time::sleep(delay).await;
         }
         to.write_all(&buffer).await?;

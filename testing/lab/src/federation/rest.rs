@@ -95,7 +95,7 @@ impl Rest {
     async fn send(&self, method: &str, url: &str, content_type: &str, body: Option<&Value>) -> Result<Value> {
         let request = Request::builder().method(method).uri(url).header("content-type", content_type);
         let request = request.body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default())?;
-        let reply = tokio::time::timeout(crate::wait::PATIENCE, self.client.request(request)).await?;
+        let reply = tokio::time::timeout(crate::wait::DEFAULT_TIMEOUT, self.client.request(request)).await?;
         reply.with_context(|| format!("{method} {url}"))
     }
 }

@@ -86,7 +86,7 @@ pub struct Move {
 
 /// Clones are handles to one project, whose API stops when the last is dropped.
 #[derive(Clone)]
-pub struct StandIn {
+pub struct FakeHetzner {
     project: Shared,
     address: SocketAddr,
     _server: Arc<JoinSet<()>>,
@@ -101,7 +101,7 @@ impl Shared {
     }
 }
 
-impl StandIn {
+impl FakeHetzner {
     pub async fn start(options: Options) -> Result<Self> {
         let listener = TcpListener::bind((options.listen_on, 0)).await?;
         let (address, project) = (listener.local_addr()?, Shared(Arc::new(Mutex::new(Project::new(options)))));

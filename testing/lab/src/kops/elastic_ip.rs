@@ -10,8 +10,8 @@ use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 
 use super::KopsCluster;
-use super::machines::complain;
-use crate::aws::StandIn;
+use super::machines::log_failure;
+use crate::aws::FakeAws;
 use crate::lab::ip;
 
 const POLL: Duration = Duration::from_millis(10);
@@ -35,12 +35,12 @@ impl KopsCluster {
     pub fn allocate_routed_address(&self, address: Ipv4Addr) -> RoutedAddress {
         self.cloud.allocate_address(address, &[], None);
         let (reroutes, mut router) = (Arc::default(), JoinSet::new());
-        router.spawn(complain(follow(self.cloud.clone(), address, Arc::clone(&reroutes))));
+        router.spawn(log_failure(follow(self.cloud.clone(), address, Arc::clone(&reroutes))));
         RoutedAddress { reroutes, _router: router }
     }
 }
 
-async fn follow(cloud: StandIn, address: Ipv4Addr, reroutes: Arc<Mutex<Vec<(Timestamp, Timestamp)>>>) -> Result<()> {
+async fn follow(cloud: FakeAws, address: Ipv4Addr, reroutes: Arc<Mutex<Vec<(Timestamp, Timestamp)>>>) -> Result<()> {
     let mut routed = None;
     loop {
         tokio::time::sleep(POLL).await;

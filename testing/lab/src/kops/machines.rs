@@ -69,11 +69,11 @@ impl Machines for LabMachines {
         let address = Address::in_zone(node.address(), &launch.zone);
 
         let mut chores = JoinSet::new();
-        chores.spawn(complain(label(self.nodes(), name.clone(), self.spec.node_labels(group, launch))));
+        chores.spawn(log_failure(label(self.nodes(), name.clone(), self.spec.node_labels(group, launch))));
         if group.role == Role::ControlPlane {
             let (cluster, starting, ip) = (self.cluster.clone(), self.starting_api_servers.clone(), address.ip);
             starting.lock().await.insert(ip);
-            chores.spawn(complain(async move {
+            chores.spawn(log_failure(async move {
                 cluster.wait_for_api_server(ip).await?;
                 starting.lock().await.remove(&ip);
                 Ok(())
@@ -90,7 +90,7 @@ impl Machines for LabMachines {
         drop(chores);
         node.power_off().await?;
         drop(volume);
-        tokio::spawn(complain(delete_later(self.nodes(), instance_id.to_owned())));
+        tokio::spawn(log_failure(delete_later(self.nodes(), instance_id.to_owned())));
         Ok(())
     }
 
@@ -123,7 +123,7 @@ async fn delete_later(nodes: Api<core::Node>, name: String) -> Result<()> {
 }
 
 /// Nothing awaits background work, and whatever depends on it will time out; this says why.
-pub(super) async fn complain(work: impl Future<Output = Result<()>>) {
+pub(super) async fn log_failure(work: impl Future<Output = Result<()>>) {
     if let Err(error) = work.await {
         let _ = writeln!(io::stderr(), "lab: {error:#}");
     }

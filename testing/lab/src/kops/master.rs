@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::ClusterSpec;
+use crate::control_plane::ControlPlane;
 use crate::pki::Authority;
-use crate::plane::Plane;
 use crate::tools::{self, Tool};
 use crate::{NodeSpec, image};
 
@@ -42,12 +42,12 @@ struct Volume {
 pub(super) type Attachment = OwnedMutexGuard<()>;
 
 pub(super) struct Masters {
-    plane: Arc<Plane>,
+    plane: Arc<ControlPlane>,
     volumes: BTreeMap<String, Volume>,
 }
 
 impl Masters {
-    pub fn new(plane: Arc<Plane>, spec: &ClusterSpec, etcd_authority: &Authority) -> Result<Self> {
+    pub fn new(plane: Arc<ControlPlane>, spec: &ClusterSpec, etcd_authority: &Authority) -> Result<Self> {
         let mut volumes = BTreeMap::new();
         // Numbered within the cluster's own address, so that two clusters' volumes differ.
         let [.., cluster] = plane.address.octets();

@@ -1,11 +1,11 @@
 //! A cluster as kops builds it on AWS: Auto Scaling groups in the stand-in, whose instances are lab nodes.
 
 mod elastic_ip;
+mod health;
 mod journal;
 mod machines;
 mod master;
 mod spec;
-mod steady;
 mod store;
 
 use std::env;
@@ -25,9 +25,9 @@ pub use machines::NODE_DELETION_DELAY;
 pub use master::MASTER_PODS;
 pub use spec::{ClusterSpec, Installer, InstanceGroup, Role};
 
-use crate::aws::{self, BalancerKind, BalancerSpec, GroupSpec, HealthCheck, Lifecycle, Source, StandIn};
+use crate::aws::{self, BalancerKind, BalancerSpec, FakeAws, GroupSpec, HealthCheck, Lifecycle, Source};
+use crate::control_plane::ControlPlane;
 use crate::pki::Authority;
-use crate::plane::Plane;
 use crate::{Cluster, Lab};
 use journal::Recorder;
 use machines::LabMachines;
@@ -44,19 +44,19 @@ const MACHINE_TYPE: &str = "t3.medium";
 pub struct KopsCluster {
     spec: ClusterSpec,
     cluster: Cluster,
-    cloud: StandIn,
+    cloud: FakeAws,
     etcd_authority: Authority,
     recorder: Recorder,
     home: PathBuf,
 }
 
 impl KopsCluster {
-    /// Returns when the cluster is [steady](Self::wait_until_steady), with every instance up to date.
+    /// Returns when the cluster is [healthy](Self::wait_until_healthy), with every instance up to date.
     pub async fn start(lab: &Lab, spec: ClusterSpec) -> Result<Self> {
         ensure!(spec.masters().all(|group| group.size == 1), "a control-plane group has one etcd member, so size 1");
         let has_masters = spec.masters().next().is_some();
         let cluster = if has_masters {
-            let plane = Plane::new(lab, &spec.name).await?;
+            let plane = ControlPlane::new(lab, &spec.name).await?;
             Cluster::around(lab, plane, Vec::new()).await?
         } else {
             Cluster::start(lab, &spec.name).await?
@@ -65,7 +65,7 @@ impl KopsCluster {
         let masters = Masters::new(cluster.plane.clone(), &spec, &etcd_authority)?;
         let machines = LabMachines::new(cluster.clone(), spec.clone(), masters);
         let this = Self {
-            cloud: StandIn::start(Arc::new(machines), spec.cloud.clone())?,
+            cloud: FakeAws::start(Arc::new(machines), spec.cloud.clone())?,
             recorder: Recorder::start(cluster.client()),
             home: lab.folder(&format!("homes/{}", spec.name))?,
             spec,
@@ -86,7 +86,7 @@ impl KopsCluster {
         this.cloud.create_balancer(BalancerSpec::new(WEB_BALANCER, BalancerKind::TargetGroup, WEB_NODE_PORT, check))?;
         let mut others = this.spec.groups.iter().filter(|group| group.role != Role::ControlPlane);
         others.try_for_each(|group| this.create_group(group))?;
-        this.wait_until_steady().await?;
+        this.wait_until_healthy().await?;
         Ok(this)
     }
 
@@ -124,7 +124,7 @@ impl KopsCluster {
         let manifests = include_str!("workload.yaml").replace("REPLICAS", &replicas.to_string());
         self.cluster.apply(&manifests.replace("NODE_PORT", &WEB_NODE_PORT.to_string())).await?;
         self.cluster.wait_for_deployment("web").await?;
-        self.wait_until_steady().await?;
+        self.wait_until_healthy().await?;
         self.wait_for_healthy_targets(WEB_BALANCER).await?;
         self.cloud.serve_balancer(WEB_BALANCER)
     }
@@ -168,7 +168,7 @@ impl KopsCluster {
         &self.cluster
     }
 
-    pub fn cloud(&self) -> &StandIn {
+    pub fn cloud(&self) -> &FakeAws {
         &self.cloud
     }
 

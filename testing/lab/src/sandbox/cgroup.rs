@@ -81,8 +81,9 @@ fn parents(root: &Path, membership: &str) -> Result<Vec<PathBuf>> {
         let own = memberships.find(|(controllers, _)| controllers.is_empty()).map_or("", |(_, own)| own);
         let parent =
             Path::new(own).ancestors().map(|path| root.join(path)).find(|folder| hands_down_controllers(folder));
-        let complaint = || format!("{}/cgroup.subtree_control must list {}", root.display(), CONTROLLERS.join(", "));
-        return Ok(vec![parent.with_context(complaint)?]);
+        let error_message =
+            || format!("{}/cgroup.subtree_control must list {}", root.display(), CONTROLLERS.join(", "));
+        return Ok(vec![parent.with_context(error_message)?]);
     }
     let parents: Vec<_> = memberships
         .filter(|(controllers, _)| !controllers.is_empty())

@@ -23,7 +23,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use crate::process::output;
 use crate::tools::{self, Tool};
-use crate::{Lab, needs};
+use crate::{Lab, requirements};
 use cgroup::Cgroup;
 
 /// Set in the second run only. It holds the lab's cgroup.
@@ -40,7 +40,7 @@ pub fn test(body: impl AsyncFnOnce(Lab) -> Result<()>) -> Result<()> {
     if is_inside() {
         run_inside(body);
     }
-    let Some(_lock) = needs::lab()? else { return Ok(()) };
+    let Some(_lock) = requirements::lab()? else { return Ok(()) };
     run_this_test_again(&[])?.0
 }
 

@@ -129,14 +129,14 @@ mod tests {
 
     #[tokio::test(flavor = "multi_thread")]
     async fn a_download_without_a_matching_checksum_is_refused() {
-        for (publish, complaint) in [
+        for (publish, error_message) in [
             ("sha256sum hello >SHA256SUMS && echo changed >>hello", "but its makers publish"),
             ("sha256sum hello.tar.gz >SHA256SUMS", "omits hello"),
             ("true", "404"),
         ] {
             let site = Site::publish(publish).await;
             let error = format!("{:#}", site.install("hello", "SHA256SUMS").unwrap_err());
-            assert!(error.contains(complaint), "{error}");
+            assert!(error.contains(error_message), "{error}");
             assert!(!site.program().exists());
         }
     }

@@ -11,7 +11,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use nix::sys::resource::{UsageWho, getrusage};
 use stanchion_lab::process::output;
-use stanchion_lab::{needs, tools};
+use stanchion_lab::{requirements, tools};
 
 use super::Scorecard;
 
@@ -61,7 +61,7 @@ pub fn run(binary: &Path, Arguments { runs, command }: Arguments) -> Result<()> 
         "Peer",
         format_args!("{CDK_PACKAGE} {CDK_VERSION}, Node {}", output(Command::new("node").arg("--version"))?.trim()),
     );
-    match needs::samples("diff") {
+    match requirements::samples("diff") {
         Some(samples) => bench.race(
             "sample pair",
             &[samples.join("etcd-deployed.json"), samples.join("etcd-renamed.json")],

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::api::PostParams;
-use stanchion_lab::operated::EtcdCluster;
+use stanchion_lab::etcd_fixture::EtcdCluster;
 use stanchion_lab::pod_is_ready;
 
 use super::poll;

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use kube::ResourceExt;
 use kube::api::{Patch, PatchParams, PostParams};
 use serde_json::{Value, json};
-use stanchion_lab::operated::{self, EtcdCluster, Ledger, Rig};
+use stanchion_lab::etcd_fixture::{self, EtcdCluster, EtcdFixture, WriteChecker};
 use stanchion_lab::tools::Tool;
 use stanchion_lab::{Cluster, Lab, wait};
 use tokio::process::Child;
@@ -40,12 +40,12 @@ enum Part {
 }
 
 pub fn run(binary: &Path, Arguments { only, rounds }: Arguments) -> Result<()> {
-    operated::install()?;
+    etcd_fixture::install()?;
     stanchion_lab::run(async |lab| {
         let runs = |part| only.is_none_or(|only| only == part);
-        let images = [operated::etcd_image(&lab, Tool::Etcd)?, operated::etcd_image(&lab, Tool::NewEtcd)?];
+        let images = [etcd_fixture::etcd_image(&lab, Tool::Etcd)?, etcd_fixture::etcd_image(&lab, Tool::NewEtcd)?];
         let nodes = if only == Some(Part::Snapshot) { 0 } else { 3 };
-        let rig = Rig::start(&lab, Cluster::start(&lab, "bench").await?, binary, nodes, &images).await?;
+        let rig = EtcdFixture::start(&lab, Cluster::start(&lab, "bench").await?, binary, nodes, &images).await?;
         let mut scorecard = Scorecard::default();
         if runs(Part::Snapshot) {
             snapshot::measure(&rig, &mut scorecard).await?;
@@ -60,7 +60,7 @@ pub fn run(binary: &Path, Arguments { only, rounds }: Arguments) -> Result<()> {
     })
 }
 
-fn etcd(rig: &Rig, name: &str) -> EtcdCluster {
+fn etcd(rig: &EtcdFixture, name: &str) -> EtcdCluster {
     EtcdCluster::new(rig.cluster.client(), "default", name)
 }
 
@@ -68,7 +68,7 @@ fn etcd(rig: &Rig, name: &str) -> EtcdCluster {
 async fn stop(mut operator: Child) -> Result<()> {
     let id = nix::unistd::Pid::from_raw(operator.id().context("the operator has ended")?.try_into()?);
     nix::sys::signal::kill(id, nix::sys::signal::SIGTERM)?;
-    Ok(tokio::time::timeout(wait::PATIENCE, operator.wait()).await?.map(drop)?)
+    Ok(tokio::time::timeout(wait::DEFAULT_TIMEOUT, operator.wait()).await?.map(drop)?)
 }
 
 /// Like [`wait::until`], but quick enough to time by.
@@ -76,7 +76,7 @@ async fn poll<T>(what: &str, attempt: impl AsyncFn() -> Result<T>) -> Result<T> 
     let started = Instant::now();
     loop {
         match attempt().await {
-            Err(error) if started.elapsed() > wait::PATIENCE => {
+            Err(error) if started.elapsed() > wait::DEFAULT_TIMEOUT => {
                 return Err(error.context(format!("waiting for {what}")));
             }
             Err(_) => tokio::time::sleep(POLL).await,
@@ -98,7 +98,7 @@ async fn remove(etcd: &EtcdCluster) -> Result<()> {
     .await
 }
 
-async fn single_member(rig: &Rig, name: String) -> Result<EtcdCluster> {
+async fn single_member(rig: &EtcdFixture, name: String) -> Result<EtcdCluster> {
     let etcd = etcd(rig, &name);
     etcd.create(json!({"size": 1, "version": Tool::NewEtcd.version(), "pod": {"ephemeral": true}})).await?;
     etcd.until_healthy().await?;
@@ -126,7 +126,7 @@ fn median(scorecard: &Scorecard, name: &str, seconds: Vec<f64>) -> f64 {
     median
 }
 
-async fn growth(rig: &Rig, rounds: u8, scorecard: &mut Scorecard) -> Result<()> {
+async fn growth(rig: &EtcdFixture, rounds: u8, scorecard: &mut Scorecard) -> Result<()> {
     let (mut scripted, mut alone, mut crowded) = (Vec::new(), Vec::new(), Vec::new());
     for round in 0..rounds {
         let operator = rig.operator("growth", "")?;
@@ -159,7 +159,7 @@ async fn growth(rig: &Rig, rounds: u8, scorecard: &mut Scorecard) -> Result<()> 
 }
 
 /// Clusters of three pods that are Running, going by the API server, on a node that has no kubelet.
-async fn silent_clusters(rig: &Rig) -> Result<Vec<EtcdCluster>> {
+async fn silent_clusters(rig: &EtcdFixture) -> Result<Vec<EtcdCluster>> {
     rig.cluster.apply("{apiVersion: v1, kind: Node, metadata: {name: silent}, spec: {taints: [{key: silent, effect: NoSchedule}]}}").await?;
     let mut clusters = Vec::new();
     for number in 0..SILENT_CLUSTERS {
@@ -184,25 +184,25 @@ async fn silent_clusters(rig: &Rig) -> Result<Vec<EtcdCluster>> {
     Ok(clusters)
 }
 
-async fn gaps(rig: &Rig, scorecard: &mut Scorecard) -> Result<()> {
+async fn gaps(rig: &EtcdFixture, scorecard: &mut Scorecard) -> Result<()> {
     let (operator, etcd) = (rig.operator("gaps", "")?, etcd(rig, "gaps"));
     let pod = json!({"persistentVolumeClaimSpec": {"resources": {"requests": {"storage": "1Gi"}}}});
     etcd.create(json!({"size": 1, "version": Tool::Etcd.version(), "pod": pod})).await?;
     etcd.until_healthy().await?;
-    let ledger = Ledger::start(&etcd, WRITES_A_SECOND).await?;
+    let write_checker = WriteChecker::start(&etcd, WRITES_A_SECOND).await?;
     for change in [json!({"size": 5}), json!({"size": 3}), json!({"version": Tool::NewEtcd.version()})] {
         etcd.change(change).await?;
         etcd.until_healthy().await?;
     }
-    let planned = ledger.verify().await?;
+    let planned = write_checker.verify().await?;
 
-    let (ledger, leader) = (Ledger::start(&etcd, WRITES_A_SECOND).await?, etcd.until_healthy().await?);
+    let (write_checker, leader) = (WriteChecker::start(&etcd, WRITES_A_SECOND).await?, etcd.until_healthy().await?);
     let pod = etcd.pod_api().get(leader.get("leader").and_then(Value::as_str).context("no leader")?).await?;
     let node = pod.spec.as_ref().and_then(|spec| rig.node(spec.node_name.as_ref()?)).context("no node")?;
     EtcdCluster::kill(node, &pod)?;
     // Writes that were under way may still be acknowledged.
     tokio::time::sleep(Duration::from_millis(300)).await;
-    let killed = ledger.verify().await?;
+    let killed = write_checker.verify().await?;
 
     let (gap, baseline) = (planned.longest_gap, killed.longest_gap);
     scorecard.note("Longest gap in writes, leader killed", format_args!("{} ms", baseline.as_millis()));

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use stanchion_etcd_client::Client;
 use stanchion_lab::aws::{ACCESS_KEY_ID, SECRET_ACCESS_KEY};
-use stanchion_lab::operated::Rig;
+use stanchion_lab::etcd_fixture::EtcdFixture;
 use stanchion_lab::s3::S3Server;
 use stanchion_lab::tools::{self, Tool};
 use stanchion_lab::wait;
@@ -17,7 +17,7 @@ use crate::bench::{Scorecard, peak_memory};
 const MEBIBYTES: u64 = 1024;
 const URL: &str = "http://127.0.0.1:2379";
 
-pub async fn measure(rig: &Rig, scorecard: &mut Scorecard) -> Result<()> {
+pub async fn measure(rig: &EtcdFixture, scorecard: &mut Scorecard) -> Result<()> {
     let (server, folder) = (S3Server::start().await?, rig.lab.folder("large")?);
     server.create_bucket("backups").await?;
     let mut etcd = Command::new(tools::path(Tool::NewEtcd)?);

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
 use futures::stream::{self, LocalBoxStream, StreamExt, TryStreamExt};
 use serde_json::{Value, json};
-use stanchion_lab::federation::{Controller, Federation, Passage, Relay, Rest};
+use stanchion_lab::federation::{Controller, Federation, LinkState, Relay, Rest};
 use stanchion_lab::{Cluster, Lab, wait};
 use tokio::time::{sleep, timeout};
 
@@ -78,7 +78,7 @@ impl Fixture {
         installer.ready().await?;
         installer.stop().await?;
         let black_hole = Relay::to(host.api_address()).await?;
-        black_hole.set(Passage::Silent);
+        black_hole.set(LinkState::Silent);
         let (host, members) = (Rest::new(host), members.iter().map(Rest::new).collect());
         let fixture = Self { federation, host, members, black_hole, runs: Cell::new(0), _clusters: clusters };
         // The servers' first writes are their slowest, which would flatter whatever is compared with them.

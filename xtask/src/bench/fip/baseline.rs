@@ -8,19 +8,19 @@ use anyhow::{Context, Result};
 use stanchion_control::lease::{KubernetesLease, Lock, Timing};
 use stanchion_control::task::Task;
 use stanchion_hetzner::{Backoff, Client};
-use stanchion_lab::hetzner::{FloatingIp, Options, Server, StandIn, TOKEN};
+use stanchion_lab::hetzner::{FakeHetzner, FloatingIp, Options, Server, TOKEN};
 use stanchion_lab::{Cluster, wait};
 
 /// A leader that has the address, and a standby.
 pub struct Baseline {
-    pub cloud: StandIn,
+    pub cloud: FakeHetzner,
     leader: Option<Task>,
     _standby: Task,
 }
 
 impl Baseline {
     pub async fn start(cluster: &Cluster, number: u8) -> Result<Self> {
-        let cloud = StandIn::start(Options::default()).await?;
+        let cloud = FakeHetzner::start(Options::default()).await?;
         let address = cloud.add_floating_ip(FloatingIp::new([203, 0, 113, number]), None).await?;
         let client = Client::new(&cloud.endpoint(), TOKEN, Backoff::default())?;
         let [duration, deadline, retry] = [15, 10, 2].map(Duration::from_secs);
@@ -30,7 +30,7 @@ impl Baseline {
             let (server, lease, client) = (cloud.add_server(Server::new(name, 1)), lease.clone(), client.clone());
             Task::spawn(async move {
                 loop {
-                    if let Ok(_held) = Lock::acquire(lease.clone(), name, timing, wait::PATIENCE).await {
+                    if let Ok(_held) = Lock::acquire(lease.clone(), name, timing, wait::DEFAULT_TIMEOUT).await {
                         let _ = client.assign(address.into(), server.into()).await;
                         return std::future::pending().await;
                     }

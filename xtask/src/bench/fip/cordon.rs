@@ -46,7 +46,7 @@ pub async fn measure(fixture: &Fixture, trials: u8, scorecard: &mut Scorecard) -
         let patch = Patch::Merge(json!({"spec": {"unschedulable": is_cordoned}}));
         api.patch(node.name(), &PatchParams::default(), &patch).await
     };
-    let load = || Load::start(watching.address, "/", REQUESTS_A_SECOND, wait::PATIENCE);
+    let load = || Load::start(watching.address, "/", REQUESTS_A_SECOND, wait::DEFAULT_TIMEOUT);
 
     let (mut when_watching, mut when_polling) = (Times::default(), Times::default());
     let (mut served, mut failed, mut reset) = (0, 0, 0);

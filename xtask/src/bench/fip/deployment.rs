@@ -7,14 +7,14 @@ use std::process::Stdio;
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use stanchion_fip::record::Health;
-use stanchion_lab::hetzner::{FloatingIp, Options, Server, StandIn, TOKEN, shell};
+use stanchion_lab::hetzner::{FakeHetzner, FloatingIp, Options, Server, TOKEN, shell};
 use stanchion_lab::{Lab, Node, wait};
 use tokio::process::{Child, Command};
 
 use super::Fixture;
 
 pub struct Deployment<'a> {
-    pub cloud: StandIn,
+    pub cloud: FakeHetzner,
     /// The first address, on port 80.
     pub address: SocketAddr,
     /// A user to act as, instead of an administrator.
@@ -28,7 +28,7 @@ pub struct Deployment<'a> {
 impl<'a> Deployment<'a> {
     /// `number` sets it apart. The first `holders` of `nodes` have an address each.
     pub async fn new(fixture: &'a Fixture, number: u8, nodes: &[&Node], holders: u8) -> Result<Self> {
-        let cloud = StandIn::start(Options { listen_on: Lab::ADDRESS, ..Options::default() }).await?;
+        let cloud = FakeHetzner::start(Options { listen_on: Lab::ADDRESS, ..Options::default() }).await?;
         // From the range that is set aside for benchmarks.
         let ip = |index| Ipv4Addr::new(198, 18, number, index);
         for (node, index) in nodes.iter().zip(1..) {
@@ -89,13 +89,13 @@ impl<'a> Deployment<'a> {
     pub async fn stop(mut self) -> Result<()> {
         Command::new("busybox").arg("kill").args(self.process_ids().iter().map(u32::to_string)).status().await?;
         for replica in &mut self.replicas {
-            tokio::time::timeout(wait::PATIENCE, replica.wait()).await??;
+            tokio::time::timeout(wait::DEFAULT_TIMEOUT, replica.wait()).await??;
         }
         Ok(())
     }
 }
 
-pub async fn assigned_since(cloud: &StandIn, since: Timestamp) -> Result<Timestamp> {
+pub async fn assigned_since(cloud: &FakeHetzner, since: Timestamp) -> Result<Timestamp> {
     let first = || cloud.moves().iter().map(|it| it.asked_at).find(|at| *at > since);
     wait::until("an assignment", || async { first().context("none yet") }).await
 }

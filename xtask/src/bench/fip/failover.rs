@@ -68,7 +68,7 @@ async fn cut_power(fixture: &Fixture, name: &str, numbers: &[u8], results: &mut 
     let mut loads = Vec::new();
     for (holder, leader_too, _) in &trials {
         ensure!(holder.leader().await? != name && leader_too.leader().await? == name, "a leader is out of place");
-        loads.push(Load::start(holder.address, "/", REQUESTS_A_SECOND, wait::PATIENCE)?);
+        loads.push(Load::start(holder.address, "/", REQUESTS_A_SECOND, wait::DEFAULT_TIMEOUT)?);
     }
 
     let cut = Timestamp::now();

@@ -14,7 +14,7 @@ use stanchion_lab::kops::{ClusterSpec, KopsCluster};
 use stanchion_lab::load::Load;
 
 use super::Scorecard;
-use stanchion_lab::aws::Tally;
+use stanchion_lab::aws::Replacements;
 
 const NAME: &str = "bench.example.com";
 const REPLICAS: u32 = 9;
@@ -62,7 +62,7 @@ async fn twelve_nodes(lab: &Lab, binary: &Path, scorecard: &mut Scorecard) -> Re
     let ended = Timestamp::now();
     ensure!(status.success(), "the roll failed ({status})");
 
-    let (report, tally) = (load.stop().await?, Tally::of(cluster.cloud(), &old));
+    let (report, tally) = (load.stop().await?, Replacements::of(cluster.cloud(), &old));
     let wall = ended.duration_since(started).as_secs_f64();
     let floor = floor::of(&cluster.journal(), started, ended).as_secs_f64();
     scorecard.check("Nodes replaced", tally.replaced, "12, and no other", tally.is_exact());

@@ -8,7 +8,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
-use stanchion_lab::aws::{GroupSpec, NoMachines, Options, Source, StandIn};
+use stanchion_lab::aws::{FakeAws, GroupSpec, NoMachines, Options, Source};
 use stanchion_lab::{Cluster, Lab};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::Command;
@@ -25,7 +25,7 @@ const PAGE: u32 = 1000;
 pub async fn measure(lab: &Lab, binary: &Path, scorecard: &mut Scorecard) -> Result<()> {
     let mut cluster = Cluster::start(lab, NAME).await?;
     cluster.stop_controllers()?;
-    let cloud = StandIn::start(Arc::new(NoMachines::default()), Options::default())?;
+    let cloud = FakeAws::start(Arc::new(NoMachines::default()), Options::default())?;
     let groups: Vec<_> = (0..GROUPS).map(|number| format!("group-{number}")).collect();
     for name in &groups {
         cloud.create_template(name, "")?;
@@ -73,7 +73,7 @@ pub async fn measure(lab: &Lab, binary: &Path, scorecard: &mut Scorecard) -> Res
 }
 
 /// How many instances it lists, and its peak memory.
-async fn preview(binary: &Path, cluster: &Cluster, cloud: &StandIn) -> Result<(usize, f64)> {
+async fn preview(binary: &Path, cluster: &Cluster, cloud: &FakeAws) -> Result<(usize, f64)> {
     let mut command = Command::new(binary);
     command.env_clear().envs(cloud.env()).env("KUBECONFIG", cluster.kubeconfig()).kill_on_drop(true);
     let mut child = command.args(["rolling-update", "cluster", NAME, "-o", "json"]).stdout(Stdio::piped()).spawn()?;

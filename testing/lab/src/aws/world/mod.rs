@@ -63,7 +63,7 @@ pub enum Event {
     Attached,
     /// Through EC2's `TerminateInstances`.
     TerminationRequested,
-    /// Its group chose it, or [`scale_down`](super::StandIn::scale_down) named it.
+    /// Its group chose it, or [`scale_down`](super::FakeAws::scale_down) named it.
     ScaledIn,
     Reclaimed,
     PoweredOff,

@@ -1,16 +1,16 @@
 //! What a roll did, as the stand-in recorded it.
 
-use super::{Instance, StandIn, State};
+use super::{FakeAws, Instance, State};
 
-pub struct Tally {
+pub struct Replacements {
     pub old: usize,
     pub replaced: usize,
     pub new_terminated: usize,
 }
 
-impl Tally {
-    /// `before` is what [`StandIn::instances`] gave before the roll.
-    pub fn of(cloud: &StandIn, before: &[Instance]) -> Self {
+impl Replacements {
+    /// `before` is what [`FakeAws::instances`] gave before the roll.
+    pub fn of(cloud: &FakeAws, before: &[Instance]) -> Self {
         let earlier = |instance: &Instance| before.iter().find(|earlier| earlier.launch == instance.launch);
         let ended: Vec<_> = cloud.instances().into_iter().filter(has_ended).map(|now| earlier(&now)).collect();
         Self {

@@ -1,7 +1,7 @@
 //! Nodes that can run etcd's images, for the tests and benchmarks of the etcd operator.
 
 mod cluster;
-mod ledger;
+mod write_checker;
 
 use std::path::{Path, PathBuf};
 
@@ -10,7 +10,7 @@ use futures::future::try_join_all;
 use tokio::process::{Child, Command};
 
 pub use cluster::EtcdCluster;
-pub use ledger::{Ledger, Writes};
+pub use write_checker::{WriteChecker, Writes};
 
 use crate::tools::{self, Tool};
 use crate::volumes::LocalVolumes;
@@ -48,7 +48,7 @@ pub fn helper_image(lab: &Lab, binary: &Path) -> Result<PathBuf> {
 }
 
 /// A cluster with a storage class, and nodes named `node-1` and so on.
-pub struct Rig {
+pub struct EtcdFixture {
     pub lab: Lab,
     pub cluster: Cluster,
     pub nodes: Vec<Node>,
@@ -56,7 +56,7 @@ pub struct Rig {
     _volumes: LocalVolumes,
 }
 
-impl Rig {
+impl EtcdFixture {
     pub async fn start(lab: &Lab, cluster: Cluster, binary: &Path, nodes: usize, images: &[PathBuf]) -> Result<Self> {
         let mut rig = Self {
             _volumes: LocalVolumes::start(&cluster).await?,

@@ -18,7 +18,7 @@ use super::EtcdCluster;
 use crate::{pod_is_ready, wait};
 
 /// Writes a new key at a fixed rate, to each Ready member in turn. No write waits for another, and none is retried.
-pub struct Ledger {
+pub struct WriteChecker {
     cluster: EtcdCluster,
     acknowledged: Arc<Mutex<Vec<(String, Instant)>>>,
     writer: JoinSet<()>,
@@ -32,7 +32,7 @@ pub struct Writes {
     pub longest_gap: Duration,
 }
 
-impl Ledger {
+impl WriteChecker {
     pub async fn start(cluster: &EtcdCluster, per_second: u32) -> Result<Self> {
         let (acknowledged, tls, mut writer) = (Arc::new(Mutex::new(Vec::new())), cluster.tls().await?, JoinSet::new());
         let pods = watcher(cluster.pod_api(), watcher::Config::default().labels(&cluster.selector()));
@@ -65,9 +65,9 @@ impl Ledger {
                 }
             }
         });
-        let ledger = Self { cluster: cluster.clone(), acknowledged, writer };
-        ledger.until_more().await?;
-        Ok(ledger)
+        let write_checker = Self { cluster: cluster.clone(), acknowledged, writer };
+        write_checker.until_more().await?;
+        Ok(write_checker)
     }
 
     /// Waits until another write has been acknowledged.

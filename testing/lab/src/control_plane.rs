@@ -11,7 +11,7 @@ use serde_json::json;
 use crate::Lab;
 use crate::pki::{Authority, Identity};
 
-pub(crate) struct Plane {
+pub(crate) struct ControlPlane {
     pub name: String,
     /// The lab's address for this cluster's DNS and API.
     pub address: Ipv4Addr,
@@ -20,7 +20,7 @@ pub(crate) struct Plane {
     admin: Identity,
 }
 
-impl Plane {
+impl ControlPlane {
     pub async fn new(lab: &Lab, name: &str) -> Result<Self> {
         let (address, folder) = (lab.add_address().await?, lab.folder(&format!("clusters/{name}"))?);
         let authority = Authority::new("kubernetes-ca")?;

@@ -15,8 +15,8 @@ use crate::{node_is_ready, pod_is_ready, wait};
 impl KopsCluster {
     /// Waits until each group has its desired capacity, each member is a Ready and labelled node with its static and
     /// DaemonSet pods ready, no terminated instance has a Node, and every master is behind the API's balancer.
-    pub async fn wait_until_steady(&self) -> Result<()> {
-        wait::until("the cluster to be steady", || self.check_steady()).await?;
+    pub async fn wait_until_healthy(&self) -> Result<()> {
+        wait::until("the cluster to be healthy", || self.check_healthy()).await?;
         match self.spec.masters().next() {
             Some(_) => self.wait_for_healthy_targets(API_BALANCER).await,
             None => Ok(()),
@@ -32,7 +32,7 @@ impl KopsCluster {
         .await
     }
 
-    async fn check_steady(&self) -> Result<()> {
+    async fn check_healthy(&self) -> Result<()> {
         let (client, all) = (self.cluster.client(), ListParams::default());
         let nodes = Api::<Node>::all(client.clone()).list(&all).await?;
         let mut members = Vec::new();
