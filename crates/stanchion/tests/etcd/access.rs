@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 use stanchion_etcd::tls::{Keys, Use};
-use stanchion_lab::operated::EtcdCluster;
+use stanchion_lab::etcd_fixture::EtcdCluster;
 use stanchion_lab::tools::{self, Tool};
 use stanchion_lab::{program, wait};
 use tokio::process::Command;

@@ -5,14 +5,14 @@ use std::time::Duration;
 use anyhow::Result;
 use stanchion_etcd_client::Client;
 use stanchion_lab::tools::Tool;
-use stanchion_lab::{needs, program, wait};
+use stanchion_lab::{program, requirements, wait};
 use tokio::process::Command;
 
 use crate::scene::STANCHION;
 
 #[tokio::test]
 async fn backup_and_recover_leave_nothing_behind_in_silence() -> Result<()> {
-    let Some(etcd) = needs::tool(Tool::Etcd)? else { return Ok(()) };
+    let Some(etcd) = requirements::tool(Tool::Etcd)? else { return Ok(()) };
     let (home, address) = (tempfile::tempdir()?, format!("127.{}.{}.1", fastrand::u8(1..255), fastrand::u8(..)));
     let (url, peer_url) = (format!("http://{address}:23790"), format!("http://{address}:23800"));
     let start = async |data: &str| {
