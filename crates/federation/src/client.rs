@@ -62,7 +62,7 @@ impl ApiClient {
 }
 
 /// Lets other tasks run between two large objects. Tokio counts operations and not time, so it would let a backlog of
-/// them keep every thread for longer than the Lease lasts.
+/// them delay the watches and probes for seconds.
 pub(crate) async fn yield_if_large(bytes: usize) {
     if bytes >= LARGE_OBJECT {
         tokio::task::yield_now().await;

@@ -15,7 +15,7 @@ use crate::api::{Digest, Invalid, JOB_FINALIZER, Key, Kind, MANAGED, ORIGIN, dec
 
 const REPLICAS: &str = "/spec/replicas";
 
-/// Templates are often pasted from `kubectl get`. The server would refuse these, or a controller fight us over them.
+/// Templates are often pasted from `kubectl get`. The server would refuse these, or a controller keep changing them.
 const SERVERS_METADATA: [&str; 9] = [
     "creationTimestamp",
     "deletionGracePeriodSeconds",

@@ -89,7 +89,7 @@ pub fn report(
     status.conditions = conditions.map(|condition| condition.with_times_from(&stored.conditions, now)).into();
     let is_finished = object.meta.is_deleting() && (object.orphans() || !is_awaited);
     if is_provisional && input.is_starting() && stored.observed_generation == object.meta.generation {
-        // A slow start is no news about the object.
+        // A slow start says nothing about the object.
         status.clone_from(stored);
     }
     Report { status, is_provisional, is_finished }

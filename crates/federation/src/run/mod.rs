@@ -20,6 +20,7 @@ mod deletion_guard;
 mod dns;
 mod metrics;
 mod propagator;
+mod runtime;
 mod scheduler;
 mod status_writer;
 mod supervisor;
@@ -57,6 +58,20 @@ pub async fn prepare(host: &ApiClient, options: &Options, telemetry: &Telemetry)
     stored
         .and_then(|json| KubeFedConfig::parse(&json).spec.ok())
         .map_or(options.settings.election, |spec| spec.election)
+}
+
+/// As [`run`], on threads of its own, so that no backlog delays the caller's renewals of the Lease.
+pub async fn run_on_own_threads(host: ApiClient, connector: Connector, options: &Options, telemetry: &Telemetry) {
+    loop {
+        let (writer, name) = (host.writer().clone(), host.name().to_owned());
+        let (connector, options, telemetry) = (connector.clone(), options.clone(), telemetry.clone());
+        let work =
+            async move |client| run(ApiClient::new(&name, client, writer), connector, &options, &telemetry).await;
+        if let Err(error) = runtime::on_own_runtime(host.client(), work).await {
+            tracing::error!("the controller stopped, and will be started again: {error}");
+        }
+        sleep(RETRY).await;
+    }
 }
 
 /// Runs until dropped, whenever KubeFed's own controller does not.

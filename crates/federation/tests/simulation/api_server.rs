@@ -108,7 +108,9 @@ impl ApiServer {
         };
         self.world.lock().attempts += 1;
         // Nothing depends on an Event, and each would add four runs to a sweep.
-        let is_injected = self.world.lock().injects_faults && !write.path.starts_with("events/");
+        let [plural, _, name] = parts(&write.path);
+        let is_spared = plural == "events" || self.world.lock().spared_names.contains(&name);
+        let is_injected = self.world.lock().injects_faults && !is_spared;
         let reply = if is_injected { self.injector.write(perform).await } else { Ok(perform()) };
         self.world.lock().answered += usize::from(reply.is_ok());
         reply.unwrap_or(Err(StatusCode::BAD_GATEWAY))

@@ -85,7 +85,9 @@ impl Fixture {
         let connector: Connector = Arc::new(move |spec, _| {
             Ok(members.iter().find(|member| Some(member.cluster) == spec.endpoint.host()).unwrap().clone().client())
         });
-        let settings = Settings::defaults(Scope::Cluster).unwrap();
+        let mut settings = Settings::defaults(Scope::Cluster).unwrap();
+        // Idle probes would be most of a run's requests.
+        (settings.health.period, settings.health.failure_threshold) = (Duration::from_secs(30), 1);
         let options = Options { namespace: SYSTEM.into(), max_removals: LIMIT, settings, ignores_config: true };
         let (mut is_running, telemetry) = (self.is_running.subscribe(), Telemetry::default());
         loop {
@@ -126,7 +128,7 @@ impl Fixture {
         panic!("the controller keeps writing");
     }
 
-    /// Long enough for three failed probes, and for the longest pause between retries.
+    /// Long enough for a failed probe, and for the longest pause between retries.
     pub async fn settle_slowly(&self) {
         sleep(Duration::from_secs(35)).await;
         self.settle().await;

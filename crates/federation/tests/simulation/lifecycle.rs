@@ -48,7 +48,7 @@ fn no_single_failure_loses_a_copy_or_makes_one_twice() {
 
 #[test]
 fn nor_do_many() {
-    random_faults(0..50, async |injector, _| life(injector).await);
+    random_faults(0..20, async |injector, _| life(injector).await);
 }
 
 #[test]

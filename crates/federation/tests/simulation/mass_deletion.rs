@@ -29,6 +29,8 @@ async fn with_objects(injector: FaultInjector, scenario: impl AsyncFnOnce(&Fixtu
         fixture.settle().await;
         assert_eq!(copies(fixture), OBJECTS.len());
         fixture.inject_faults();
+        // A loop lets `c` go last and pauses `d` first.
+        fixture.world().spared_names = &["a", "b", "e"];
         scenario(fixture).await;
     })
     .await;

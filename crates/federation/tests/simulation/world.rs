@@ -27,6 +27,8 @@ pub struct World {
     pub attempts: usize,
     pub answered: usize,
     pub injects_faults: bool,
+    /// Writes to objects with these names get no faults, because another object stands for them.
+    pub spared_names: &'static [&'static str],
     pub unreachable: BTreeSet<&'static str>,
     /// Lists of a member's objects whose path begins so are refused.
     pub unlistable: Option<&'static str>,

@@ -102,7 +102,8 @@ pub async fn serve(options: &Options, process: &Process, Cluster { client, .. }:
     let unelected = host(process.writer_without_lease());
     let Some(timing) = process.unless_stopped(run::prepare(&unelected, options, telemetry)).await else { return };
     let lease = KubernetesLease::new(client.clone(), &options.namespace, LEASE);
-    process.lead(JOB, lease, timing, |writer| run::run(host(writer), Arc::new(connect), options, telemetry)).await;
+    let work = |writer| run::run_on_own_threads(host(writer), Arc::new(connect), options, telemetry);
+    process.lead(JOB, lease, timing, work).await;
 }
 
 fn read_settings(path: &Path) -> Result<Settings> {

@@ -191,3 +191,24 @@ impl CopyState {
         keys.for_each(|key| self.queue.push(key, Priority::Resync));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_relist_or_a_status_write_does_not_store_a_template_again() {
+        let state = TypeState::new(TypeSpec::defaults().next().unwrap(), true);
+        let object = |generation: u32| {
+            let metadata = json!({"name": "a", "uid": "1", "resourceVersion": "1", "generation": generation});
+            json!({"metadata": metadata, "spec": {"template": {"generation": generation}}}).to_string()
+        };
+        let template =
+            |generation| Arc::clone(&state.objects.read(&object(generation)).spec.as_ref().unwrap().template);
+        state.objects.offer_reply(Some(object(1)));
+        assert!(Arc::ptr_eq(&template(1), &template(1)));
+        assert_eq!(&*template(2), r#"{"generation":2}"#);
+    }
+}
