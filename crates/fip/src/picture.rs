@@ -153,7 +153,8 @@ pub enum ProbeOutcome {
     Failed,
 }
 
-/// One target's passes or failures in a row. Every target is probed in every round, so the counts of two targets cover the same moments.
+/// One target's passes or failures in a row. Every target is probed in every round, so the counts of two targets cover
+/// the same moments.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Streak {
     pub passes: u32,

@@ -1,7 +1,8 @@
 //! What the leader publishes in an annotation of its Lease, the one object that hcloud-fip-controller's role can write.
 //!
-//! Standbys read from it what to probe and which addresses to configure, a new leader reads why each address last moved,
-//! and `fip status` prints it. The cloud alone says where an address is, so losing the record loses only history.
+//! Standbys read from it what to probe and which addresses to configure, a new leader reads why each address last
+//! moved, and `fip status` prints it. The cloud alone says where an address is, so losing the record loses only
+//! history.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
@@ -41,7 +42,8 @@ pub struct AddressStatus {
     pub hosts: Vec<IpAddr>,
     pub server: Option<ServerId>,
     pub node: Option<String>,
-    /// The node that its server was until it left the cluster. It tells a discovered address of ours from a foreign one.
+    /// The node that its server was until it left the cluster. It tells a discovered address of ours from a foreign
+    /// one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub former_node: Option<String>,
     pub health: Health,

@@ -7,9 +7,9 @@
 //!                                   record <──> store
 //! ```
 //!
-//! [`run`] repeats this against a [`run::Environment`]. The real one is in [`run::live`], and the tests have a simulated
-//! one. [`api`] has the settings and the keys, [`validate`] is kops's cluster validation, and [`status`] reads a roll's
-//! progress from the cluster alone.
+//! [`run`] repeats this against a [`run::Environment`]. The real one is in [`run::live`], and the tests have a
+//! simulated one. [`api`] has the settings and the keys, [`validate`] is kops's cluster validation, and [`status`]
+//! reads a roll's progress from the cluster alone.
 
 mod act;
 pub mod api;

@@ -1,7 +1,7 @@
 //! A cluster in memory, for the real loop to roll.
 //!
-//! It moves a second at a time on tokio's paused clock, and knows nothing of the planner: it checks each write against its
-//! own state, and lists the harm that a real cluster would have suffered in [`Cluster::harm`].
+//! It moves a second at a time on tokio's paused clock, and knows nothing of the planner: it checks each write against
+//! its own state, and lists the harm that a real cluster would have suffered in [`Cluster::harm`].
 
 mod cluster;
 mod effects;

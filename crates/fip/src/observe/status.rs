@@ -54,13 +54,13 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::record::ANNOTATION;
+    use crate::api::keys::STATUS_ANNOTATION;
 
     #[test]
     fn a_record_whose_leader_is_gone_is_marked_as_stale() {
         let stale = |holder: &str, second| {
             let spec = json!({"holderIdentity": holder, "leaseDurationSeconds": 15, "renewTime": "1970-01-01T00:00:00.000000Z"});
-            let lease = json!({"metadata": {"annotations": {ANNOTATION: r#"{"leader": "a"}"#}}, "spec": spec});
+            let lease = json!({"metadata": {"annotations": {STATUS_ANNOTATION: r#"{"leader": "a"}"#}}, "spec": spec});
             Status::of(&serde_json::from_value(lease).unwrap(), Timestamp::from_second(second).unwrap()).unwrap().stale
         };
         assert_eq!(stale("a", 15), None);

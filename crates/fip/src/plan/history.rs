@@ -26,7 +26,8 @@ pub fn last_move(before: Option<&AddressStatus>, after: &AddressStatus, now: Tim
     Some(LastMove { at: now, from: before.node.clone(), reason, flaps })
 }
 
-/// Why the move must wait. Only moves after failed probes are delayed: a node that is leaving or not Ready is left at once.
+/// Why the move must wait. Only moves after failed probes are delayed: a node that is leaving or not Ready is left at
+/// once.
 pub fn damping(last: Option<&LastMove>, reason: Reason, now: Timestamp) -> Option<String> {
     let last = last.filter(|last| reason == Reason::ProbeFailed && last.reason == Reason::ProbeFailed)?;
     let delay = SignedDuration::try_from(BACKOFF.pause(last.flaps.checked_sub(UNDAMPED_FLAPS)?)).ok()?;

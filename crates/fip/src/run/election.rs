@@ -1,8 +1,8 @@
 //! The election. The Lease also carries the leader's record, and a standby's request for a handover.
 //!
 //! When a node dies with both an address and the leader, the address waits for the Lease to lapse. So if the leader's
-//! node has an address, a standby whose node has none writes its own name in an annotation. The leader then releases the
-//! Lease, and the other standbys give that one a head start. A leader without a standby never releases it.
+//! node has an address, a standby whose node has none writes its own name in an annotation. The leader then releases
+//! the Lease, and the other standbys give that one a head start. A leader without a standby never releases it.
 //!
 //! A leader that cannot reach the cloud hands over in the same way, to a standby that can.
 

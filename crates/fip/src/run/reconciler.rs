@@ -1,6 +1,7 @@
 //! The leader's loop: plan whenever anything changes, and carry the plan out without waiting for any one part of it.
 //!
-//! It keeps only timers and counts in memory. If it is killed at any point, the next leader reads the cloud and the nodes and goes on.
+//! It keeps only timers and counts in memory. If it is killed at any point, the next leader reads the cloud and the
+//! nodes and goes on.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;
@@ -68,8 +69,8 @@ pub async fn reconcile(
     let _ = timeout(SHUTDOWN_TIMEOUT, finish).await;
 }
 
-struct Reconciler<'a, W> {
-    environment: &'a W,
+struct Reconciler<'a, E> {
+    environment: &'a E,
     config: &'a PlanConfig,
     record: Record,
     /// The last that was read whole, with our own moves since. A failed listing does not stop a failover.
@@ -97,7 +98,7 @@ enum MoveOutcome {
     FoundOn(Option<ServerId>),
 }
 
-impl<W: Environment> Reconciler<'_, W> {
+impl<E: Environment> Reconciler<'_, E> {
     async fn next_event(&mut self) {
         tokio::select! {
             biased;
@@ -130,7 +131,7 @@ impl<W: Environment> Reconciler<'_, W> {
                 self.forget_finished_attempts(&record);
             }
             // Nothing moves on a guess.
-            (Some(Err(fault)), _) => record.problems.push(fault.to_string()),
+            (Some(Err(error)), _) => record.problems.push(error.to_string()),
             _ => {}
         }
         if let Some(Ok((nodes, _))) = &cluster {

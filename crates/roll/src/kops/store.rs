@@ -1,4 +1,5 @@
-//! The files of a state store, wherever it is. Every call has a deadline, and a failed read is never taken for a missing file.
+//! The files of a state store, wherever it is. Every call has a deadline, and a failed read is never taken for a
+//! missing file.
 
 use std::sync::Arc;
 use std::time::Duration;

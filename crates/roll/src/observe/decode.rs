@@ -1,5 +1,5 @@
-//! Picks a picture's fields out of Kubernetes objects. It cannot fail: an absent or mistyped field reads as its default,
-//! so one odd object never hides the others, nor itself from a drain.
+//! Picks a picture's fields out of Kubernetes objects. It cannot fail: an absent or mistyped field reads as its
+//! default, so one odd object never hides the others, nor itself from a drain.
 
 use std::collections::HashSet;
 use std::sync::Arc;

@@ -4,8 +4,8 @@
 //!
 //! 1. [`targets`] brings the record up to date: which instances are old.
 //! 2. [`node_changes`] makes the nodes' taints, cordons and shields agree with the record.
-//! 3. [`replace`] takes each instance that is already being replaced one step further. This comes before any validation,
-//!    which a half-drained node might fail for ever.
+//! 3. [`replace`] takes each instance that is already being replaced one step further. This comes before any
+//!    validation, which a half-drained node might fail for ever.
 //! 4. [`gate`] collects the evidence that the cluster has recovered from what was done so far.
 //! 5. Only then does [`start`] disturb more: it surges, or begins to replace the next instances of the [`queue`].
 //!

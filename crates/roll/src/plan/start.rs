@@ -205,8 +205,8 @@ impl<'a> Planner<'_, 'a> {
         refusal.filter(|_| self.plan.record.groups.get(view.name) == view.entry)
     }
 
-    /// Without a cloud, the size to keep is the number of nodes whenever no replacement is in progress. Returns whether it has
-    /// changed: it is stored by itself, since a kill can come between it and a node's own mark.
+    /// Without a cloud, the size to keep is the number of nodes whenever no replacement is in progress. Returns whether
+    /// it has changed: it is stored by itself, since a kill can come between it and a node's own mark.
     fn record_size(&mut self, view: &GroupView<'a>) -> bool {
         let (size, is_ours) = (view.members.len(), self.cluster_view.picture.source == Source::Command);
         self.header(view).filter(|_| is_ours).is_some_and(|header| header.size.replace(size) != Some(size))

@@ -93,7 +93,8 @@ fn adopt(view: &GroupView<'_>, entry: &mut GroupRecord, forces: bool, fresh: boo
     entry.header.begun &= !was_finished || entry.targets.is_empty();
 }
 
-/// Lets go of targets that vanished before their group began, and of those that a reverted change has made current again.
+/// Lets go of targets that vanished before their group began, and of those that a reverted change has made current
+/// again.
 fn release(view: &GroupView<'_>, entry: &mut GroupRecord) {
     if !entry.header.begun {
         view.gone.keys().for_each(|id| entry.remove_target(id));

@@ -71,7 +71,8 @@ impl<'a> ClusterView<'a> {
         self.pods_by_node.get(node.name.as_str()).into_iter().flatten().copied()
     }
 
-    /// A Service whose load balancer sends to the group's nodes. Such balancers belong to no group, so we cannot ask them.
+    /// A Service whose load balancer sends to the group's nodes. Such balancers belong to no group, so we cannot ask
+    /// them.
     pub fn balanced_service(&self, view: &GroupView<'_>) -> Option<&'a String> {
         let cluster = self.picture.cluster.as_ref().filter(|_| view.role == Role::Node)?;
         cluster.services.iter().find_map(|service| service.balanced_to_nodes.as_ref())

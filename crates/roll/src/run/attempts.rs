@@ -1,4 +1,5 @@
-//! Spaces out the attempts at a step that is planned again and again: because it failed, or because its effect does not show yet.
+//! Spaces out the attempts at a step that is planned again and again: because it failed, or because its effect does not
+//! show yet.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;

@@ -1,4 +1,5 @@
-//! The real environment: finds the cluster from the user's flags, and connects the observer, the store and the executor.
+//! The real environment: finds the cluster from the user's flags, and connects the observer, the store and the
+//! executor.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};

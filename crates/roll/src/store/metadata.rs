@@ -147,7 +147,8 @@ impl MetadataStore {
                     .create_tags(ids, &[(keys::TARGET_GROUP, &mark.group), (keys::TARGET, &mark.target)])
                     .await
                     .or_else(|error| {
-                        // The notes may name one instance that EC2 has forgotten. In a batch, the others would go unmarked.
+                        // The notes may name one instance that EC2 has forgotten. In a batch, the others would go
+                        // unmarked.
                         if ids.len() == 1 { unless_gone(Err(error)) } else { Err(error) }
                     })?)
             }
