@@ -8,7 +8,7 @@ use stanchion_input::tree::Node;
 use super::Problem;
 use super::manifest::{self, text};
 use super::report::Severity;
-use super::schema::{SpecCase, admit};
+use super::schema::{SpecCase, validate};
 
 pub fn check(document: &Document) -> Option<Vec<Problem>> {
     let group = manifest::group(document);
@@ -38,7 +38,7 @@ pub fn check(document: &Document) -> Option<Vec<Problem>> {
     if find(spec, "s3.forcePathStyle").and_then(Node::text) == Some("false") {
         problems.push(Problem::warning("spec.s3.forcePathStyle", "requests are always in path style: remove this"));
     }
-    let mut problems = admit(&definition(kind, true), &object, SpecCase::Any, problems);
+    let mut problems = validate(&definition(kind, true), &object, SpecCase::Any, problems);
     problems.extend(manifest::check_type(document, &kind.resource().api_version, &kind.to_string()));
     Some(problems)
 }
@@ -93,9 +93,9 @@ fn find<'a>(spec: Option<&'a Node>, field: &str) -> Option<&'a Node> {
 }
 
 fn refused(error: stanchion_etcd::Error) -> Vec<Problem> {
-    vec![Problem::worded(Severity::Error, &error.to_string())]
+    vec![Problem::from_message(Severity::Error, &error.to_string())]
 }
 
 fn unsupported(lines: &[String]) -> Vec<Problem> {
-    lines.iter().map(|line| Problem::worded(Severity::Warning, line)).collect()
+    lines.iter().map(|line| Problem::from_message(Severity::Warning, line)).collect()
 }

@@ -39,7 +39,7 @@ impl Problem {
     }
 
     /// From a controller's message for a condition or an Event, which begins with the field.
-    pub fn worded(severity: Severity, message: &str) -> Self {
+    pub fn from_message(severity: Severity, message: &str) -> Self {
         let (first, rest) = message.split_once(' ').unwrap_or_default();
         if !first.starts_with("spec") && !first.starts_with("metadata") {
             return Self { severity, ..Self::error("", message) };

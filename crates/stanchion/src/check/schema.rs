@@ -19,7 +19,7 @@ pub enum SpecCase {
 }
 
 /// The schema's problems, and those of `controller` that are about other fields.
-pub fn admit(crd: &Value, object: &Value, case: SpecCase, controller: Vec<Problem>) -> Vec<Problem> {
+pub fn validate(crd: &Value, object: &Value, case: SpecCase, controller: Vec<Problem>) -> Vec<Problem> {
     let mut schema = crd.pointer("/spec/versions/0/schema/openAPIV3Schema").cloned().unwrap_or_default();
     if let Some(properties) = schema.get_mut("properties").and_then(Value::as_object_mut) {
         let texts = json!({"type": "object", "additionalProperties": {"type": "string"}});

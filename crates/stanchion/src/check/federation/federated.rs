@@ -35,9 +35,9 @@ pub fn read(types: &TypeSpec, written: &Value) -> Vec<Problem> {
     let input = PlanInput { types, object: &object, namespace, division, own_namespace: DEFAULT_NAMESPACE };
     match input.spec() {
         Ok(spec) => {
-            problems.extend(spec.warnings.iter().map(|words| Problem::worded(Severity::Warning, words)));
+            problems.extend(spec.warnings.iter().map(|message| Problem::from_message(Severity::Warning, message)));
             let ambiguity = input.problem().filter(|fault| fault.code == Reason::AmbiguousPlacement);
-            problems.extend(ambiguity.map(|fault| Problem::worded(Severity::Warning, &fault.message)));
+            problems.extend(ambiguity.map(|fault| Problem::from_message(Severity::Warning, &fault.message)));
             problems.extend(render_copies(types, &object, spec, written));
             problems.extend(propagated_annotations(written));
         }

@@ -16,7 +16,7 @@ use stanchion_input::Document;
 
 use super::Problem;
 use super::manifest::{self, has, text};
-use super::schema::{SpecCase, admit};
+use super::schema::{SpecCase, validate};
 
 const OLDER_DOMAINS: [&str; 2] = ["kubefed.k8s.io", "federation.k8s.io"];
 const RENAMED_KINDS: [(&str, &str); 2] =
@@ -62,7 +62,7 @@ pub fn check(document: &Document) -> Option<Vec<Problem>> {
         }
         _ => return None,
     };
-    let mut problems = admit(&crd, &object, SpecCase::Exact, problems);
+    let mut problems = validate(&crd, &object, SpecCase::Exact, problems);
     if !is_custom {
         let served = format!("{}/{}", text(&crd, "/spec/group")?, text(&crd, "/spec/versions/0/name")?);
         problems.extend(manifest::check_type(document, &served, text(&crd, "/spec/names/kind")?));
