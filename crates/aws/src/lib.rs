@@ -36,7 +36,7 @@ pub use elastic_ip::{AddressHost, ElasticIp};
 pub use error::{Error, ErrorKind};
 pub use s3::s3_store;
 pub use service::Service;
-pub use settings::{RetryPolicy, RetryPolicy as Patience, Settings};
+pub use settings::{RetryPolicy, Settings};
 
 pub type Result<T> = std::result::Result<T, Error>;
 

@@ -136,11 +136,6 @@ impl Settings {
         Self { retry_policy, ..self }
     }
 
-    #[doc(hidden)]
-    pub fn with_patience(self, retry_policy: RetryPolicy) -> Self {
-        self.with_retry_policy(retry_policy)
-    }
-
     /// Applies kops's `S3_*` variables, which count only when `S3_ENDPOINT` is set.
     pub fn with_kops_s3(self, variable: impl Fn(&str) -> Option<String>) -> Self {
         let variable = |name| variable(name).filter(|value| !value.is_empty());

@@ -6,8 +6,8 @@ use http::{Request, StatusCode, Uri};
 use kube::client::Body;
 use kube::{Client, Config};
 
-use crate::error_chain;
 use crate::tunnel::{PodPort, Tunnel};
+use crate::{ClientError, error_chain};
 
 /// The name by which pods know the API server, and so one that its certificate should carry.
 const IN_CLUSTER_NAME: &str = "kubernetes.default";
@@ -17,37 +17,54 @@ pub enum Readiness {
     Ready,
     /// The names of the failing checks, such as `etcd`.
     NotReady(Vec<String>),
-    /// It is up, but turns down our credentials, or we its certificate: so it is behind a proxy that ends TLS.
-    Estranged(String),
+    /// It is up, but it refuses our credentials or we refuse its certificate. So it is behind a proxy that ends TLS.
+    Untrusted(String),
     /// Why we could not ask. That is no evidence either way.
     Unknown(String),
 }
 
+#[derive(Debug, thiserror::Error)]
+enum AskError {
+    #[error(transparent)]
+    Client(#[from] ClientError),
+    #[error(transparent)]
+    Task(#[from] tokio::task::JoinError),
+    #[error("cannot listen on loopback: {0}")]
+    Listen(std::io::Error),
+    #[error(transparent)]
+    Address(#[from] http::uri::InvalidUri),
+    /// As [`Tunnel::failure`] words it.
+    #[error("{0}")]
+    Tunnel(String),
+    #[error("{}", error_chain(.0.as_ref()))]
+    Request(Box<kube::Error>),
+}
+
 /// Reads `/readyz` of the API server in that pod, with the credentials and the CA of `config`.
 pub async fn ask_api_server(config: &Config, target: &PodPort, deadline: Duration) -> Readiness {
-    match tokio::time::timeout(deadline, ask(config, target)).await {
+    match tokio::time::timeout(deadline, ask(config, target)).await.map(|asked| asked.map_err(|why| why.to_string())) {
         Ok(Ok(readiness)) => readiness,
-        Ok(Err(why)) if why.contains("invalid peer certificate") => Readiness::Estranged(why),
+        Ok(Err(why)) if why.contains("invalid peer certificate") => Readiness::Untrusted(why),
         Ok(Err(why)) => Readiness::Unknown(why),
         Err(_) => Readiness::Unknown(format!("no answer within {deadline:?}")),
     }
 }
 
-async fn ask(config: &Config, target: &PodPort) -> Result<Readiness, String> {
+async fn ask(config: &Config, target: &PodPort) -> Result<Readiness, AskError> {
     let client = connect(config.clone()).await?;
-    let tunnel = Tunnel::open(client, target).await.map_err(|error| format!("cannot listen on loopback: {error}"))?;
+    let tunnel = Tunnel::open(client, target).await.map_err(AskError::Listen)?;
     let mut answer = probe(config, &tunnel, IN_CLUSTER_NAME).await;
     let kubeconfig_name = config.tls_server_name.as_deref().or(config.cluster_url.host());
     if let (Err(_), None, Some(name)) = (&answer, tunnel.failure(), kubeconfig_name) {
         answer = probe(config, &tunnel, name.trim_matches(['[', ']'])).await;
     }
-    let (status, body) = answer.map_err(|why| tunnel.failure().unwrap_or(why))?;
+    let (status, body) = answer.map_err(|why| tunnel.failure().map_or(why, AskError::Tunnel))?;
     Ok(interpret(status, &body))
 }
 
-async fn probe(config: &Config, tunnel: &Tunnel, server_name: &str) -> Result<(StatusCode, String), String> {
+async fn probe(config: &Config, tunnel: &Tunnel, server_name: &str) -> Result<(StatusCode, String), AskError> {
     let mut config = config.clone();
-    config.cluster_url = Uri::try_from(format!("https://{}", tunnel.address())).map_err(|error| error.to_string())?;
+    config.cluster_url = Uri::try_from(format!("https://{}", tunnel.address()))?;
     config.tls_server_name = Some(server_name.to_owned());
     config.proxy_url = None;
     config.default_retry = false;
@@ -57,13 +74,12 @@ async fn probe(config: &Config, tunnel: &Tunnel, server_name: &str) -> Result<(S
         Ok((StatusCode::NOT_FOUND, _)) => get(&client, "/healthz").await,
         answer => answer,
     }
-    .map_err(|error| error_chain(&error))
+    .map_err(|error| AskError::Request(error.into()))
 }
 
 /// Making a client runs the kubeconfig's credential plugin, and blocks until it ends.
-async fn connect(config: Config) -> Result<Client, String> {
-    let made = tokio::task::spawn_blocking(|| crate::connect(config)).await;
-    made.map_err(|error| error.to_string())?
+async fn connect(config: Config) -> Result<Client, AskError> {
+    Ok(tokio::task::spawn_blocking(|| crate::connect(config)).await??)
 }
 
 async fn get(client: &Client, path: &str) -> Result<(StatusCode, String), kube::Error> {
@@ -80,7 +96,7 @@ fn interpret(status: StatusCode, body: &str) -> Readiness {
         StatusCode::OK => Readiness::Ready,
         _ if !failing.is_empty() => Readiness::NotReady(failing),
         _ if status.is_server_error() => Readiness::NotReady(vec![format!("HTTP {status}")]),
-        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Readiness::Estranged(format!("it answered HTTP {status}")),
+        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Readiness::Untrusted(format!("it answered HTTP {status}")),
         _ => Readiness::Unknown(format!("its health endpoint answered HTTP {status}")),
     }
 }
@@ -108,7 +124,7 @@ mod tests {
 
     #[test]
     fn a_refusal_says_nothing_about_health_but_a_server_error_does() {
-        assert!(matches!(interpret(StatusCode::FORBIDDEN, "{}"), Readiness::Estranged(why) if why.contains("403")));
+        assert!(matches!(interpret(StatusCode::FORBIDDEN, "{}"), Readiness::Untrusted(why) if why.contains("403")));
         assert!(matches!(interpret(StatusCode::SERVICE_UNAVAILABLE, ""), Readiness::NotReady(_)));
     }
 }

@@ -1,4 +1,4 @@
-//! News about an object, as an Event and in the log.
+//! Reports what happens to an object, as an Event and in the log.
 
 use k8s_openapi::api::core::v1::{self as core, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -22,7 +22,7 @@ impl Events {
         Self { client, reporter: controller.into(), writer }
     }
 
-    /// Call it when the warning is news, such as when a condition changes: a restart must not repeat it.
+    /// Call it when the warning is new, such as when a condition changes: a restart must not repeat it.
     pub async fn warn(&self, object: &ObjectReference, reason: &str, message: &str) {
         tracing::warn!("{}: {reason}: {message}", subject(object));
         self.publish(EventType::Warning, object, reason, message).await;

@@ -23,7 +23,7 @@ pub mod write;
 use std::error::Error;
 
 pub use backoff::Backoff;
-pub use client::{connect, read_kubeconfig};
+pub use client::{ClientError, connect, read_kubeconfig};
 pub use retry::retry_transient;
 
 /// An error with its causes on one line. Clients keep the useful part, such as "connection refused", deep in the chain.

@@ -1,4 +1,4 @@
-//! One cache of the Nodes for all the jobs of a process. It follows them only while somebody subscribes, so a standby
+//! One cache of the Nodes for all the jobs of a process. It watches them only while somebody subscribes, so a standby
 //! costs the API server nothing.
 
 use std::collections::BTreeMap;
@@ -28,10 +28,10 @@ type MayWatch = dyn Fn() -> bool + Send + Sync;
 #[derive(Clone)]
 pub struct Nodes {
     client: kube::Client,
-    feed: Arc<Mutex<Weak<Feed>>>,
+    source: Arc<Mutex<Weak<Source>>>,
 }
 
-struct Feed {
+struct Source {
     latest: watch::Sender<Latest>,
     permissions: Arc<Mutex<Vec<Weak<MayWatch>>>>,
     _task: Task,
@@ -40,33 +40,33 @@ struct Feed {
 pub struct Subscription {
     latest: watch::Receiver<Latest>,
     _may_watch: Arc<MayWatch>,
-    _feed: Arc<Feed>,
+    _feed: Arc<Source>,
 }
 
 impl Nodes {
     pub fn new(client: kube::Client) -> Self {
-        Self { client, feed: Arc::default() }
+        Self { client, source: Arc::default() }
     }
 
     /// The Nodes are polled while no subscriber knows that the role allows a watch.
     pub fn subscribe(&self, may_watch: impl Fn() -> bool + Send + Sync + 'static) -> Subscription {
-        let (may_watch, mut shared): (Arc<MayWatch>, _) = (Arc::new(may_watch), self.feed.lock());
-        let feed = shared.upgrade().unwrap_or_else(|| Arc::new(Feed::start(self.client.clone())));
-        *shared = Arc::downgrade(&feed);
-        feed.permissions.lock().retain(|permission| permission.strong_count() > 0);
-        feed.permissions.lock().push(Arc::downgrade(&may_watch));
-        let mut latest = feed.latest.subscribe();
+        let (may_watch, mut shared): (Arc<MayWatch>, _) = (Arc::new(may_watch), self.source.lock());
+        let source = shared.upgrade().unwrap_or_else(|| Arc::new(Source::start(self.client.clone())));
+        *shared = Arc::downgrade(&source);
+        source.permissions.lock().retain(|permission| permission.strong_count() > 0);
+        source.permissions.lock().push(Arc::downgrade(&may_watch));
+        let mut latest = source.latest.subscribe();
         latest.mark_changed();
-        Subscription { latest, _may_watch: may_watch, _feed: feed }
+        Subscription { latest, _may_watch: may_watch, _feed: source }
     }
 
-    /// One reading, past the cache.
+    /// Lists them once, without the cache.
     pub async fn list(&self) -> Result<Snapshot, RequestError> {
         follower(self.client.clone()).list().await.map(Arc::new)
     }
 }
 
-impl Feed {
+impl Source {
     fn start(client: kube::Client) -> Self {
         let (latest, permissions) = (watch::Sender::<Latest>::default(), Arc::<Mutex<Vec<Weak<MayWatch>>>>::default());
         let (sender, asked) = (latest.clone(), Arc::clone(&permissions));
@@ -88,7 +88,7 @@ impl Subscription {
     /// The Nodes as soon as they are known, and on later calls after they have changed.
     pub async fn next(&mut self) -> Result<Snapshot, RequestError> {
         loop {
-            // The sender lives as long as the feed that we hold.
+            // The sender lives as long as the source that we hold.
             let _ = self.latest.changed().await;
             if let Some(latest) = self.latest.borrow_and_update().clone() {
                 return latest;

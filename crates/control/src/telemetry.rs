@@ -28,34 +28,34 @@ pub type Labels = Vec<(&'static str, String)>;
 #[derive(Clone)]
 pub struct Telemetry {
     shared: Arc<Shared>,
-    /// Whose [`Share`] this handle writes. Empty in a process with one job.
+    /// Whose [`JobState`] this handle writes. Empty in a process with one job.
     job: &'static str,
 }
 
 struct Shared {
-    board: Mutex<Board>,
+    state: Mutex<ProcessState>,
     reconciles: Family<Labels, Histogram, fn() -> Histogram>,
     panics: Family<Labels, Counter>,
     writes: Family<Labels, Counter>,
 }
 
 #[derive(Default)]
-struct Board {
+struct ProcessState {
     registry: Registry,
     gauges: BTreeMap<&'static str, Family<Labels, Gauge>>,
     starting: BTreeSet<String>,
-    shares: BTreeMap<&'static str, Share>,
+    jobs: BTreeMap<&'static str, JobState>,
 }
 
-/// What one job has said. No other job can overwrite it.
+/// What one job has reported. No other job can overwrite it.
 #[derive(Default)]
-struct Share {
-    obstacles: BTreeMap<&'static str, String>,
+struct JobState {
+    not_ready_reasons: BTreeMap<&'static str, String>,
     /// Why it last ended, until it has started again.
     failure: Option<String>,
     failures: u64,
     registry: Registry,
-    /// Its series in each of the board's gauges.
+    /// Its series in each of the shared gauges.
     series: BTreeMap<&'static str, Vec<Labels>>,
 }
 
@@ -68,8 +68,8 @@ impl Default for Telemetry {
         registry.register("stanchion_reconcile_seconds", "Time spent on one object", reconciles.clone());
         registry.register("stanchion_panics", "Panics caught while working on one object", panics.clone());
         registry.register("stanchion_writes", "Writes sent, apart from Lease renewals", writes.clone());
-        let board = Mutex::new(Board { registry, ..Board::default() });
-        Self { shared: Arc::new(Shared { board, reconciles, panics, writes }), job: "" }
+        let state = Mutex::new(ProcessState { registry, ..ProcessState::default() });
+        Self { shared: Arc::new(Shared { state, reconciles, panics, writes }), job: "" }
     }
 }
 
@@ -82,38 +82,40 @@ impl Telemetry {
         telemetry
     }
 
-    /// Records why `part` cannot work, which fails `/readyz`, or that it can again. Each new obstacle is logged once.
-    pub fn set_not_ready(&self, part: &'static str, obstacle: Option<String>) {
-        let mut board = self.shared.board.lock();
-        let obstacles = &mut board.shares.entry(self.job).or_default().obstacles;
-        match obstacle {
-            None => drop(obstacles.remove(part)),
-            Some(obstacle) if obstacles.get(part) == Some(&obstacle) => {}
-            Some(obstacle) => {
-                tracing::warn!("{obstacle}");
-                obstacles.insert(part, obstacle);
+    /// Records why `part` cannot work, which fails `/readyz`, or that it can again. Each new reason is logged once.
+    pub fn set_not_ready(&self, part: &'static str, reason: Option<String>) {
+        let mut state = self.shared.state.lock();
+        let not_ready_reasons = &mut state.jobs.entry(self.job).or_default().not_ready_reasons;
+        match reason {
+            None => drop(not_ready_reasons.remove(part)),
+            Some(reason) if not_ready_reasons.get(part) == Some(&reason) => {}
+            Some(reason) => {
+                tracing::warn!("{reason}");
+                not_ready_reasons.insert(part, reason);
             }
         }
     }
 
-    /// Fails `/readyz` without a warning. [`crate::leader::lead`] ends it for a replica that stands by.
+    /// Fails `/readyz` without a warning. The election ends it for a replica that stands by.
     pub fn set_starting(&self, job: &str, is_starting: bool) {
-        let Board { starting, shares, .. } = &mut *self.shared.board.lock();
-        let share = shares.entry(self.job).or_default();
+        let ProcessState { starting, jobs, .. } = &mut *self.shared.state.lock();
+        let job_state = jobs.entry(self.job).or_default();
         if is_starting {
             starting.insert(job.to_owned());
         } else {
             starting.remove(job);
-            share.failure = None;
+            job_state.failure = None;
         }
     }
 
-    /// Withdraws all that the job has said, since it has ended. `/readyz` says why until it has started again.
+    /// Withdraws all that the job has reported, since it has ended. `/readyz` says why until it has started again.
     pub fn set_failed(&self, why: String) {
-        let Board { gauges, starting, shares, .. } = &mut *self.shared.board.lock();
-        let share = shares.entry(self.job).or_default();
-        let ended =
-            std::mem::replace(share, Share { failure: Some(why), failures: share.failures + 1, ..Share::default() });
+        let ProcessState { gauges, starting, jobs, .. } = &mut *self.shared.state.lock();
+        let job_state = jobs.entry(self.job).or_default();
+        let ended = std::mem::replace(
+            job_state,
+            JobState { failure: Some(why), failures: job_state.failures + 1, ..JobState::default() },
+        );
         for (name, series) in &ended.series {
             gauges.get(name).into_iter().for_each(|family| withdraw(family, series));
         }
@@ -130,13 +132,13 @@ impl Telemetry {
 
     /// Replaces all the job's series of a gauge at once, so that those of vanished objects go.
     pub fn set_gauge(&self, name: &'static str, help: &str, series: impl IntoIterator<Item = (Labels, usize)>) {
-        let Board { registry, gauges, shares, .. } = &mut *self.shared.board.lock();
+        let ProcessState { registry, gauges, jobs, .. } = &mut *self.shared.state.lock();
         let family = gauges.entry(name).or_insert_with(|| {
             let family = Family::default();
             registry.register(format!("stanchion_{name}"), help, family.clone());
             family
         });
-        let own = shares.entry(self.job).or_default().series.entry(name).or_default();
+        let own = jobs.entry(self.job).or_default().series.entry(name).or_default();
         withdraw(family, &std::mem::take(own));
         for (labels, value) in series {
             family.get_or_create(&labels).inc_by(i64::try_from(value).unwrap_or(i64::MAX));
@@ -146,7 +148,7 @@ impl Telemetry {
 
     /// Adds a metric under exactly this name, as an old tool's dashboards know it.
     pub fn register(&self, name: &str, help: &str, metric: impl Metric) {
-        self.shared.board.lock().shares.entry(self.job).or_default().registry.register(name, help, metric);
+        self.shared.state.lock().jobs.entry(self.job).or_default().registry.register(name, help, metric);
     }
 
     pub(crate) fn count_reconcile(&self, queue: &str, took: Duration, panicked: bool) {
@@ -163,10 +165,12 @@ impl Telemetry {
 
     /// The body of `/metrics`.
     pub fn metrics(&self) -> String {
-        let (board, mut text) = (self.shared.board.lock(), String::new());
-        let jobs = board.job_metrics();
+        let (state, mut text) = (self.shared.state.lock(), String::new());
+        let jobs = state.job_metrics();
         // Writing to a String cannot fail.
-        for registry in [&board.registry, &jobs].into_iter().chain(board.shares.values().map(|share| &share.registry)) {
+        for registry in
+            [&state.registry, &jobs].into_iter().chain(state.jobs.values().map(|job_state| &job_state.registry))
+        {
             let _ = encode_registry(&mut text, registry);
         }
         let _ = encode_eof(&mut text);
@@ -174,14 +178,16 @@ impl Telemetry {
     }
 
     /// The lines of a failing `/readyz`.
-    pub fn obstacles(&self) -> Vec<String> {
-        let (board, mut lines) = (self.shared.board.lock(), Vec::new());
-        for (job, share) in &board.shares {
+    pub fn not_ready_reasons(&self) -> Vec<String> {
+        let (state, mut lines) = (self.shared.state.lock(), Vec::new());
+        for (job, job_state) in &state.jobs {
             let owner = if job.is_empty() { String::new() } else { format!("{job}: ") };
-            lines.extend(share.failure.iter().chain(share.obstacles.values()).map(|why| format!("{owner}{why}")));
+            lines.extend(
+                job_state.failure.iter().chain(job_state.not_ready_reasons.values()).map(|why| format!("{owner}{why}")),
+            );
         }
-        let has_failed = |job: &str| board.shares.get(job).is_some_and(|share| share.failure.is_some());
-        lines.extend(board.starting.iter().filter(|job| !has_failed(job)).map(|job| format!("{job} is starting")));
+        let has_failed = |job: &str| state.jobs.get(job).is_some_and(|job_state| job_state.failure.is_some());
+        lines.extend(state.starting.iter().filter(|job| !has_failed(job)).map(|job| format!("{job} is starting")));
         lines
     }
 
@@ -198,16 +204,18 @@ impl Telemetry {
     }
 }
 
-impl Board {
+impl ProcessState {
     fn job_metrics(&self) -> Registry {
         let (ready, failures) = (Family::<Labels, Gauge>::default(), Family::<Labels, Counter>::default());
         let mut registry = Registry::default();
-        for (job, share) in self.shares.iter().filter(|(job, _)| !job.is_empty()) {
+        for (job, job_state) in self.jobs.iter().filter(|(job, _)| !job.is_empty()) {
             let labels = vec![(JOB_LABEL, (*job).to_owned())];
-            ready.get_or_create(&labels).set((share.obstacles.is_empty() && !self.starting.contains(*job)).into());
-            failures.get_or_create(&labels).inc_by(share.failures);
+            ready
+                .get_or_create(&labels)
+                .set((job_state.not_ready_reasons.is_empty() && !self.starting.contains(*job)).into());
+            failures.get_or_create(&labels).inc_by(job_state.failures);
         }
-        if self.shares.keys().any(|job| !job.is_empty()) {
+        if self.jobs.keys().any(|job| !job.is_empty()) {
             registry.register("stanchion_job_ready", "1 for a job of which /readyz has nothing to say", ready);
             registry.register("stanchion_job_failures", "Times that a job ended in an error or a panic", failures);
         }
@@ -222,7 +230,7 @@ fn withdraw(family: &Family<Labels, Gauge>, series: &[Labels]) {
 }
 
 async fn readiness(State(telemetry): State<Telemetry>) -> impl IntoResponse {
-    match telemetry.obstacles().as_slice() {
+    match telemetry.not_ready_reasons().as_slice() {
         [] => (StatusCode::OK, "ok\n".to_owned()),
         lines => (StatusCode::SERVICE_UNAVAILABLE, lines.join("\n") + "\n"),
     }
@@ -249,7 +257,7 @@ mod tests {
         let [etcd, fip] = ["etcd", "fip"].map(|job| started(&process, job));
         etcd.set_not_ready("lease", Some("forbidden".into()));
         fip.set_not_ready("lease", None);
-        assert_eq!(process.obstacles(), ["etcd: forbidden"]);
+        assert_eq!(process.not_ready_reasons(), ["etcd: forbidden"]);
         let metrics = process.metrics();
         for series in
             [r#"leader{controller="etcd"} 1"#, r#"leader{controller="fip"} 1"#, r#"job_ready{controller="etcd"} 0"#]
@@ -265,7 +273,7 @@ mod tests {
         fip.register("old_name", "", Gauge::<i64>::default());
         fip.set_not_ready("cloud", Some("denied".into()));
         fip.set_failed("no token".into());
-        assert_eq!(process.obstacles(), ["fip: no token"]);
+        assert_eq!(process.not_ready_reasons(), ["fip: no token"]);
         let metrics = process.metrics();
         assert!(
             metrics.contains(r#"failures_total{controller="fip"} 1"#)
@@ -275,6 +283,8 @@ mod tests {
         assert_eq!(metrics.matches("# EOF").count(), 1);
 
         fip.set_starting("fip", false);
-        assert!(process.obstacles().is_empty() && process.metrics().contains(r#"job_ready{controller="fip"} 1"#));
+        assert!(
+            process.not_ready_reasons().is_empty() && process.metrics().contains(r#"job_ready{controller="fip"} 1"#)
+        );
     }
 }

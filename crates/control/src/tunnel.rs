@@ -46,7 +46,7 @@ impl Tunnel {
         self.address
     }
 
-    /// Why the latest connection could not be carried. Its client sees only a closed socket.
+    /// Why the latest connection could not be forwarded. Its client sees only a closed socket.
     pub fn failure(&self) -> Option<String> {
         self.failure.borrow().clone()
     }
@@ -74,7 +74,7 @@ async fn serve(listener: TcpListener, pods: Api<Pod>, target: PodPort, report: w
         let (pods, target, report) = (pods.clone(), target.clone(), report.clone());
         connections.spawn(async move {
             // The socket closes only afterwards, so its client finds the failure already reported.
-            if let Err(why) = carry(&mut socket, &pods, &target).await {
+            if let Err(why) = forward(&mut socket, &pods, &target).await {
                 let PodPort { namespace, pod, port } = target;
                 report.send_replace(Some(format!("cannot forward to port {port} of pod {namespace}/{pod}: {why}")));
             }
@@ -82,16 +82,31 @@ async fn serve(listener: TcpListener, pods: Api<Pod>, target: PodPort, report: w
     }
 }
 
-async fn carry(socket: &mut TcpStream, pods: &Api<Pod>, target: &PodPort) -> Result<(), String> {
+#[derive(Debug, thiserror::Error)]
+enum ForwardError {
+    #[error("no answer within {OPEN_TIMEOUT:?}")]
+    TimedOut,
+    #[error("{}", crate::error_chain(.0.as_ref()))]
+    Request(Box<kube::Error>),
+    #[error("the API server opened no stream")]
+    NoStream,
+    #[error(transparent)]
+    Socket(#[from] io::Error),
+    /// In the kubelet's words.
+    #[error("{0}")]
+    Closed(String),
+}
+
+async fn forward(socket: &mut TcpStream, pods: &Api<Pod>, target: &PodPort) -> Result<(), ForwardError> {
     let opened = timeout(OPEN_TIMEOUT, pods.portforward(&target.pod, &[target.port])).await;
-    let opened = opened.map_err(|_| format!("no answer within {OPEN_TIMEOUT:?}"))?;
-    let mut forward = Forward(opened.map_err(|error| crate::error_chain(&error))?);
+    let opened = opened.map_err(|_| ForwardError::TimedOut)?;
+    let mut forward = Forward(opened.map_err(|error| ForwardError::Request(error.into()))?);
     let (Some(stream), Some(explanation)) = (forward.0.take_stream(target.port), forward.0.take_error(target.port))
     else {
-        return Err("the API server opened no stream".to_owned());
+        return Err(ForwardError::NoStream);
     };
 
-    socket.set_nodelay(true).map_err(|error| error.to_string())?;
+    socket.set_nodelay(true)?;
     let (mut from_client, mut to_client) = socket.split();
     let (mut from_pod, mut to_pod) = tokio::io::split(stream);
     // Port-forward cannot close one direction alone, so the end of either ends both.
@@ -100,7 +115,7 @@ async fn carry(socket: &mut TcpStream, pods: &Api<Pod>, target: &PodPort) -> Res
         _ = tokio::io::copy(&mut from_pod, &mut to_client) => {}
     }
     match timeout(EXPLANATION_TIMEOUT, explanation).await {
-        Ok(Some(why)) => Err(why),
+        Ok(Some(why)) => Err(ForwardError::Closed(why)),
         Ok(None) | Err(_) => Ok(()),
     }
 }

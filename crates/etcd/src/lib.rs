@@ -28,7 +28,6 @@ pub mod tls;
 pub mod version;
 
 pub use error::{Context, Error, Result};
-pub use run as operator;
 
 use sha2::{Digest, Sha256};
 

@@ -5,8 +5,6 @@ use std::fmt;
 use serde::Deserialize;
 use stanchion_control::condition::Condition;
 
-pub use ReasonCode as Why;
-
 /// The types of the conditions besides `Ready`.
 pub mod condition {
     pub const AVAILABLE: &str = "Available";

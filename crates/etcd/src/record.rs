@@ -11,7 +11,7 @@ use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde::{Deserialize, Serialize};
 
-pub use crate::api::Source;
+use crate::api::Source;
 use crate::api::Storage;
 use crate::api::names::{DATA_DIR, HOST_FOLDER, RECORD_ANNOTATION};
 use crate::version::Version;

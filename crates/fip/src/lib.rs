@@ -30,5 +30,3 @@ pub mod run;
 
 #[cfg(test)]
 mod mutation_tests;
-
-pub use api::config;

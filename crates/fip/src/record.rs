@@ -10,7 +10,7 @@ use std::net::{IpAddr, SocketAddr};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use crate::api::keys::STATUS_ANNOTATION as ANNOTATION;
+use crate::api::keys::STATUS_ANNOTATION;
 use crate::picture::ServerId;
 use crate::reason::Reason;
 
@@ -87,7 +87,7 @@ pub struct LastMove {
 impl Record {
     /// `None` if there is none, or it cannot be read.
     pub fn from_annotations(annotations: &BTreeMap<String, String>) -> Option<Self> {
-        serde_json::from_str(annotations.get(ANNOTATION)?).ok()
+        serde_json::from_str(annotations.get(STATUS_ANNOTATION)?).ok()
     }
 
     pub fn status_of(&self, address: &str) -> Option<&AddressStatus> {
@@ -119,7 +119,7 @@ mod tests {
     use super::*;
 
     fn read(text: &str) -> Option<Record> {
-        Record::from_annotations(&[(ANNOTATION.to_owned(), text.to_owned())].into())
+        Record::from_annotations(&[(STATUS_ANNOTATION.to_owned(), text.to_owned())].into())
     }
 
     #[test]

@@ -27,5 +27,3 @@ mod store;
 pub mod validate;
 
 pub use error::Error;
-#[doc(hidden)]
-pub use status as traces;

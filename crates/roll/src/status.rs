@@ -6,7 +6,6 @@ use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 
 use crate::api::keys;
-pub use crate::api::keys::{LEASE, LEASE_NAMESPACE};
 use crate::picture::InstanceId;
 use crate::record::{DecodeError, Fragments, Layout, Mark, Record};
 

@@ -44,8 +44,8 @@ pub struct Lock<S: Store> {
 
 impl<S: Store> Lock<S> {
     /// Takes a lock that is free, or whose holder shows no life for the record's duration, and refuses as soon as a
-    /// holder does. Transient errors are retried. `patience` bounds it all, so allow more than the duration.
-    pub async fn acquire(store: S, identity: &str, timing: Timing, patience: Duration) -> Result<Self, Error> {
+    /// holder does. Transient errors are retried. `time_limit` bounds it all, so allow more than the duration.
+    pub async fn acquire(store: S, identity: &str, timing: Timing, time_limit: Duration) -> Result<Self, Error> {
         if identity.is_empty() {
             return Err(Error::EmptyIdentity);
         }
@@ -57,7 +57,7 @@ impl<S: Store> Lock<S> {
             renewed: watch::Sender::new(None),
             payload: watch::Sender::new(S::Payload::default()),
         });
-        *candidate.term.lock().await = Some(candidate.take(patience, OnPermanentError::Fail).await?);
+        *candidate.term.lock().await = Some(candidate.take(time_limit, OnPermanentError::Fail).await?);
         Ok(Self { renewals: tokio::spawn(Arc::clone(&candidate).keep_renewing()), candidate })
     }
 
@@ -70,17 +70,17 @@ impl<S: Store> Lock<S> {
     }
 
     /// Returns at once while the lock is held. Otherwise takes it again, as [`acquire`](Self::acquire) does.
-    pub async fn ensure(&self, patience: Duration) -> Result<Continuity, Error> {
+    pub async fn ensure(&self, time_limit: Duration) -> Result<Continuity, Error> {
         if self.is_held() {
             return Ok(Continuity::Unbroken);
         }
         let started = Instant::now();
-        match self.candidate.write_patiently(Write::Renew, patience).await {
+        match self.candidate.write_with_retries(Write::Renew, time_limit).await {
             Err(Error::Lost) => {}
             result => return result.map(|()| Continuity::Unbroken),
         }
         let mut term = self.candidate.term.lock().await;
-        *term = Some(self.candidate.take(patience.saturating_sub(started.elapsed()), OnPermanentError::Retry).await?);
+        *term = Some(self.candidate.take(time_limit.saturating_sub(started.elapsed()), OnPermanentError::Retry).await?);
         Ok(Continuity::Interrupted)
     }
 
@@ -90,14 +90,14 @@ impl<S: Store> Lock<S> {
     }
 
     /// Stores `payload`, unless somebody else has had the lock. After [`Error::Store`] it may or may not be stored.
-    pub async fn save(&self, payload: &S::Payload, patience: Duration) -> Result<(), Error> {
-        self.candidate.write_patiently(Write::Save(payload), patience).await
+    pub async fn save(&self, payload: &S::Payload, time_limit: Duration) -> Result<(), Error> {
+        self.candidate.write_with_retries(Write::Save(payload), time_limit).await
     }
 
     /// Frees the lock for the next candidate at once, and leaves the payload. Call it only after all work has stopped.
     pub async fn release(self) -> Result<(), Error> {
         self.renewals.abort();
-        match self.candidate.write_patiently(Write::Release, self.candidate.timing.renew_deadline()).await {
+        match self.candidate.write_with_retries(Write::Release, self.candidate.timing.renew_deadline()).await {
             Err(Error::Lost) => Ok(()),
             result => result,
         }
@@ -135,9 +135,9 @@ enum OnPermanentError {
 }
 
 impl<S: Store> Candidate<S> {
-    async fn take(&self, patience: Duration, on_permanent: OnPermanentError) -> Result<Stored<S>, Error> {
+    async fn take(&self, time_limit: Duration, on_permanent: OnPermanentError) -> Result<Stored<S>, Error> {
         let mut observer = Observer::default();
-        let mut obstacle = no_answer();
+        let mut last_error = no_answer();
         let attempts = async {
             loop {
                 let pause = match self.try_take(&mut observer).await {
@@ -147,8 +147,8 @@ impl<S: Store> Candidate<S> {
                         return Err(error);
                     }
                     Err(error) => {
-                        obstacle = error;
-                        match obstacle {
+                        last_error = error;
+                        match last_error {
                             Error::NotLapsed { lapses_in, .. } => lapses_in.min(self.jittered_retry()),
                             _ => self.jittered_retry(),
                         }
@@ -157,7 +157,7 @@ impl<S: Store> Candidate<S> {
                 sleep(pause).await;
             }
         };
-        timeout(patience, attempts).await.unwrap_or(Err(obstacle))
+        timeout(time_limit, attempts).await.unwrap_or(Err(last_error))
     }
 
     async fn try_take(&self, observer: &mut Observer) -> Result<Stored<S>, Error> {
@@ -186,18 +186,18 @@ impl<S: Store> Candidate<S> {
         }
     }
 
-    async fn write_patiently(&self, write: Write<'_, S::Payload>, patience: Duration) -> Result<(), Error> {
-        let mut obstacle = no_answer();
+    async fn write_with_retries(&self, write: Write<'_, S::Payload>, time_limit: Duration) -> Result<(), Error> {
+        let mut last_error = no_answer();
         let attempts = async {
             loop {
                 match self.write_as_holder(&write).await {
-                    Err(error @ Error::Store(_)) => obstacle = error,
+                    Err(error @ Error::Store(_)) => last_error = error,
                     result => return result,
                 }
                 sleep(self.timing.retry()).await;
             }
         };
-        timeout(patience, attempts).await.unwrap_or(Err(obstacle))
+        timeout(time_limit, attempts).await.unwrap_or(Err(last_error))
     }
 
     /// Writes only over our own record, so success proves that nobody else has had the lock, however long it took.

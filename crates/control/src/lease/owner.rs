@@ -25,8 +25,8 @@ pub enum Owner {
     Unknown(String),
 }
 
-/// Watches a lock, without writing, for up to its duration and no longer than `patience`.
-pub async fn watch_owner(store: &impl Store, patience: Duration) -> Owner {
+/// Watches a lock, without writing, for up to its duration and no longer than `time_limit`.
+pub async fn watch_owner(store: &impl Store, time_limit: Duration) -> Owner {
     let mut observer = Observer::default();
     let mut doubt = "no answer in time".to_owned();
     let watching = async {
@@ -53,18 +53,18 @@ pub async fn watch_owner(store: &impl Store, patience: Duration) -> Owner {
             sleep(pause).await;
         }
     };
-    timeout(patience, watching).await.unwrap_or(Owner::Unknown(doubt))
+    timeout(time_limit, watching).await.unwrap_or(Owner::Unknown(doubt))
 }
 
 /// The same, but a lock counts as free only if no standby then takes it.
-pub async fn watch_owner_or_standby(store: &impl Store, patience: Duration) -> Owner {
-    let owner = watch_owner(store, patience).await;
+pub async fn watch_owner_or_standby(store: &impl Store, time_limit: Duration) -> Owner {
+    let owner = watch_owner(store, time_limit).await;
     if matches!(owner, Owner::Alive(_) | Owner::Unknown(_)) {
         return owner;
     }
     sleep(HAND_OVER).await;
     match with_timeout(REQUEST_TIMEOUT, store.read()).await.map(|stored| stored.map(|stored| stored.record.holder)) {
         Ok(Some(holder)) if matches!(&owner, Owner::Dead(dead) if *dead == holder) => owner,
-        _ => watch_owner(store, patience).await,
+        _ => watch_owner(store, time_limit).await,
     }
 }

@@ -176,7 +176,7 @@ fn a_tunnel_reaches_one_pod_and_its_api_server() -> Result<()> {
             Readiness::NotReady(vec!["etcd".into()])
         );
         let stranger = ask_api_server(&config, &port(WRONG_NAME), DEFAULT_TIMEOUT).await;
-        assert!(matches!(&stranger, Readiness::Estranged(why) if why.contains("not valid for name")), "{stranger:?}");
+        assert!(matches!(&stranger, Readiness::Untrusted(why) if why.contains("not valid for name")), "{stranger:?}");
         for (config, target, deadline, why) in [
             (&config, port(CLOSED), DEFAULT_TIMEOUT, "connection refused"),
             (&config, PodPort { pod: "absent".into(), ..port(REAL_API) }, DEFAULT_TIMEOUT, "404"),

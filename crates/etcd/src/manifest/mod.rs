@@ -9,7 +9,6 @@ mod volumes;
 
 use serde_json::{Value, json};
 
-pub use crate::api::names::budget as budget_name;
 pub use etcd::{DATA_VOLUME, Launch, Mount, PEER_TLS, POD_IP, SERVER_TLS};
 pub use network_policy::{network_policy, network_policy_fingerprint};
 pub use pod::{pod, pod_patch};

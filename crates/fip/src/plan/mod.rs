@@ -21,7 +21,6 @@ pub use node_patches::NodePatch;
 use placement::NoTarget;
 use view::{ClusterView, NodeView};
 
-pub use crate::api::keys::{HOLD_PREFIX, LABEL_PREFIX};
 use crate::picture::{Address, Power, Server};
 use crate::reason::Reason;
 use crate::record::{AddressStatus, Health, Intent, Record};

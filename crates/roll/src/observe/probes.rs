@@ -199,7 +199,7 @@ impl Prober {
         match ask_api_server(&self.connection.config(), &pod_port(pod, 443), DEADLINE).await {
             Readiness::Ready => ProbeResult::Healthy(()),
             Readiness::NotReady(checks) => ProbeResult::Unhealthy(format!("fails its checks: {}", checks.join(", "))),
-            Readiness::Estranged(why) => ProbeResult::NotAsked(why),
+            Readiness::Untrusted(why) => ProbeResult::NotAsked(why),
             Readiness::Unknown(why) => ProbeResult::Unhealthy(format!("does not answer: {why}")),
         }
     }

@@ -1,6 +1,6 @@
 //! hcloud-fip-controller's `config.json`, by itself or in a ConfigMap or a Secret.
 
-use stanchion_fip::config::{Config, Scope, Sources};
+use stanchion_fip::api::config::{Config, Scope, Sources};
 use stanchion_input::Document;
 use stanchion_input::tree::{Entry, Node, Value};
 

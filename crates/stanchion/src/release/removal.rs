@@ -16,7 +16,7 @@ use stanchion_etcd::api::names::{
 };
 use stanchion_etcd::run::{CLUSTER_WIDE_LEASE, LEASE};
 use stanchion_federation::api::{SYNC_FINALIZER, TYPE_FINALIZER};
-use stanchion_fip::plan::{HOLD_PREFIX, LABEL_PREFIX};
+use stanchion_fip::api::keys::{HOLD_PREFIX, LABEL_PREFIX};
 
 #[derive(Clone)]
 pub struct ListedObject {

@@ -110,7 +110,7 @@ impl Job {
 }
 
 impl JobFlags {
-    fn fip_config(&self) -> Result<stanchion_fip::config::Config> {
+    fn fip_config(&self) -> Result<stanchion_fip::api::config::Config> {
         fip::read_config(self.fip_config.as_deref(), Vec::new())
     }
 

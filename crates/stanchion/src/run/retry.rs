@@ -58,7 +58,7 @@ mod tests {
     async fn errors_and_panics_are_shown_and_retried_with_growing_pauses() {
         let (telemetry, begun, starts) = (Telemetry::default().for_job("fip"), Instant::now(), RefCell::new(vec![]));
         let job = || async {
-            starts.borrow_mut().push((begun.elapsed().as_secs(), telemetry.obstacles().join("")));
+            starts.borrow_mut().push((begun.elapsed().as_secs(), telemetry.not_ready_reasons().join("")));
             let attempt = starts.borrow().len();
             match attempt {
                 1 => panic!("at {attempt}"),

@@ -69,8 +69,10 @@ impl Job {
         let LeaseName { namespace, name } = name_of(lease);
         match name.as_str() {
             // Its name is a setting.
-            _ if lease.annotations().contains_key(stanchion_fip::record::ANNOTATION) => Some(Self::Fip),
-            stanchion_roll::traces::LEASE if namespace == stanchion_roll::traces::LEASE_NAMESPACE => Some(Self::Roll),
+            _ if lease.annotations().contains_key(stanchion_fip::api::keys::STATUS_ANNOTATION) => Some(Self::Fip),
+            stanchion_roll::api::keys::LEASE if namespace == stanchion_roll::api::keys::LEASE_NAMESPACE => {
+                Some(Self::Roll)
+            }
             stanchion_etcd::run::LEASE | stanchion_etcd::run::CLUSTER_WIDE_LEASE => Some(Self::Etcd),
             stanchion_federation::run::LEASE => Some(Self::Fed),
             "fip" => Some(Self::Fip),

@@ -190,7 +190,7 @@ fn holds_and_the_floating_ips_record_are_read_whole() {
 
         let annotations = lease(&objects, "fip");
         let record = stanchion_fip::record::Record::from_annotations(&annotations).unwrap();
-        assert_kept(&parse(&annotations[stanchion_fip::record::ANNOTATION]), &record);
+        assert_kept(&parse(&annotations[stanchion_fip::api::keys::STATUS_ANNOTATION]), &record);
     }
 }
 

@@ -10,7 +10,7 @@ use stanchion_lab::tools::{self, Tool};
 use stanchion_lab::{program, wait};
 use tokio::process::Command;
 
-use crate::scene::*;
+use crate::fixture::*;
 
 const ENABLE_AUTHENTICATION: [&str; 3] = ["user add root:hunter2", "user grant-role root root", "auth enable"];
 
@@ -28,8 +28,8 @@ async fn etcdctl(etcd: &EtcdCluster, words: &str) -> Result<program::Ended> {
     program::run(command.current_dir(&folder)).await
 }
 
-pub async fn a_cluster_with_a_password_is_scaled_backed_up_and_restored(scene: &Scene<'_>) -> Result<()> {
-    let (_operator, etcd) = (scene.operator()?, scene.etcd("example"));
+pub async fn a_cluster_with_a_password_is_scaled_backed_up_and_restored(fixture: &Fixture<'_>) -> Result<()> {
+    let (_operator, etcd) = (fixture.operator()?, fixture.etcd("example"));
     etcd.create(json!({"size": 1, "version": "3.5.16", "pod": on_volumes()})).await?;
     let id = etcd.until_healthy().await?["clusterID"].as_str().unwrap().to_owned();
     etcd.put("before", b"").await?;
@@ -37,13 +37,13 @@ pub async fn a_cluster_with_a_password_is_scaled_backed_up_and_restored(scene: &
         etcdctl(&etcd, words).await?.succeeded()?;
     }
     etcd.until_reason("AccessDenied", "authentication").await?;
-    scene.cli("recover example --yes").await?.fails_with("has a quorum")?;
-    scene.cli("status example").await?.says("in a quorum, but etcd denied the request")?;
+    fixture.cli("recover example --yes").await?.fails_with("has a quorum")?;
+    fixture.cli("status example").await?.says("in a quorum, but etcd denied the request")?;
     let backup = etcd.sibling("EtcdBackup", "once");
-    backup.create(json!({"clusterName": "example", "s3": scene.s3("once")})).await?;
+    backup.create(json!({"clusterName": "example", "s3": fixture.s3("once")})).await?;
     backup.until_reason("BackupFailed", "spec.authentication.secret").await?;
 
-    scene.secret("root", json!({"username": "root", "password": "hunter2\n"})).await?;
+    fixture.secret("root", json!({"username": "root", "password": "hunter2\n"})).await?;
     etcd.change(json!({"authentication": {"secret": "root"}, "size": 2})).await?;
     assert_eq!(etcd.until_healthy().await?["size"], 2);
     backup.until_reason("Succeeded", "").await?;
@@ -51,20 +51,20 @@ pub async fn a_cluster_with_a_password_is_scaled_backed_up_and_restored(scene: &
 
     etcd.change(json!({"size": 1})).await?;
     etcd.until_healthy().await?;
-    let (source, endpoint) = (format!("s3://{BUCKET}/{}/once", scene.namespace), &scene.bucket.unwrap().endpoint);
+    let (source, endpoint) = (format!("s3://{BUCKET}/{}/once", fixture.namespace), &fixture.bucket.unwrap().endpoint);
     let restore = format!("restore example {source} --confirm {id} --secret aws --store-endpoint {endpoint}");
-    scene.cli(&restore).await?.says("is healthy")?;
+    fixture.cli(&restore).await?.says("is healthy")?;
     let keys = etcdctl(&etcd, "--user=root:hunter2 get --keys-only a z").await?.succeeded()?;
     assert_eq!(keys.trim(), "before");
     let events = etcd.events().await?;
     assert!(!events.iter().any(|event| event == "QuorumLost"), "{events:?}");
-    assert!(!scene.log().contains("hunter2"));
+    assert!(!fixture.log().contains("hunter2"));
     Ok(())
 }
 
-async fn until_user(scene: &Scene<'_>, secret: &str, user: &str) -> Result<()> {
+async fn until_user(fixture: &Fixture<'_>, secret: &str, user: &str) -> Result<()> {
     wait::until(&format!("Secret {secret} to be for {user}"), || async {
-        let keys = Keys::fetch(&scene.api(), secret, Use::Client).await?;
+        let keys = Keys::fetch(&fixture.api(), secret, Use::Client).await?;
         ensure!(keys.info.common_name.as_deref() == Some(user), "it is for {:?}", keys.info.common_name);
         Ok(())
     })
@@ -72,34 +72,34 @@ async fn until_user(scene: &Scene<'_>, secret: &str, user: &str) -> Result<()> {
 }
 
 /// Leaves the Secrets as 0.1.0 made them: root's certificate for the applications, and none for the operator.
-async fn share_roots_certificate(scene: &Scene<'_>, etcd: &EtcdCluster) -> Result<()> {
+async fn share_roots_certificate(fixture: &Fixture<'_>, etcd: &EtcdCluster) -> Result<()> {
     etcd.change(json!({"paused": true})).await?;
     etcd.until_reason("Paused", "").await?;
-    let secrets = scene.api::<Secret>();
+    let secrets = fixture.api::<Secret>();
     let roots = Patch::Merge(json!({"data": secrets.get("example-operator-tls").await?.data}));
     secrets.patch("example-client-tls", &PatchParams::default(), &roots).await?;
     secrets.delete("example-operator-tls", &Default::default()).await?;
-    scene.cli("status example").await?.says("Quorum:       yes")?;
+    fixture.cli("status example").await?.says("Quorum:       yes")?;
     etcd.change(json!({"paused": false})).await?;
-    until_user(scene, "example-operator-tls", "root").await
+    until_user(fixture, "example-operator-tls", "root").await
 }
 
-pub async fn applications_get_a_certificate_of_their_own_and_are_never_locked_out(scene: &Scene<'_>) -> Result<()> {
-    let (_operator, mut etcd) = (scene.operator()?, scene.etcd("example"));
+pub async fn applications_get_a_certificate_of_their_own_and_are_never_locked_out(fixture: &Fixture<'_>) -> Result<()> {
+    let (_operator, mut etcd) = (fixture.operator()?, fixture.etcd("example"));
     etcd.client_secret = Some("example-client-tls".into());
     etcd.create(json!({"size": 1, "version": "3.5.16", "TLS": {"issued": {"validityInSecond": 3600}}})).await?;
     etcd.until_healthy().await?;
     let pods = etcd.pods().await?;
-    until_user(scene, "example-client-tls", "example-client").await?;
+    until_user(fixture, "example-client-tls", "example-client").await?;
 
-    share_roots_certificate(scene, &etcd).await?;
-    until_user(scene, "example-client-tls", "example-client").await?;
+    share_roots_certificate(fixture, &etcd).await?;
+    until_user(fixture, "example-client-tls", "example-client").await?;
     for words in ENABLE_AUTHENTICATION {
         etcdctl(&etcd, words).await?.succeeded()?;
     }
     etcdctl(&etcd, "put key value").await?.fails_with("permission denied")?;
 
-    share_roots_certificate(scene, &etcd).await?;
+    share_roots_certificate(fixture, &etcd).await?;
     // An hour is now less than a third of the validity, so it is renewed.
     let shared = etcd.tls().await?.unwrap().certificate;
     etcd.change(json!({"TLS": {"issued": {"validityInSecond": 36000}}})).await?;
@@ -107,8 +107,8 @@ pub async fn applications_get_a_certificate_of_their_own_and_are_never_locked_ou
     assert_ne!(etcd.tls().await?.unwrap().certificate, shared);
     etcdctl(&etcd, "put key value").await?.succeeded()?;
 
-    scene.api::<Secret>().delete("example-client-tls", &Default::default()).await?;
-    until_user(scene, "example-client-tls", "example-client").await?;
+    fixture.api::<Secret>().delete("example-client-tls", &Default::default()).await?;
+    until_user(fixture, "example-client-tls", "example-client").await?;
     assert_eq!(uids(&etcd.pods().await?), uids(&pods));
     Ok(())
 }

@@ -4,10 +4,10 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use stanchion_lab::wait;
 
-use crate::scene::*;
+use crate::fixture::*;
 
-pub async fn a_corrupt_member_is_replaced_and_a_full_database_is_cleared(scene: &Scene<'_>) -> Result<()> {
-    let (_operator, etcd) = (scene.operator()?, scene.etcd("example"));
+pub async fn a_corrupt_member_is_replaced_and_a_full_database_is_cleared(fixture: &Fixture<'_>) -> Result<()> {
+    let (_operator, etcd) = (fixture.operator()?, fixture.etcd("example"));
     let mut pod = on_volumes();
     pod["etcdEnv"] = json!([{"name": "ETCD_QUOTA_BACKEND_BYTES", "value": "8000000"}]);
     etcd.create(json!({"size": 3, "version": "3.5.16", "pod": pod, "maintenance": {"compact": false}})).await?;
@@ -34,7 +34,7 @@ pub async fn a_corrupt_member_is_replaced_and_a_full_database_is_cleared(scene: 
         Ok(())
     })
     .await?;
-    scene.cli("status").await?.says("NOSPACE on example-")?;
+    fixture.cli("status").await?.says("NOSPACE on example-")?;
     etcd.change(json!({"maintenance": {"compact": null, "keepRevisions": 1}})).await?;
     etcd.until_healthy().await?;
     etcd.put("after-nospace", b"").await?;

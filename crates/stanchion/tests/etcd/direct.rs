@@ -8,7 +8,7 @@ use stanchion_lab::tools::Tool;
 use stanchion_lab::{program, requirements, wait};
 use tokio::process::Command;
 
-use crate::scene::STANCHION;
+use crate::fixture::STANCHION;
 
 #[tokio::test]
 async fn backup_and_recover_leave_nothing_behind_in_silence() -> Result<()> {

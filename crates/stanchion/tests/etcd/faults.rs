@@ -13,7 +13,7 @@ use stanchion_lab::tools::Tool;
 use stanchion_lab::volumes::LocalVolumes;
 use stanchion_lab::{Cluster, wait};
 
-use crate::scene::*;
+use crate::fixture::*;
 
 // Each runs on nodes of its own.
 stanchion_lab::scenarios! {
@@ -22,21 +22,21 @@ stanchion_lab::scenarios! {
     async |lab| {
         let (old, new) = (etcd_fixture::etcd_image(&lab, Tool::Etcd)?, etcd_fixture::etcd_image(&lab, Tool::NewEtcd)?);
         let (both, with_helper) = ([old.clone(), new], [old, etcd_fixture::helper_image(&lab, STANCHION.as_ref())?]);
-        let rig = EtcdFixture::start(&lab, Cluster::start(&lab, "main").await?, STANCHION.as_ref(), 0, &[]).await?;
-        in_turn [a_new_cluster_waits_for_a_default_storage_class(&rig)];
+        let shared = EtcdFixture::start(&lab, Cluster::start(&lab, "main").await?, STANCHION.as_ref(), 0, &[]).await?;
+        in_turn [a_new_cluster_waits_for_a_default_storage_class(&shared)];
         together [
-            no_write_is_lost_in_scaling_an_upgrade_a_partition_and_a_power_cut(&rig, &both),
-            no_write_or_claim_is_lost_in_drains_a_reboot_and_a_minority(&rig, &with_helper)
+            no_write_is_lost_in_scaling_an_upgrade_a_partition_and_a_power_cut(&shared, &both),
+            no_write_or_claim_is_lost_in_drains_a_reboot_and_a_minority(&shared, &with_helper)
         ];
     }
 }
 
-async fn a_new_cluster_waits_for_a_default_storage_class(rig: &EtcdFixture) -> Result<()> {
-    let scene = Scene::new(rig, None, "classless").await?;
-    let (_operator, etcd) = (scene.operator()?, scene.etcd("example"));
+async fn a_new_cluster_waits_for_a_default_storage_class(shared: &EtcdFixture) -> Result<()> {
+    let fixture = Fixture::new(shared, None, "classless").await?;
+    let (_operator, etcd) = (fixture.operator()?, fixture.etcd("example"));
     let set_default = async |is_default| {
         let annotation = format!("storageclass.kubernetes.io/is-default-class={is_default}");
-        scene.kubectl(&format!("annotate --overwrite storageclass local {annotation}")).await?.says("annotated")
+        fixture.kubectl(&format!("annotate --overwrite storageclass local {annotation}")).await?.says("annotated")
     };
     set_default(false).await?;
     let waiting = async {
@@ -45,53 +45,57 @@ async fn a_new_cluster_waits_for_a_default_storage_class(rig: &EtcdFixture) -> R
         ensure!(etcd.claims().await?.is_empty() && etcd.pods().await?.is_empty());
         etcd.delete().await
     };
-    let outcome = scene.guard(waiting).await;
+    let outcome = fixture.guard(waiting).await;
     set_default(true).await?;
     outcome
 }
 
 async fn no_write_is_lost_in_scaling_an_upgrade_a_partition_and_a_power_cut(
-    rig: &EtcdFixture,
+    shared: &EtcdFixture,
     images: &[PathBuf],
 ) -> Result<()> {
-    let scene = Scene::new(rig, None, "faults").await?;
-    scene.guard(scaling_upgrade_partition_and_power_cut(&scene, images)).await
+    let fixture = Fixture::new(shared, None, "faults").await?;
+    fixture.guard(scaling_upgrade_partition_and_power_cut(&fixture, images)).await
 }
 
 async fn no_write_or_claim_is_lost_in_drains_a_reboot_and_a_minority(
-    rig: &EtcdFixture,
+    shared: &EtcdFixture,
     images: &[PathBuf],
 ) -> Result<()> {
-    let scene = Scene::new(rig, None, "drain").await?;
-    scene.guard(drains_a_reboot_and_a_minority(&scene, images)).await
+    let fixture = Fixture::new(shared, None, "drain").await?;
+    fixture.guard(drains_a_reboot_and_a_minority(&fixture, images)).await
 }
 
-/// Nodes named after the scene, and a `pod` policy that keeps one member on each of them at most.
-async fn own_nodes(scene: &Scene<'_>, count: usize, images: &[PathBuf]) -> Result<(Vec<stanchion_lab::Node>, Value)> {
+/// Nodes named after the namespace, and a `pod` policy that keeps one member on each of them at most.
+async fn own_nodes(
+    fixture: &Fixture<'_>,
+    count: usize,
+    images: &[PathBuf],
+) -> Result<(Vec<stanchion_lab::Node>, Value)> {
     let add = async |number| {
-        let node = scene.rig.add_node(&format!("{}-{number}", scene.namespace), images).await?;
-        patch_node(scene, node.name(), json!({"metadata": {"labels": {"scene": scene.namespace}}})).await?;
+        let node = fixture.shared.add_node(&format!("{}-{number}", fixture.namespace), images).await?;
+        patch_node(fixture, node.name(), json!({"metadata": {"labels": {"scenario": fixture.namespace}}})).await?;
         anyhow::Ok(node)
     };
     let mut pod = on_volumes();
-    (pod["nodeSelector"], pod["antiAffinity"]) = (json!({"scene": scene.namespace}), json!(true));
+    (pod["nodeSelector"], pod["antiAffinity"]) = (json!({"scenario": fixture.namespace}), json!(true));
     Ok((futures::future::try_join_all((1..=count).map(add)).await?, pod))
 }
 
-async fn patch_node(scene: &Scene<'_>, name: &str, patch: Value) -> Result<()> {
-    Ok(Api::<Node>::all(scene.rig.cluster.client())
+async fn patch_node(fixture: &Fixture<'_>, name: &str, patch: Value) -> Result<()> {
+    Ok(Api::<Node>::all(fixture.shared.cluster.client())
         .patch(name, &PatchParams::default(), &Patch::Merge(patch))
         .await
         .map(drop)?)
 }
 
 /// Kills the operator at a random moment after it has begun to act, and starts another, for ever.
-async fn keep_killing(scene: &Scene<'_>, kills: &std::cell::Cell<u32>) -> Result<()> {
-    let leases = scene.api::<k8s_openapi::api::coordination::v1::Lease>();
+async fn keep_killing(fixture: &Fixture<'_>, kills: &std::cell::Cell<u32>) -> Result<()> {
+    let leases = fixture.api::<k8s_openapi::api::coordination::v1::Lease>();
     let mut random = stanchion_fault_injection::seed::rng();
     loop {
-        let mut operator = scene.operator()?;
-        scene.until_logged("leading as").await?;
+        let mut operator = fixture.operator()?;
+        fixture.until_logged("leading as").await?;
         tokio::time::sleep(Duration::from_millis(random.u64(200..12_000))).await;
         operator.kill().await?;
         kills.set(kills.get() + 1);
@@ -105,9 +109,9 @@ async fn leader_of(etcd: &EtcdCluster) -> Result<k8s_openapi::api::core::v1::Pod
     etcd.pods().await?.into_iter().find(|pod| pod.name_any() == leader).context("no leader")
 }
 
-async fn scaling_upgrade_partition_and_power_cut(scene: &Scene<'_>, images: &[PathBuf]) -> Result<()> {
+async fn scaling_upgrade_partition_and_power_cut(fixture: &Fixture<'_>, images: &[PathBuf]) -> Result<()> {
     let ((mut nodes, pod), etcd, kills) =
-        (own_nodes(scene, 5, images).await?, scene.etcd("example"), Default::default());
+        (own_nodes(fixture, 5, images).await?, fixture.etcd("example"), Default::default());
     let work = async {
         etcd.create(json!({"size": 1, "version": "3.4.16", "pod": pod, "recovery": {"replaceAfterInSecond": 600}}))
             .await?;
@@ -141,7 +145,7 @@ async fn scaling_upgrade_partition_and_power_cut(scene: &Scene<'_>, images: &[Pa
     };
     let writes = tokio::select! {
         writes = work => writes?,
-        ended = keep_killing(scene, &kills) => return ended,
+        ended = keep_killing(fixture, &kills) => return ended,
     };
     eprintln!("{writes:?}, with the operator killed {} times", kills.get());
     assert!(kills.get() > 1 && writes.acknowledged > 100);
@@ -152,25 +156,25 @@ async fn claim_uids(etcd: &EtcdCluster) -> Result<Vec<Option<String>>> {
     Ok(etcd.claims().await?.iter().map(ResourceExt::uid).collect())
 }
 
-async fn drain(scene: &Scene<'_>, etcd: &EtcdCluster, node: &str) -> Result<()> {
-    scene.kubectl(&format!("drain {node} --pod-selector app=etcd --timeout 5m")).await?.says("drained")?;
+async fn drain(fixture: &Fixture<'_>, etcd: &EtcdCluster, node: &str) -> Result<()> {
+    fixture.kubectl(&format!("drain {node} --pod-selector app=etcd --timeout 5m")).await?.says("drained")?;
     etcd.until_reason("WaitingForNode", "keeps its data").await.map(drop)
 }
 
-async fn drains_a_reboot_and_a_minority(scene: &Scene<'_>, images: &[PathBuf]) -> Result<()> {
+async fn drains_a_reboot_and_a_minority(fixture: &Fixture<'_>, images: &[PathBuf]) -> Result<()> {
     let ((mut nodes, pod), etcd, _operator) =
-        (own_nodes(scene, 3, images).await?, scene.etcd("example"), scene.operator()?);
-    let cordon = async |node: &str, on| patch_node(scene, node, json!({"spec": {"unschedulable": on}})).await;
+        (own_nodes(fixture, 3, images).await?, fixture.etcd("example"), fixture.operator()?);
+    let cordon = async |node: &str, on| patch_node(fixture, node, json!({"spec": {"unschedulable": on}})).await;
     let until_free = async |node: &String| {
         wait::until("the hold to go", || async {
-            ensure!(!scene.held_nodes("example").await?.contains(node), "the status is {}", etcd.status().await?);
+            ensure!(!fixture.held_nodes("example").await?.contains(node), "the status is {}", etcd.status().await?);
             Ok(())
         })
         .await
     };
     etcd.create(json!({"size": 1, "version": "3.4.16", "pod": pod, "recovery": {"replaceAfterInSecond": 600}})).await?;
     let (first, write_checker) = (node_of(&leader_of(&etcd).await?), WriteChecker::start(&etcd, 10).await?);
-    assert_eq!(scene.held_nodes("example").await?, [first.as_str()]);
+    assert_eq!(fixture.held_nodes("example").await?, [first.as_str()]);
 
     // The only member's data cannot follow it, so a replacement comes first.
     cordon(&first, true).await?;
@@ -191,7 +195,7 @@ async fn drains_a_reboot_and_a_minority(scene: &Scene<'_>, images: &[PathBuf]) -
 
     // Each member is evicted in turn, and returns with its node.
     for node in &nodes {
-        drain(scene, &etcd, node.name()).await?;
+        drain(fixture, &etcd, node.name()).await?;
         write_checker.until_more().await?;
         cordon(node.name(), false).await?;
         etcd.until_healthy().await?;
@@ -200,7 +204,7 @@ async fn drains_a_reboot_and_a_minority(scene: &Scene<'_>, images: &[PathBuf]) -
 
     // One comes back with an empty disk.
     let pods = etcd.pods().await?;
-    drain(scene, &etcd, nodes[0].name()).await?;
+    drain(fixture, &etcd, nodes[0].name()).await?;
     let folder = etcd.claims().await?.iter().find_map(|claim| LocalVolumes::folder(&nodes[0], claim));
     std::fs::remove_dir_all(folder.context("no volume is on the node")?.join("data"))?;
     cordon(nodes[0].name(), false).await?;
@@ -246,7 +250,7 @@ async fn drains_a_reboot_and_a_minority(scene: &Scene<'_>, images: &[PathBuf]) -
     for node in far {
         let name = node.name().to_owned();
         node.power_off().await?;
-        scene.follow(tokio::process::Command::new("sh"), &lines[0], &[("NODE", &name)]).await?.says("tainted")?;
+        fixture.follow(tokio::process::Command::new("sh"), &lines[0], &[("NODE", &name)]).await?.says("tainted")?;
     }
     let status = until_renewed(&etcd, &pods).await?;
     assert!(

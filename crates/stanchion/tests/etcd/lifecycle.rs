@@ -11,17 +11,17 @@ use serde_json::{Value, json};
 use stanchion_lab::etcd_fixture::{EtcdCluster, WriteChecker};
 use stanchion_lab::{Lab, wait};
 
-use crate::scene::*;
+use crate::fixture::*;
 
-pub async fn a_cluster_is_created_paused_scaled_healed_and_deleted(scene: &Scene<'_>) -> Result<()> {
-    let (_operator, etcd) = (scene.operator()?, scene.etcd("example"));
+pub async fn a_cluster_is_created_paused_scaled_healed_and_deleted(fixture: &Fixture<'_>) -> Result<()> {
+    let (_operator, etcd) = (fixture.operator()?, fixture.etcd("example"));
     etcd.create(json!({"size": 1, "version": "v3.5.16", "pod": {"ClusterDomain": "cluster.local", "ephemeral": true}}))
         .await?;
     etcd.until_healthy().await?;
     let write_checker = WriteChecker::start(&etcd, 10).await?;
 
     etcd.change(json!({"paused": true})).await?;
-    scene.kubectl("scale etcd example --replicas=3").await?.says("scaled")?;
+    fixture.kubectl("scale etcd example --replicas=3").await?.says("scaled")?;
     let paused = etcd.until_reason("Paused", "").await?;
     assert_eq!((&paused["controlPaused"], etcd.pods().await?.len()), (&json!(true), 1));
     etcd.change(json!({"paused": false})).await?;
@@ -35,26 +35,26 @@ pub async fn a_cluster_is_created_paused_scaled_healed_and_deleted(scene: &Scene
         assert_eq!(status[field], value);
     }
     assert!(message(&status, "Robust").contains("emptyDir"), "{status}");
-    let table = scene.kubectl("get etcd").await?.says("VERSION")?;
+    let table = fixture.kubectl("get etcd").await?.says("VERSION")?;
     assert!(
         table.split_whitespace().collect::<Vec<_>>().join(" ").contains("example True Healthy 3 3 3.5.16"),
         "{table}"
     );
-    let report = scene.cli("status").await?.says("Quorum:       yes")?;
+    let report = fixture.cli("status").await?.says("Quorum:       yes")?;
     assert_eq!((report.matches("\tleader").count(), report.matches("\tfollower").count()), (1, 2), "{report}");
 
     let pods = etcd.pods().await?;
-    let peer_url = format!("http://{}.example.{}.svc.cluster.local:2380", names(&pods)[0], scene.namespace);
+    let peer_url = format!("http://{}.example.{}.svc.cluster.local:2380", names(&pods)[0], fixture.namespace);
     assert!(etcd.members().await?[0].members().await?.iter().any(|member| member.peer_urls == [peer_url.clone()]));
-    assert_eq!(scene.api::<Service>().get("example").await?.spec.unwrap().cluster_ip.as_deref(), Some("None"));
+    assert_eq!(fixture.api::<Service>().get("example").await?.spec.unwrap().cluster_ip.as_deref(), Some("None"));
     let mut nodes: Vec<_> = pods.iter().map(node_of).collect();
     nodes.sort();
     assert_eq!(nodes, ["node-1", "node-2", "node-3"]);
     wait::until("the holds, the budget and the client Service", || async {
-        ensure!(scene.held_nodes("example").await? == nodes);
-        let budget = scene.api::<PodDisruptionBudget>().get("example-members").await?.status.unwrap_or_default();
+        ensure!(fixture.held_nodes("example").await? == nodes);
+        let budget = fixture.api::<PodDisruptionBudget>().get("example-members").await?.status.unwrap_or_default();
         ensure!((budget.current_healthy, budget.disruptions_allowed) == (3, 0), "{budget:?}");
-        let slices = scene
+        let slices = fixture
             .api::<EndpointSlice>()
             .list(&ListParams::default().labels("kubernetes.io/service-name=example-client"))
             .await?;
@@ -72,15 +72,15 @@ pub async fn a_cluster_is_created_paused_scaled_healed_and_deleted(scene: &Scene
 
     etcd.delete().await?;
     wait::until("the holds and pods to go", || async {
-        ensure!(scene.held_nodes("example").await?.is_empty() && etcd.pods().await?.is_empty());
+        ensure!(fixture.held_nodes("example").await?.is_empty() && etcd.pods().await?.is_empty());
         Ok(())
     })
     .await
 }
 
-pub async fn members_return_on_their_volumes_and_upgrade_behind_gates(scene: &Scene<'_>) -> Result<()> {
-    let (_operator, etcd) = (scene.operator()?, scene.etcd("example"));
-    let s3 = json!({"s3Bucket": BUCKET, "prefix": scene.namespace, "awsSecret": "aws", "endpoint": scene.bucket.unwrap().endpoint});
+pub async fn members_return_on_their_volumes_and_upgrade_behind_gates(fixture: &Fixture<'_>) -> Result<()> {
+    let (_operator, etcd) = (fixture.operator()?, fixture.etcd("example"));
+    let s3 = json!({"s3Bucket": BUCKET, "prefix": fixture.namespace, "awsSecret": "aws", "endpoint": fixture.bucket.unwrap().endpoint});
     let mut spec =
         json!({"size": 3, "version": "3.4.16", "pod": on_volumes(), "backup": {"storageType": "S3", "s3": s3}});
     // A member that joins slowly on a busy machine must keep its name.
@@ -96,11 +96,11 @@ pub async fn members_return_on_their_volumes_and_upgrade_behind_gates(scene: &Sc
     etcd.until_reason("UpgradeBlocked", "go to 3.5 first").await?;
     assert_eq!(uids(&etcd.pods().await?), uids(&before));
     etcd.until("to have a backup", |status| status["backupServiceStatus"]["succeeded"] == true).await?;
-    let backups = scene.objects().await?.len();
+    let backups = fixture.objects().await?.len();
     etcd.change(json!({"version": "3.4.99"})).await?;
     let stalled = etcd.until_reason("RolloutStalled", "cannot pull image").await?;
     assert_eq!(stalled["members"]["ready"].as_array().unwrap().len(), 2);
-    assert_eq!(scene.objects().await?.len(), backups + 1, "no snapshot came before the upgrade");
+    assert_eq!(fixture.objects().await?.len(), backups + 1, "no snapshot came before the upgrade");
     etcd.change(json!({"version": "3.4.16"})).await?;
     etcd.until_healthy().await?;
     assert_eq!(uids(&etcd.pods().await?).iter().filter(|uid| uids(&before).contains(uid)).count(), 2);
@@ -122,7 +122,7 @@ pub async fn members_return_on_their_volumes_and_upgrade_behind_gates(scene: &Sc
 
     // The old operator's early way to restore under another name.
     (spec["size"], spec["pod"], spec["restore"]) = (json!(1), json!({}), json!({"backupClusterName": "example"}));
-    let copy = scene.etcd("copy");
+    let copy = fixture.etcd("copy");
     copy.create(spec).await?;
     assert!(message(&copy.until_healthy().await?, "Recovering").contains("/example/etcd.backup_v"));
     assert!(!copy.members().await?[0].keys("_ledger/", "_ledger0").await?.is_empty());
@@ -130,8 +130,8 @@ pub async fn members_return_on_their_volumes_and_upgrade_behind_gates(scene: &Sc
 }
 
 /// The old operator's Secrets, with the names that its documents asked for.
-async fn static_tls(scene: &Scene<'_>, etcd: &mut EtcdCluster) -> Result<Value> {
-    let (authority, EtcdCluster { name, namespace, .. }) = (scene.rig.cluster.authority(), &*etcd);
+async fn static_tls(fixture: &Fixture<'_>, etcd: &mut EtcdCluster) -> Result<Value> {
+    let (authority, EtcdCluster { name, namespace, .. }) = (fixture.shared.cluster.authority(), &*etcd);
     let (members, clients) = (format!("*.{name}.{namespace}.svc"), format!("{name}-client.{namespace}.svc"));
     let in_full = format!("{members}.cluster.local");
     let hosts: [(_, &[&str]); 3] =
@@ -139,15 +139,15 @@ async fn static_tls(scene: &Scene<'_>, etcd: &mut EtcdCluster) -> Result<Value> 
     for (stem, hosts) in hosts {
         let identity = authority.issue(stem, None, hosts)?;
         let ca = &authority.identity.certificate;
-        scene.secret(stem, json!({format!("{stem}.crt"): identity.certificate, format!("{stem}.key"): identity.key, format!("{stem}-ca.crt"): ca})).await?;
+        fixture.secret(stem, json!({format!("{stem}.crt"): identity.certificate, format!("{stem}.key"): identity.key, format!("{stem}-ca.crt"): ca})).await?;
     }
     etcd.client_secret = Some("etcd-client".into());
     Ok(json!({"static": {"member": {"peerSecret": "peer", "serverSecret": "server"}, "operatorSecret": "etcd-client"}}))
 }
 
-pub async fn etcd_without_learners_grows_restores_and_shrinks_over_tls(scene: &Scene<'_>) -> Result<()> {
-    let (_operator, mut etcd) = (scene.operator()?, scene.etcd("example").sibling("Cluster", "example"));
-    let tls = static_tls(scene, &mut etcd).await?;
+pub async fn etcd_without_learners_grows_restores_and_shrinks_over_tls(fixture: &Fixture<'_>) -> Result<()> {
+    let (_operator, mut etcd) = (fixture.operator()?, fixture.etcd("example").sibling("Cluster", "example"));
+    let tls = static_tls(fixture, &mut etcd).await?;
     etcd.create(json!({"size": 1, "version": "3.1.16", "TLS": tls})).await?;
     etcd.until_healthy().await?;
     let write_checker = WriteChecker::start(&etcd, 10).await?;
@@ -157,20 +157,20 @@ pub async fn etcd_without_learners_grows_restores_and_shrinks_over_tls(scene: &S
     etcd.until_healthy().await?;
     write_checker.verify().await?;
 
-    let file = scene.rig.lab.folder(&scene.namespace)?.join("saved.db").display().to_string();
+    let file = fixture.shared.lab.folder(&fixture.namespace)?.join("saved.db").display().to_string();
     etcd.put("before", b"").await?;
-    scene.cli(&format!("backup example {file}")).await?.says("verified")?;
+    fixture.cli(&format!("backup example {file}")).await?.says("verified")?;
     etcd.put("after", b"").await?;
     let id = etcd.until_healthy().await?["clusterID"].as_str().unwrap().to_owned();
-    scene.cli(&format!("restore example {file} --confirm {id}")).await?.says("is healthy")?;
+    fixture.cli(&format!("restore example {file} --confirm {id}")).await?.says("is healthy")?;
     assert_eq!(etcd.keys().await?, ["before"]);
     assert!(etcd.members().await?[0].status().await?.revision > 1_000_000_000);
     Ok(())
 }
 
-pub async fn issued_certificates_work_on_the_hosts_network_and_are_renewed(scene: &Scene<'_>) -> Result<()> {
-    let flags = format!("-n {0} --allow-self-hosted {0}", scene.namespace);
-    let (_operator, mut etcd) = (scene.rig.operator(&scene.namespace, &flags)?, scene.etcd("example"));
+pub async fn issued_certificates_work_on_the_hosts_network_and_are_renewed(fixture: &Fixture<'_>) -> Result<()> {
+    let flags = format!("-n {0} --allow-self-hosted {0}", fixture.namespace);
+    let (_operator, mut etcd) = (fixture.shared.operator(&fixture.namespace, &flags)?, fixture.etcd("example"));
     etcd.client_secret = Some("example-client-tls".into());
     etcd.create(
         json!({"size": 2, "version": "3.5.16", "selfHosted": {}, "TLS": {"issued": {"validityInSecond": 3600}}}),
@@ -178,7 +178,7 @@ pub async fn issued_certificates_work_on_the_hosts_network_and_are_renewed(scene
     .await?;
     etcd.until_healthy().await?;
     let (pods, first) = (etcd.pods().await?, etcd.tls().await?.unwrap());
-    let served = async || Ok::<_, anyhow::Error>(scene.api::<Secret>().get("example-server-tls").await?.data);
+    let served = async || Ok::<_, anyhow::Error>(fixture.api::<Secret>().get("example-server-tls").await?.data);
     let served_first = served().await?;
 
     // An hour is now less than a third of the validity.
@@ -187,21 +187,24 @@ pub async fn issued_certificates_work_on_the_hosts_network_and_are_renewed(scene
     let second = etcd.tls().await?.unwrap();
     assert!(second.certificate != first.certificate && second.ca == first.ca && served().await? != served_first);
     etcd.put("renewed", b"").await?;
-    scene.cli("status example").await?.says("Quorum:       yes")?;
+    fixture.cli("status example").await?.says("Quorum:       yes")?;
 
     etcd.change(json!({"TLS": null})).await?;
     etcd.until_reason("InvalidSpec", "spec.TLS cannot be turned on or off").await?;
     assert_eq!(uids(&etcd.pods().await?), uids(&pods));
     etcd.change(json!({"TLS": {"issued": {"validityInSecond": 36000}}})).await?;
     // The member that joined later does not even have its name in its database.
-    restart_from_saved_certificates(scene, &etcd, pods.iter().max_by_key(|pod| pod.creation_timestamp()).unwrap()).await
+    restart_from_saved_certificates(fixture, &etcd, pods.iter().max_by_key(|pod| pod.creation_timestamp()).unwrap())
+        .await
 }
 
 /// The static pod gets no Secret and no flag, and without it the other member has no quorum.
-async fn restart_from_saved_certificates(scene: &Scene<'_>, etcd: &EtcdCluster, pod: &Pod) -> Result<()> {
-    let (node, folder) =
-        (scene.rig.node(&node_of(pod)).unwrap(), format!("stanchion/etcd/{}-{}", scene.namespace, pod.name_any()));
-    let renewed = scene.api::<Secret>().get("example-server-tls").await?.data.unwrap().remove("server.crt").unwrap();
+async fn restart_from_saved_certificates(fixture: &Fixture<'_>, etcd: &EtcdCluster, pod: &Pod) -> Result<()> {
+    let (node, folder) = (
+        fixture.shared.node(&node_of(pod)).unwrap(),
+        format!("stanchion/etcd/{}-{}", fixture.namespace, pod.name_any()),
+    );
+    let renewed = fixture.api::<Secret>().get("example-server-tls").await?.data.unwrap().remove("server.crt").unwrap();
     wait::until("the renewed certificate to be saved on the node", || async {
         ensure!(std::fs::read(node.var_lib().join(&folder).join("tls/server.crt"))? == renewed.0);
         Ok(())
@@ -220,17 +223,17 @@ async fn restart_from_saved_certificates(scene: &Scene<'_>, etcd: &EtcdCluster, 
          --manifest-dir {} --restart --yes",
         node.manifests().display()
     );
-    scene.follow(node.command("sh")?, &restart, &[]).await?.says("Wrote")?;
+    fixture.follow(node.command("sh")?, &restart, &[]).await?.says("Wrote")?;
     etcd.put("restarted", b"").await?;
     let listed = etcd.members().await?[0].members().await?;
     assert!(listed.iter().any(|member| member.name == pod.name_any()), "{listed:?}");
-    Ok(std::fs::remove_file(node.manifests().join(format!("stanchion-{}-example.json", scene.namespace)))?)
+    Ok(std::fs::remove_file(node.manifests().join(format!("stanchion-{}-example.json", fixture.namespace)))?)
 }
 
 pub async fn a_spec_with_only_a_size_gets_a_volume_a_current_etcd_and_a_network_policy(
-    scene: &Scene<'_>,
+    fixture: &Fixture<'_>,
 ) -> Result<()> {
-    let (_operator, etcd) = (scene.operator()?, scene.etcd("example"));
+    let (_operator, etcd) = (fixture.operator()?, fixture.etcd("example"));
     etcd.create(json!({"size": 1})).await?;
     let status = etcd.until_healthy().await?;
     assert_eq!(
@@ -243,7 +246,7 @@ pub async fn a_spec_with_only_a_size_gets_a_volume_a_current_etcd_and_a_network_
     let shop = json!({"namespaceSelector": {"matchLabels": {"team": "shop"}}});
     etcd.change(json!({"networkPolicy": {"clients": [shop]}})).await?;
     etcd.until_healthy().await?;
-    let policy = json!(scene.api::<NetworkPolicy>().get("example-members").await?.spec);
+    let policy = json!(fixture.api::<NetworkPolicy>().get("example-members").await?.spec);
     let operator = json!({"ipBlock": {"cidr": format!("{}/32", Lab::ADDRESS)}});
     assert_eq!(policy["ingress"][0]["from"], json!([{"podSelector": {}}, operator, shop]));
     let pods = etcd.pods().await?;
@@ -256,7 +259,7 @@ pub async fn a_spec_with_only_a_size_gets_a_volume_a_current_etcd_and_a_network_
     etcd.create(json!({"size": 1})).await?;
     assert_eq!(etcd.until_healthy().await?["clusterID"], status["clusterID"]);
     assert_eq!(etcd.keys().await?, ["kept"]);
-    assert!(!scene.log().contains("etcd recover"), "a resume on kept claims advised a recovery");
+    assert!(!fixture.log().contains("etcd recover"), "a resume on kept claims advised a recovery");
 
     etcd.change(json!({"backup": {"storageType": "PersistentVolume"}})).await?;
     etcd.until_reason("BackupFailed", "PersistentVolume is not supported").await?;

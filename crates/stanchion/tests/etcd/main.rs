@@ -7,10 +7,10 @@ mod alarms;
 mod backups;
 mod direct;
 mod faults;
+mod fixture;
 mod lifecycle;
 mod objects;
 mod quorum;
-mod scene;
 mod self_hosted;
 mod takeover;
 mod tenants;
@@ -21,15 +21,15 @@ use anyhow::Result;
 use stanchion_lab::etcd_fixture::{self, EtcdFixture, VERSIONS};
 use stanchion_lab::{Cluster, Lab};
 
-use scene::{Bucket, STANCHION, Scene};
+use fixture::{Bucket, Fixture, STANCHION};
 
 // These leave the nodes alone. More than five at once would starve each other's members on two cores.
 stanchion_lab::scenarios! {
     mod main_lane;
     install etcd_fixture::install();
     async |lab| {
-        let (rig, bucket) = tokio::try_join!(start(&lab), Bucket::start())?;
-        at_most(5) through in_own_namespace(&rig, &bucket) [
+        let (shared, bucket) = tokio::try_join!(start(&lab), Bucket::start())?;
+        at_most(5) through in_own_namespace(&shared, &bucket) [
             lifecycle::members_return_on_their_volumes_and_upgrade_behind_gates,
             backups::a_restore_touches_nothing_until_it_is_verified_and_confirmed,
             quorum::automatic_recovery_reads_a_silent_survivors_volume,
@@ -55,11 +55,12 @@ async fn start(lab: &Lab) -> Result<EtcdFixture> {
 
 /// Each scenario has a namespace and an operator of its own.
 async fn in_own_namespace(
-    rig: &EtcdFixture,
+    shared: &EtcdFixture,
     bucket: &Bucket,
-    scenario: impl AsyncFnOnce(&Scene<'_>) -> Result<()>,
+    scenario: impl AsyncFnOnce(&Fixture<'_>) -> Result<()>,
 ) -> Result<()> {
     static COUNT: AtomicUsize = AtomicUsize::new(0);
-    let scene = Scene::new(rig, Some(bucket), &format!("scenario-{}", COUNT.fetch_add(1, Ordering::Relaxed))).await?;
-    scene.guard(scenario(&scene)).await.and(scene.clear().await)
+    let fixture =
+        Fixture::new(shared, Some(bucket), &format!("scenario-{}", COUNT.fetch_add(1, Ordering::Relaxed))).await?;
+    fixture.guard(scenario(&fixture)).await.and(fixture.clear().await)
 }

@@ -10,7 +10,7 @@ use stanchion_lab::etcd_fixture::{EtcdCluster, EtcdFixture};
 use stanchion_lab::{Cluster, requirements, wait};
 use tokio::process::Command;
 
-use crate::scene::*;
+use crate::fixture::*;
 use crate::tenants;
 
 async fn fetch(port: u16, path: &str) -> Result<String> {
@@ -25,25 +25,25 @@ fn objects_are_checked_one_by_one_and_a_settled_operator_writes_nothing() -> Res
     stanchion_lab::etcd_fixture::install()?;
     let samples = requirements::samples("etcd");
     stanchion_lab::test(async |lab| {
-        let rig = EtcdFixture::start(&lab, Cluster::start(&lab, "main").await?, STANCHION.as_ref(), 0, &[]).await?;
-        let scene = Scene::new(&rig, None, "objects").await?;
-        scene
+        let shared = EtcdFixture::start(&lab, Cluster::start(&lab, "main").await?, STANCHION.as_ref(), 0, &[]).await?;
+        let fixture = Fixture::new(&shared, None, "objects").await?;
+        fixture
             .guard(async {
-                let stored = objects_from_the_old_crd(&scene).await?;
-                scopes(&scene).await?;
-                let mut operator =
-                    rig.operator(&scene.namespace, &format!("--listen-addr 127.0.0.1:8080 {}", tenants::GRANTS))?;
+                let stored = objects_from_the_old_crd(&fixture).await?;
+                scopes(&fixture).await?;
+                let mut operator = shared
+                    .operator(&fixture.namespace, &format!("--listen-addr 127.0.0.1:8080 {}", tenants::GRANTS))?;
                 stored.until_reason("InvalidSpec", "spec.size: expected a whole number").await?;
-                bad_specs(&scene).await?;
-                tenants::a_backup_reaches_only_pods_of_its_own_namespace(&scene).await?;
+                bad_specs(&fixture).await?;
+                tenants::a_backup_reaches_only_pods_of_its_own_namespace(&fixture).await?;
                 if let Some(folder) = &samples {
-                    every_sample(&scene, folder).await?;
+                    every_sample(&fixture, folder).await?;
                 }
                 ensure!(fetch(8080, "/metrics").await?.contains(r#"name="stored",reason="InvalidSpec"} 1"#));
 
-                let _standby = rig.operator("standby", "--listen-addr 127.0.0.1:8081")?;
+                let _standby = shared.operator("standby", "--listen-addr 127.0.0.1:8081")?;
                 wait::until("the standby", || async {
-                    ensure!(rig.log("standby").contains("standing by"));
+                    ensure!(shared.log("standby").contains("standing by"));
                     Ok(())
                 })
                 .await?;
@@ -60,7 +60,7 @@ fn objects_are_checked_one_by_one_and_a_settled_operator_writes_nothing() -> Res
                     metrics.contains("stanchion_leader{controller=\"etcd\"} 1")
                         && !metrics.contains("stanchion_writes_total{"),
                     "{}",
-                    rig.log("standby")
+                    shared.log("standby")
                 );
                 Ok(())
             })
@@ -69,7 +69,7 @@ fn objects_are_checked_one_by_one_and_a_settled_operator_writes_nothing() -> Res
 }
 
 /// The old CRD had no schema, so what it stored may be anything.
-async fn objects_from_the_old_crd(scene: &Scene<'_>) -> Result<EtcdCluster> {
+async fn objects_from_the_old_crd(fixture: &Fixture<'_>) -> Result<EtcdCluster> {
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     let spec = json!({
         "group": "etcd.database.coreos.com", "scope": "Namespaced", "names": {"kind": "EtcdCluster", "plural": "etcdclusters"},
@@ -77,40 +77,41 @@ async fn objects_from_the_old_crd(scene: &Scene<'_>) -> Result<EtcdCluster> {
     });
     let metadata = json!({"name": "etcdclusters.etcd.database.coreos.com"});
     let crd = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": metadata, "spec": spec});
-    scene.rig.cluster.apply(&crd.to_string()).await?;
-    let stored = scene.etcd("stored");
+    fixture.shared.cluster.apply(&crd.to_string()).await?;
+    let stored = fixture.etcd("stored");
     stored.create(json!({"size": "three"})).await?;
     Ok(stored)
 }
 
 /// Under the old CRD, whose status is part of the object.
-async fn scopes(scene: &Scene<'_>) -> Result<()> {
-    let (own, wide) = (scene.etcd("unplaced"), scene.etcd("wide"));
+async fn scopes(fixture: &Fixture<'_>) -> Result<()> {
+    let (own, wide) = (fixture.etcd("unplaced"), fixture.etcd("wide"));
     for etcd in [&own, &wide] {
         // With a NetworkPolicy to create first, a dry run would get no further than that.
         etcd.create(json!({"size": 1, "networkPolicy": {"enabled": false}})).await?;
     }
     let annotation = json!({"metadata": {"annotations": {"etcd.database.coreos.com/scope": "clusterwide"}}});
     wide.api().patch("wide", &PatchParams::default(), &Patch::Merge(annotation)).await?;
-    let preview = scene.rig.operator("preview", "--dry-run")?;
+    let preview = fixture.shared.operator("preview", "--dry-run")?;
     wait::until("the preview", || async {
-        ensure!(scene.rig.log("preview").contains("would create pod unplaced-"));
+        ensure!(fixture.shared.log("preview").contains("would create pod unplaced-"));
         Ok(())
     })
     .await?;
     drop(preview);
-    ensure!(own.pods().await?.is_empty() && scene.rig.log("preview").contains("would apply CRD"));
+    ensure!(own.pods().await?.is_empty() && fixture.shared.log("preview").contains("would apply CRD"));
 
-    let _namespaced = scene.rig.operator(&scene.namespace, &format!("-n {} -create-crd=false", scene.namespace))?;
+    let _namespaced =
+        fixture.shared.operator(&fixture.namespace, &format!("-n {} -create-crd=false", fixture.namespace))?;
     own.until_reason("MemberStuck", "no nodes available").await?;
     ensure!(wide.pods().await?.is_empty() && wide.status().await.is_err());
-    let _cluster_wide = scene.rig.operator("wide", "-n default -cluster-wide -create-crd=false")?;
+    let _cluster_wide = fixture.shared.operator("wide", "-n default -cluster-wide -create-crd=false")?;
     wide.until_reason("MemberStuck", "no nodes available").await.map(drop)
 }
 
-async fn bad_specs(scene: &Scene<'_>) -> Result<()> {
+async fn bad_specs(fixture: &Fixture<'_>) -> Result<()> {
     wait::until("the upgraded CRD to refuse a size", || async {
-        scene
+        fixture
             .kubectl(r#"patch etcd wide --dry-run=server --type=merge -p {"spec":{"size":8}}"#)
             .await?
             .fails_with("spec.size")
@@ -127,12 +128,12 @@ async fn bad_specs(scene: &Scene<'_>) -> Result<()> {
         ),
     ];
     for (name, spec, reason, words) in cases {
-        let etcd = scene.etcd(name);
+        let etcd = fixture.etcd(name);
         etcd.create(spec).await?;
         etcd.until_reason(reason, words).await?;
         until_event(&etcd, reason).await?;
     }
-    let mended = scene.etcd("half-tls");
+    let mended = fixture.etcd("half-tls");
     mended.change(json!({"TLS": null, "podDisruptionBudget": true})).await?;
     ensure!(
         message(&mended.until_reason("MemberStuck", "").await?, "SpecSupported").contains("spec.podDisruptionBudget")
@@ -142,25 +143,25 @@ async fn bad_specs(scene: &Scene<'_>) -> Result<()> {
     // The old operator's finalizer would keep a periodic backup for ever.
     let backup = mended.sibling("EtcdBackup", "periodic");
     let metadata = json!({"name": "periodic", "finalizers": ["backup-operator-periodic"]});
-    scene
+    fixture
         .apply(json!({"apiVersion": "etcd.database.coreos.com/v1beta2", "kind": "EtcdBackup", "metadata": metadata}))
         .await?;
     backup.until_reason("InvalidSpec", "spec: this field is required").await?;
     ensure!(backup.api().get("periodic").await?.finalizers().is_empty());
 
     let budget = json!({"maxUnavailable": 1, "selector": {"matchLabels": {"etcd_cluster": "half-tls"}}});
-    scene.apply(json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "mine"}, "spec": budget})).await?;
+    fixture.apply(json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "mine"}, "spec": budget})).await?;
     mended.change(json!({"size": 3})).await?;
     mended
         .until("to leave evictions to the user's budget", |status| {
             message(status, "Robust").contains("PodDisruptionBudget mine")
         })
         .await?;
-    scene.kubectl("get pdb half-tls-members").await?.fails_with("NotFound")
+    fixture.kubectl("get pdb half-tls-members").await?.fails_with("NotFound")
 }
 
 /// As they are, blanks and all: each is taken by the API server, and ends in a condition.
-async fn every_sample(scene: &Scene<'_>, folder: &std::path::Path) -> Result<()> {
+async fn every_sample(fixture: &Fixture<'_>, folder: &std::path::Path) -> Result<()> {
     let files = std::fs::read_dir(folder)?
         .flatten()
         .map(|entry| entry.path())
@@ -170,7 +171,7 @@ async fn every_sample(scene: &Scene<'_>, folder: &std::path::Path) -> Result<()>
             Ok(documents) => documents[0].decode()?,
             // kubectl is the judge of a repeated key.
             Err(_) => {
-                let text = scene
+                let text = fixture
                     .kubectl(&format!("create --dry-run=client --validate=false -o json -f {}", file.display()))
                     .await?;
                 serde_json::from_str(&text.says("")?)?
@@ -178,8 +179,8 @@ async fn every_sample(scene: &Scene<'_>, folder: &std::path::Path) -> Result<()>
         };
         let name = format!("sample-{number}");
         object["metadata"] = json!({"name": name});
-        scene.apply(object.clone()).await?;
-        let sample = scene.etcd("").sibling(object["kind"].as_str().unwrap(), &name);
+        fixture.apply(object.clone()).await?;
+        let sample = fixture.etcd("").sibling(object["kind"].as_str().unwrap(), &name);
         let is_trouble = |status: &Value| {
             !matches!(EtcdCluster::condition(status, "Ready")["reason"].as_str(), None | Some("Creating"))
         };

@@ -7,15 +7,15 @@ use stanchion_lab::volumes::LocalVolumes;
 use stanchion_lab::wait;
 use tokio::process::Command;
 
-use crate::scene::*;
+use crate::fixture::*;
 
-pub async fn the_runbook_recovers_from_a_survivor_and_from_a_file(scene: &Scene<'_>) -> Result<()> {
-    let (mut operator, etcd) = (scene.operator()?, scene.etcd("example"));
+pub async fn the_runbook_recovers_from_a_survivor_and_from_a_file(fixture: &Fixture<'_>) -> Result<()> {
+    let (mut operator, etcd) = (fixture.operator()?, fixture.etcd("example"));
     let follow = async |heading, id: &str, expected: &[&str]| {
         let lines = stanchion_lab::manual::lines("etcd-recovery", heading)?;
         assert_eq!(lines.len(), expected.len(), "{lines:?}");
         for (line, words) in lines.iter().zip(expected) {
-            scene.follow(Command::new("sh"), line, &[("NAME", "example"), ("CLUSTER_ID", id)]).await?.says(words)?;
+            fixture.follow(Command::new("sh"), line, &[("NAME", "example"), ("CLUSTER_ID", id)]).await?.says(words)?;
         }
         anyhow::Ok(())
     };
@@ -23,7 +23,7 @@ pub async fn the_runbook_recovers_from_a_survivor_and_from_a_file(scene: &Scene<
     let id = etcd.until_healthy().await?["clusterID"].clone();
     etcd.put("first", b"").await?;
     follow("Before anything", "", &["Quorum:       yes", "verified"]).await?;
-    scene.cli("recover example --yes").await?.fails_with("has a quorum")?;
+    fixture.cli("recover example --yes").await?.fails_with("has a quorum")?;
     etcd.put("second", b"").await?;
 
     // With the operator held back, or it would remove the member before its pod has gone.
@@ -42,8 +42,8 @@ pub async fn the_runbook_recovers_from_a_survivor_and_from_a_file(scene: &Scene<
     assert_ne!(recovered, id);
     assert_eq!(etcd.keys().await?, ["first", "second"]);
 
-    scene
-        .cli(&format!("restore example {}", scene.rig.lab.folder(&scene.namespace)?.join("before.db").display()))
+    fixture
+        .cli(&format!("restore example {}", fixture.shared.lab.folder(&fixture.namespace)?.join("before.db").display()))
         .await?
         .fails_with("give --confirm")?;
     follow("The data is wrong", recovered.as_str().unwrap(), &["revisions resume at 2000000003"]).await?;
@@ -52,17 +52,18 @@ pub async fn the_runbook_recovers_from_a_survivor_and_from_a_file(scene: &Scene<
     etcd.until_healthy().await?;
     operator.kill().await?;
     etcd.delete_pods(&etcd.pods().await?).await?;
-    let status =
-        wait::until("the operator's Lease to lapse", || async { scene.cli("status example").await?.says("none runs") });
+    let status = wait::until("the operator's Lease to lapse", || async {
+        fixture.cli("status example").await?.says("none runs")
+    });
     assert!(status.await?.contains("Ready:        Unknown (NoOperator)"));
-    scene.cli("recover example --yes").await?.fails_with("no operator runs")?;
-    scene.cli("restore example s3://backups/a --secret aws").await?.fails_with("no operator runs")?;
+    fixture.cli("recover example --yes").await?.fails_with("no operator runs")?;
+    fixture.cli("restore example s3://backups/a --secret aws").await?.fails_with("no operator runs")?;
     Ok(())
 }
 
 /// A member that restarts without a quorum serves nobody, so only its volume can tell what it has.
-pub async fn automatic_recovery_reads_a_silent_survivors_volume(scene: &Scene<'_>) -> Result<()> {
-    let (_operator, etcd) = (scene.operator()?, scene.etcd("example"));
+pub async fn automatic_recovery_reads_a_silent_survivors_volume(fixture: &Fixture<'_>) -> Result<()> {
+    let (_operator, etcd) = (fixture.operator()?, fixture.etcd("example"));
     let recovery = json!({"automatic": true, "automaticAfterInSecond": 10});
     etcd.create(json!({"size": 3, "version": "3.4.16", "pod": on_volumes(), "recovery": recovery})).await?;
     let id = etcd.until_healthy().await?["clusterID"].clone();
@@ -83,7 +84,8 @@ pub async fn automatic_recovery_reads_a_silent_survivors_volume(scene: &Scene<'_
     })
     .await?;
     for claim in &claims[..2] {
-        let folder = scene.rig.nodes.iter().find_map(|node| LocalVolumes::folder(node, claim)).context("no folder")?;
+        let folder =
+            fixture.shared.nodes.iter().find_map(|node| LocalVolumes::folder(node, claim)).context("no folder")?;
         // As a disk that was replaced and formatted.
         std::fs::rename(folder.join("data"), folder.join("lost+found"))?;
     }

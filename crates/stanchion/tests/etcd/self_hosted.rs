@@ -10,7 +10,7 @@ use stanchion_lab::tools::{self, Tool};
 use stanchion_lab::{Cluster, Lab, Node, manual, wait};
 use tokio::process::Command;
 
-use crate::scene::*;
+use crate::fixture::*;
 
 const NAME: &str = "main-etcd";
 const IMAGE: &str = "quay.io/coreos/etcd:v3.1.0";
@@ -18,7 +18,7 @@ const IMAGE: &str = "quay.io/coreos/etcd:v3.1.0";
 const MEMBERS: &str = "http://10.77.1.1:2379,http://10.77.1.2:2379,http://10.77.1.3:2379,http://10.77.1.4:2379";
 
 /// Runs the lines of a section of the runbook on a node, each with the words that it must print.
-async fn follow_on(scene: &Scene<'_>, node: &Node, heading: &str, expected: &[&str]) -> Result<()> {
+async fn follow_on(fixture: &Fixture<'_>, node: &Node, heading: &str, expected: &[&str]) -> Result<()> {
     let folders = std::fs::read_dir(node.var_lib().join("stanchion/etcd"))?.flatten();
     let newest = folders.max_by_key(|folder| folder.metadata().and_then(|it| it.modified()).ok());
     let data_dir = format!("/var/lib/stanchion/etcd/{}", newest.context("no member was here")?.file_name().display());
@@ -29,7 +29,7 @@ async fn follow_on(scene: &Scene<'_>, node: &Node, heading: &str, expected: &[&s
     let lines = manual::lines("etcd-recovery", heading)?;
     assert_eq!(lines.len(), expected.len(), "{lines:?}");
     for (line, words) in lines.iter().zip(expected) {
-        scene.follow(node.command("sh")?, line, &variables).await?.says(words)?;
+        fixture.follow(node.command("sh")?, line, &variables).await?.says(words)?;
     }
     Ok(())
 }
@@ -83,21 +83,21 @@ fn a_failed_self_hosted_cluster_resumes_and_survives_a_reboot_and_the_loss_of_tw
             command.args(["listen-peer", "initial-advertise-peer"].map(|flag| format!("--{flag}-urls={peer}"))),
         )?;
         let cluster = Cluster::start_on_etcd(&lab, "main", &format!("{boot},{MEMBERS}")).await?;
-        let mut rig =
+        let mut shared =
             EtcdFixture::start(&lab, cluster, STANCHION.as_ref(), 3, &[etcd_fixture::etcd_image(&lab, Tool::OldEtcd)?])
                 .await?;
-        let mut nodes = std::mem::take(&mut rig.nodes);
-        let scene = Scene::new(&rig, None, "kube-system").await?;
-        scene.guard(story(&scene, &mut nodes, &boot)).await
+        let mut nodes = std::mem::take(&mut shared.nodes);
+        let fixture = Fixture::new(&shared, None, "kube-system").await?;
+        fixture.guard(story(&fixture, &mut nodes, &boot)).await
     })
 }
 
-async fn story(scene: &Scene<'_>, nodes: &mut Vec<Node>, boot: &str) -> Result<()> {
-    let etcd = scene.etcd(NAME).sibling("Cluster", NAME);
+async fn story(fixture: &Fixture<'_>, nodes: &mut Vec<Node>, boot: &str) -> Result<()> {
+    let etcd = fixture.etcd(NAME).sibling("Cluster", NAME);
     let crd = stanchion_etcd::api::definition(stanchion_etcd::api::Kind::Cluster, true);
-    scene.rig.cluster.apply(&crd.to_string()).await?;
+    fixture.shared.cluster.apply(&crd.to_string()).await?;
     create_failed(&etcd, boot).await?;
-    let _operator = scene.rig.operator(&scene.namespace, "")?;
+    let _operator = fixture.shared.operator(&fixture.namespace, "")?;
     let status = etcd.until_healthy().await?;
     assert_eq!((&status["phase"], &status["size"]), (&json!("Running"), &json!(3)));
     until_members(&nodes[0], 3).await?;
@@ -111,19 +111,19 @@ async fn story(scene: &Scene<'_>, nodes: &mut Vec<Node>, boot: &str) -> Result<(
             node.manifests().with_file_name("run/containerd").metadata().context("it has not")
         })
         .await?;
-        follow_on(scene, node, "Self-hosted: every member is down", &["this directory", "Wrote"]).await?;
+        follow_on(fixture, node, "Self-hosted: every member is down", &["this directory", "Wrote"]).await?;
     }
     until_members(&nodes[2], 3).await?;
     for node in &nodes[..2] {
         // Until then, its pod is Ready from before the power cut.
         until_served(&etcd, node, true).await?;
-        follow_on(scene, node, "Self-hosted: afterwards", &[""]).await?;
+        follow_on(fixture, node, "Self-hosted: afterwards", &[""]).await?;
         until_served(&etcd, node, false).await?;
     }
     assert_eq!(etcd.until_healthy().await?["clusterID"], status["clusterID"]);
     write_checker.verify().await?;
 
-    scene.secret("precious", json!({"made": "before the loss"})).await?;
+    fixture.secret("precious", json!({"made": "before the loss"})).await?;
     for member in etcd.members().await? {
         member.check_health().await?;
     }
@@ -131,28 +131,28 @@ async fn story(scene: &Scene<'_>, nodes: &mut Vec<Node>, boot: &str) -> Result<(
         node.power_off().await?;
     }
     let expected = ["Quorum:       no", "verified", "Nothing was changed", "revisions resume at 1000"];
-    let cluster = &scene.rig.cluster;
-    cluster.without_api_server(follow_on(scene, &nodes[0], "Self-hosted: the quorum is lost", &expected)).await?;
+    let cluster = &fixture.shared.cluster;
+    cluster.without_api_server(follow_on(fixture, &nodes[0], "Self-hosted: the quorum is lost", &expected)).await?;
 
     // The operator carries on from the static pod, on a new node.
-    let image = etcd_fixture::etcd_image(&scene.rig.lab, Tool::OldEtcd)?;
+    let image = etcd_fixture::etcd_image(&fixture.shared.lab, Tool::OldEtcd)?;
     wait::until("the API server", || etcd.change(json!({"size": 1}))).await?;
     for lost in ["node-2", "node-3"] {
-        scene.kubectl(&format!("delete node {lost}")).await?.says("deleted")?;
+        fixture.kubectl(&format!("delete node {lost}")).await?.says("deleted")?;
     }
-    nodes.push(scene.rig.add_node("node-4", &[image]).await?);
+    nodes.push(fixture.shared.add_node("node-4", &[image]).await?);
     let is_handed_over =
         |now: &Value| now["clusterID"] != status["clusterID"] && message(now, "Robust").contains("remove its manifest");
     etcd.until("to move off the static pod", is_handed_over).await?;
-    follow_on(scene, &nodes[0], "Self-hosted: afterwards", &[""]).await?;
+    follow_on(fixture, &nodes[0], "Self-hosted: afterwards", &[""]).await?;
     etcd.until_healthy().await?;
     until_members(&nodes[1], 1).await?;
-    scene.kubectl("get secret precious").await?.says("precious")?;
+    fixture.kubectl("get secret precious").await?.says("precious")?;
 
     let expected = ["Stopped it", "from survivor.db"];
-    cluster.without_api_server(follow_on(scene, &nodes[1], "Self-hosted: the data is wrong", &expected)).await?;
+    cluster.without_api_server(follow_on(fixture, &nodes[1], "Self-hosted: the data is wrong", &expected)).await?;
     let client = Client::new(&format!("http://{}:2379", nodes[1].address()), None, wait::DEFAULT_TIMEOUT)?;
     assert!(client.status().await?.revision > 2_000_000_000, "a revision was used twice");
     // It was deleted after the backup.
-    scene.kubectl("get nodes").await?.says("node-2").map(drop)
+    fixture.kubectl("get nodes").await?.says("node-2").map(drop)
 }

@@ -11,13 +11,13 @@ use serde_json::{Value, json};
 use stanchion_lab::etcd_fixture::{EtcdCluster, WriteChecker};
 use stanchion_lab::wait;
 
-use crate::scene::*;
+use crate::fixture::*;
 
 const LOCK: &str = "control-plane.alpha.kubernetes.io/leader";
 const MEMBERS: [&str; 3] = ["example-aaaaaaaaaa", "example-bbbbbbbbbb", "example-cccccccccc"];
 
 /// A kubeconfig with the rights that the old operator's documents asked for.
-async fn old_role(scene: &Scene<'_>) -> Result<std::path::PathBuf> {
+async fn old_role(fixture: &Fixture<'_>) -> Result<std::path::PathBuf> {
     let rule = |group, resources: &[&str], verb| json!({"apiGroups": [group], "resources": resources, "verbs": [verb]});
     let rules = [
         rule("etcd.database.coreos.com", &["etcdclusters", "etcdbackups", "etcdrestores"], "*"),
@@ -31,11 +31,11 @@ async fn old_role(scene: &Scene<'_>) -> Result<std::path::PathBuf> {
         "roleRef": {"kind": "ClusterRole", "name": "etcd-operator"}, "subjects": [{"kind": "User", "name": "etcd-operator"}],
     });
     let role = json!({"apiVersion": version, "kind": "ClusterRole", "metadata": metadata, "rules": rules});
-    scene.rig.cluster.apply(&format!("{role}\n---\n{binding}")).await?;
+    fixture.shared.cluster.apply(&format!("{role}\n---\n{binding}")).await?;
 
-    let folder = scene.rig.lab.folder(&scene.namespace)?;
-    scene.rig.cluster.authority().issue("etcd-operator", None, &[])?.write(&folder, "user")?;
-    let mut kubeconfig = json!(Kubeconfig::read_from(scene.rig.cluster.kubeconfig())?);
+    let folder = fixture.shared.lab.folder(&fixture.namespace)?;
+    fixture.shared.cluster.authority().issue("etcd-operator", None, &[])?.write(&folder, "user")?;
+    let mut kubeconfig = json!(Kubeconfig::read_from(fixture.shared.cluster.kubeconfig())?);
     kubeconfig["users"][0]["user"] =
         json!({"client-certificate": folder.join("user.crt"), "client-key": folder.join("user.key")});
     std::fs::write(folder.join("kubeconfig"), kubeconfig.to_string())?;
@@ -43,15 +43,15 @@ async fn old_role(scene: &Scene<'_>) -> Result<std::path::PathBuf> {
 }
 
 /// The Services and pods that it made: on emptyDir, and never restarted.
-async fn old_cluster(scene: &Scene<'_>, etcd: &EtcdCluster) -> Result<()> {
+async fn old_cluster(fixture: &Fixture<'_>, etcd: &EtcdCluster) -> Result<()> {
     let uid = etcd.api().get("example").await?.uid();
     let owner = json!([{"apiVersion": "etcd.database.coreos.com/v1beta2", "kind": "EtcdCluster", "name": "example", "uid": uid, "controller": true}]);
     let labels = json!({"app": "etcd", "etcd_cluster": "example"});
     for (name, ip) in [("example", "None"), ("example-client", "")] {
         let spec = json!({"clusterIP": ip, "selector": labels, "ports": [{"name": "client", "port": 2379}]});
-        scene.apply(json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name, "ownerReferences": owner}, "spec": spec})).await?;
+        fixture.apply(json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name, "ownerReferences": owner}, "spec": spec})).await?;
     }
-    let url = |name, port| format!("http://{name}.example.{}.svc:{port}", scene.namespace);
+    let url = |name, port| format!("http://{name}.example.{}.svc:{port}", fixture.namespace);
     let peers = MEMBERS.map(|name| format!("{name}={}", url(name, 2380))).join(",");
     for name in MEMBERS {
         let command = format!(
@@ -71,72 +71,72 @@ async fn old_cluster(scene: &Scene<'_>, etcd: &EtcdCluster) -> Result<()> {
             "hostname": name, "subdomain": "example", "restartPolicy": "Never", "containers": [container],
             "volumes": [{"name": "etcd-data", "emptyDir": {}}],
         });
-        scene.apply(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})).await?;
+        fixture.apply(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})).await?;
     }
     Ok(())
 }
 
 /// Renews the lock as the old operator does, for ever.
-async fn old_operator(scene: &Scene<'_>) -> Result<()> {
+async fn old_operator(fixture: &Fixture<'_>) -> Result<()> {
     loop {
         let now = jiff::Timestamp::now().strftime("%FT%TZ").to_string();
         let record = json!({"holderIdentity": "etcd-operator-7d9", "leaseDurationSeconds": 15, "acquireTime": null, "renewTime": now});
         let metadata = json!({"name": "etcd-operator", "annotations": {LOCK: record.to_string()}});
-        scene.apply(json!({"apiVersion": "v1", "kind": "Endpoints", "metadata": metadata})).await?;
+        fixture.apply(json!({"apiVersion": "v1", "kind": "Endpoints", "metadata": metadata})).await?;
         tokio::time::sleep(Duration::from_secs(2)).await;
     }
 }
 
-pub async fn the_old_operators_cluster_is_adopted_under_its_role(scene: &Scene<'_>) -> Result<()> {
-    let (etcd, kubeconfig) = (scene.etcd("example"), old_role(scene).await?);
+pub async fn the_old_operators_cluster_is_adopted_under_its_role(fixture: &Fixture<'_>) -> Result<()> {
+    let (etcd, kubeconfig) = (fixture.etcd("example"), old_role(fixture).await?);
     let lock = async || {
-        let endpoints = scene.api::<Endpoints>().get("etcd-operator").await?;
+        let endpoints = fixture.api::<Endpoints>().get("etcd-operator").await?;
         anyhow::Ok(serde_json::from_str::<Value>(&endpoints.annotations()[LOCK])?)
     };
     let beside_the_old_one = async {
         wait::until("the old operator's lock", lock).await?;
         // An administrator's operator installs the CRDs, and keeps off the cluster while the old one has its lock.
-        let _as_administrator = scene.operator()?;
+        let _as_administrator = fixture.operator()?;
         etcd.create(json!({"size": 3, "version": "3.5.16"})).await?;
-        old_cluster(scene, &etcd).await?;
+        old_cluster(fixture, &etcd).await?;
         let failed = Patch::Merge(
             json!({"status": {"phase": "Failed", "reason": "cluster failed to be created", "conditions": null}}),
         );
         etcd.api().patch_status("example", &PatchParams::default(), &failed).await?;
-        scene.until_logged("held by etcd-operator-7d9, which is still running").await?;
+        fixture.until_logged("held by etcd-operator-7d9, which is still running").await?;
         etcd.put("old", b"").await?;
-        let preview = scene.rig.operator(&scene.namespace, &format!("-n {} --dry-run", scene.namespace))?;
-        scene.until_logged("would update the metadata of pod example-cccccccccc").await?;
+        let preview = fixture.shared.operator(&fixture.namespace, &format!("-n {} --dry-run", fixture.namespace))?;
+        fixture.until_logged("would update the metadata of pod example-cccccccccc").await?;
         drop(preview);
         ensure!(
             etcd.api().get("example").await?.annotations().is_empty(),
             "something was written beside the old operator"
         );
 
-        let mut command = scene.rig.command("run -create-crd=false -listen-addr 127.0.0.1:0 -gc-interval=10m");
-        let operator = scene.rig.lab.spawn(
-            &scene.namespace,
-            command.env("KUBECONFIG", &kubeconfig).env("MY_POD_NAMESPACE", &scene.namespace),
+        let mut command = fixture.shared.command("run -create-crd=false -listen-addr 127.0.0.1:0 -gc-interval=10m");
+        let operator = fixture.shared.lab.spawn(
+            &fixture.namespace,
+            command.env("KUBECONFIG", &kubeconfig).env("MY_POD_NAMESPACE", &fixture.namespace),
         )?;
-        scene.until_logged("standing by: etcd-operator-7d9 leads").await?;
+        fixture.until_logged("standing by: etcd-operator-7d9 leads").await?;
         Ok(operator)
     };
     let _operator = tokio::select! {
         operator = beside_the_old_one => operator?,
-        ended = old_operator(scene) => return ended,
+        ended = old_operator(fixture) => return ended,
     };
 
     let (write_checker, pods) = (WriteChecker::start(&etcd, 10).await?, etcd.pods().await?);
     until_event(&etcd, "StorageUnstated").await?;
-    assert!(scene.log().contains("emptyDir") && scene.log().contains("never restart"));
+    assert!(fixture.log().contains("emptyDir") && fixture.log().contains("never restart"));
     for lacking in ["Leases", "NetworkPolicies", "Nodes", "PodDisruptionBudgets", "the status subresource"] {
-        assert_eq!(scene.log().matches(&format!("the role does not allow {lacking}")).count(), 1);
+        assert_eq!(fixture.log().matches(&format!("the role does not allow {lacking}")).count(), 1);
     }
     let taken = lock().await?;
     wait::until("the lock to be renewed, and the client Service to be narrowed", || async {
         let renewed = lock().await?;
         ensure!(renewed["holderIdentity"] != "etcd-operator-7d9" && renewed["renewTime"] != taken["renewTime"]);
-        ensure!(scene.api::<Service>().get("example-client").await?.spec.unwrap().selector.unwrap().len() == 3);
+        ensure!(fixture.api::<Service>().get("example-client").await?.spec.unwrap().selector.unwrap().len() == 3);
         Ok(())
     })
     .await?;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use stanchion_lab::tools::{self, Tool};
 use tokio::process::Command;
 
-use crate::scene::*;
+use crate::fixture::*;
 
 /// What the operator that serves all namespaces is started with.
 pub const GRANTS: &str = "--grant-endpoint team-a=127.0.0.9:23790 --grant-store team-a=s3://backups/team-a";
@@ -15,28 +15,29 @@ pub const GRANTS: &str = "--grant-endpoint team-a=127.0.0.9:23790 --grant-store 
 const ADDRESSES: [&str; 5] = ["127.0.0.2", "127.0.0.3", "127.0.0.4", "127.0.0.5", "127.0.0.9"];
 
 /// With no node, nothing runs it or changes its status.
-async fn pod(scene: &Scene<'_>, name: &str, ip: &str, phase: &str, on_host: bool) -> Result<()> {
+async fn pod(fixture: &Fixture<'_>, name: &str, ip: &str, phase: &str, on_host: bool) -> Result<()> {
     let container = json!({"name": "etcd", "image": "none", "ports": [{"name": "client", "containerPort": 23790}]});
     let spec = json!({"hostNetwork": on_host, "schedulerName": "none", "containers": [container]});
     let metadata = json!({"name": name, "labels": {"app": name}});
-    scene.apply(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})).await?;
+    fixture.apply(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})).await?;
     let status = Patch::Merge(json!({"status": {"phase": phase, "podIP": ip, "podIPs": [{"ip": ip}]}}));
-    scene.api::<Pod>().patch_status(name, &PatchParams::default(), &status).await?;
-    service(scene, name, json!({"selector": {"app": name}})).await
+    fixture.api::<Pod>().patch_status(name, &PatchParams::default(), &status).await?;
+    service(fixture, name, json!({"selector": {"app": name}})).await
 }
 
-async fn service(scene: &Scene<'_>, name: &str, mut spec: Value) -> Result<()> {
+async fn service(fixture: &Fixture<'_>, name: &str, mut spec: Value) -> Result<()> {
     spec["ports"] = json!([{"port": 2379, "targetPort": "client"}]);
-    scene.apply(json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": spec})).await
+    fixture.apply(json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": spec})).await
 }
 
-pub async fn a_backup_reaches_only_pods_of_its_own_namespace(scene: &Scene<'_>) -> Result<()> {
-    let (rig, urls) = (scene.rig, ADDRESSES.map(|ip| format!("http://{ip}:23790")).join(","));
+pub async fn a_backup_reaches_only_pods_of_its_own_namespace(fixture: &Fixture<'_>) -> Result<()> {
+    let (shared, urls) = (fixture.shared, ADDRESSES.map(|ip| format!("http://{ip}:23790")).join(","));
     let mut etcd = Command::new(tools::path(Tool::Etcd)?);
-    etcd.arg("--data-dir").arg(rig.lab.folder("tenants")?).args(["--listen-peer-urls", "http://127.0.0.2:23800"]);
-    let _etcd =
-        rig.lab.spawn("tenants-etcd", etcd.args(["--listen-client-urls", &urls, "--advertise-client-urls", &urls]))?;
-    let (ours, theirs) = tokio::try_join!(Scene::new(rig, None, "team-a"), Scene::new(rig, None, "team-b"))?;
+    etcd.arg("--data-dir").arg(shared.lab.folder("tenants")?).args(["--listen-peer-urls", "http://127.0.0.2:23800"]);
+    let _etcd = shared
+        .lab
+        .spawn("tenants-etcd", etcd.args(["--listen-client-urls", &urls, "--advertise-client-urls", &urls]))?;
+    let (ours, theirs) = tokio::try_join!(Fixture::new(shared, None, "team-a"), Fixture::new(shared, None, "team-b"))?;
     pod(&ours, "own", "127.0.0.2", "Running", false).await?;
     pod(&theirs, "theirs", "127.0.0.3", "Running", false).await?;
     pod(&ours, "on-host", "127.0.0.4", "Running", true).await?;
@@ -68,8 +69,8 @@ pub async fn a_backup_reaches_only_pods_of_its_own_namespace(scene: &Scene<'_>) 
         (&ours, "127.0.0.4:23790", refused),
         (&ours, "127.0.0.5:23790", refused),
     ];
-    let checks = cases.iter().enumerate().map(async |(number, (scene, endpoint, words))| {
-        let backup = scene.etcd("").sibling("EtcdBackup", &format!("case-{number}"));
+    let checks = cases.iter().enumerate().map(async |(number, (fixture, endpoint, words))| {
+        let backup = fixture.etcd("").sibling("EtcdBackup", &format!("case-{number}"));
         backup.create(json!({"etcdEndpoints": [endpoint], "s3": {"path": "backups/a", "awsSecret": "absent"}})).await?;
         backup.until_reason("BackupFailed", words).await?;
         backup.delete().await
@@ -79,7 +80,7 @@ pub async fn a_backup_reaches_only_pods_of_its_own_namespace(scene: &Scene<'_>) 
 }
 
 /// No cluster exists, so even an object that passes the check contacts no store.
-async fn cloud_credentials_need_a_grant(ours: &Scene<'_>, theirs: &Scene<'_>) -> Result<()> {
+async fn cloud_credentials_need_a_grant(ours: &Fixture<'_>, theirs: &Fixture<'_>) -> Result<()> {
     let granted = json!({"path": "backups/team-a/etcd"});
     let cases = [
         (ours, granted.clone(), "there is no"),
@@ -87,11 +88,11 @@ async fn cloud_credentials_need_a_grant(ours: &Scene<'_>, theirs: &Scene<'_>) ->
         (ours, json!({"path": "backups/team-b/etcd"}), "--grant-store"),
         (ours, json!({"path": "backups/team-a/etcd", "endpoint": "http://127.0.0.1:1"}), "an endpoint needs a Secret"),
     ];
-    for (number, (scene, s3, words)) in cases.into_iter().enumerate() {
+    for (number, (fixture, s3, words)) in cases.into_iter().enumerate() {
         for (kind, spec) in
             [("EtcdBackup", json!({"clusterName": "absent", "s3": s3})), ("EtcdRestore", json!({"s3": s3}))]
         {
-            let object = scene.etcd("").sibling(kind, &format!("store-{number}"));
+            let object = fixture.etcd("").sibling(kind, &format!("store-{number}"));
             object.create(spec).await?;
             object.until(words, |status| message(status, "Ready").contains(words)).await?;
             object.delete().await?;

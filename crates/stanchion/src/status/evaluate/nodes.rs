@@ -2,7 +2,7 @@
 
 use stanchion_control::hold::{ANNOTATION_PREFIX, Hold, holds, is_leaving};
 use stanchion_control::lease::Owner;
-use stanchion_roll::traces;
+use stanchion_roll::status;
 
 use super::counted;
 use crate::status::picture::Picture;
@@ -18,7 +18,7 @@ pub fn evaluate(picture: &Picture) -> Option<Section> {
         let (holds, is_leaving, subject) = (holds(node), is_leaving(node), format!("node {name}"));
         leaving += usize::from(is_leaving);
         held += usize::from(!holds.is_empty());
-        if is_leaving && holds.is_empty() && !traces::is_draining(node) {
+        if is_leaving && holds.is_empty() && !status::is_draining(node) {
             section.findings.push(State::Note.of(&subject, "Leaving", "cordoned or marked for removal, and not held"));
         }
         let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());

@@ -45,29 +45,30 @@ impl Bucket {
     }
 }
 
-pub struct Scene<'a> {
-    pub rig: &'a EtcdFixture,
+pub struct Fixture<'a> {
+    pub shared: &'a EtcdFixture,
     pub bucket: Option<&'a Bucket>,
     pub namespace: String,
 }
 
-impl<'a> Scene<'a> {
-    pub async fn new(rig: &'a EtcdFixture, bucket: Option<&'a Bucket>, namespace: &str) -> Result<Self> {
-        let scene = Self { rig, bucket, namespace: namespace.to_owned() };
-        rig.cluster
+impl<'a> Fixture<'a> {
+    pub async fn new(shared: &'a EtcdFixture, bucket: Option<&'a Bucket>, namespace: &str) -> Result<Self> {
+        let fixture = Self { shared, bucket, namespace: namespace.to_owned() };
+        shared
+            .cluster
             .apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}).to_string())
             .await?;
         let credentials =
             format!("[default]\naws_access_key_id = {ACCESS_KEY_ID}\naws_secret_access_key = {SECRET_ACCESS_KEY}\n");
-        scene.secret("aws", json!({"credentials": credentials, "config": "[default]\nregion = us-east-1\n"})).await?;
+        fixture.secret("aws", json!({"credentials": credentials, "config": "[default]\nregion = us-east-1\n"})).await?;
         // Without a request, a member gets next to no processor time on a busy machine.
         let limits = json!({"limits": [{"type": "Container", "defaultRequest": {"cpu": "150m"}}]});
-        scene
+        fixture
             .apply(json!({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "cpu"}, "spec": limits}))
             .await?;
-        wait::until("the service account", || async { Ok(scene.api::<ServiceAccount>().get("default").await?) })
+        wait::until("the service account", || async { Ok(fixture.api::<ServiceAccount>().get("default").await?) })
             .await?;
-        Ok(scene)
+        Ok(fixture)
     }
 
     /// Turns a panic into an error, and adds the end of the operator's log to either.
@@ -88,11 +89,11 @@ impl<'a> Scene<'a> {
 
     /// For this namespace only.
     pub fn operator(&self) -> Result<Child> {
-        self.rig.operator(&self.namespace, &format!("-n {}", self.namespace))
+        self.shared.operator(&self.namespace, &format!("-n {}", self.namespace))
     }
 
     pub fn log(&self) -> String {
-        self.rig.log(&self.namespace)
+        self.shared.log(&self.namespace)
     }
 
     pub async fn until_logged(&self, words: &str) -> Result<()> {
@@ -104,16 +105,16 @@ impl<'a> Scene<'a> {
     }
 
     pub fn etcd(&self, name: &str) -> EtcdCluster {
-        EtcdCluster::new(self.rig.cluster.client(), &self.namespace, name)
+        EtcdCluster::new(self.shared.cluster.client(), &self.namespace, name)
     }
 
     pub fn api<K: kube::Resource<Scope = k8s_openapi::NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {
-        Api::namespaced(self.rig.cluster.client(), &self.namespace)
+        Api::namespaced(self.shared.cluster.client(), &self.namespace)
     }
 
     pub async fn apply(&self, mut object: Value) -> Result<()> {
         object["metadata"]["namespace"] = json!(self.namespace);
-        self.rig.cluster.apply(&object.to_string()).await
+        self.shared.cluster.apply(&object.to_string()).await
     }
 
     pub async fn secret(&self, name: &str, files: Value) -> Result<()> {
@@ -122,21 +123,21 @@ impl<'a> Scene<'a> {
 
     /// `stanchion etcd WORDS -n NAMESPACE`
     pub async fn cli(&self, words: &str) -> Result<Ended> {
-        run(self.rig.command(words).args(["-n", &self.namespace])).await
+        run(self.shared.command(words).args(["-n", &self.namespace])).await
     }
 
     pub async fn kubectl(&self, words: &str) -> Result<Ended> {
         let mut kubectl = Command::new(tools::path(Tool::Kubectl)?);
-        kubectl.env("KUBECONFIG", self.rig.cluster.kubeconfig()).env("HOME", self.rig.lab.folder("home")?);
+        kubectl.env("KUBECONFIG", self.shared.cluster.kubeconfig()).env("HOME", self.shared.lab.folder("home")?);
         run(kubectl.args(["-n", &self.namespace]).args(words.split_whitespace())).await
     }
 
-    /// The `s3` block of a spec, for a key in this scene's folder.
+    /// The `s3` block of a spec, for a key in this fixture's folder.
     pub fn s3(&self, key: &str) -> Value {
         json!({"path": format!("{BUCKET}/{}/{key}", self.namespace), "awsSecret": "aws", "endpoint": self.bucket.unwrap().endpoint})
     }
 
-    /// The keys in this scene's folder.
+    /// The keys in this fixture's folder.
     pub async fn objects(&self) -> Result<Vec<String>> {
         let objects: Vec<_> =
             self.bucket.unwrap().objects.list(Some(&self.namespace.as_str().into())).try_collect().await?;
@@ -148,7 +149,7 @@ impl<'a> Scene<'a> {
 
     /// The nodes that this cluster holds.
     pub async fn held_nodes(&self, cluster: &str) -> Result<Vec<String>> {
-        let nodes = Api::<Node>::all(self.rig.cluster.client()).list(&Default::default()).await?;
+        let nodes = Api::<Node>::all(self.shared.cluster.client()).list(&Default::default()).await?;
         let key = format!("hold.stanchion.dev/etcd.{}.{cluster}", self.namespace);
         Ok(nodes.iter().filter(|node| node.annotations().contains_key(&key)).map(ResourceExt::name_any).collect())
     }
@@ -159,12 +160,12 @@ impl<'a> Scene<'a> {
         let folders = [std::path::Path::new(STANCHION).with_file_name(""), kubectl.with_file_name("")];
         let path = std::env::join_paths(folders.into_iter().chain(std::env::split_paths(&std::env::var("PATH")?)))?;
         shell
-            .args(["-euc", &format!("cd {}; {line}", self.rig.lab.folder(&self.namespace)?.display())])
+            .args(["-euc", &format!("cd {}; {line}", self.shared.lab.folder(&self.namespace)?.display())])
             .envs(variables.iter().copied());
         shell
             .env("PATH", path)
-            .env("KUBECONFIG", self.rig.cluster.kubeconfig())
-            .env("HOME", self.rig.lab.folder("home")?);
+            .env("KUBECONFIG", self.shared.cluster.kubeconfig())
+            .env("HOME", self.shared.lab.folder("home")?);
         run(shell.env("NS", &self.namespace).env("AWS_EC2_METADATA_DISABLED", "true")).await
     }
 }
