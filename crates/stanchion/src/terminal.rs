@@ -31,7 +31,7 @@ pub fn note(line: impl Display) {
 }
 
 /// Whether stderr may be redrawn and coloured.
-pub fn is_lively() -> bool {
+pub fn is_interactive() -> bool {
     std::io::stderr().is_terminal() && allows_colour()
 }
 

@@ -10,14 +10,14 @@ use tokio::time::{Instant, advance, sleep};
 use crate::memory::{Link, Memory};
 
 const TIMING: Timing = Timing::TEN_SECONDS;
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 const fn seconds(n: u64) -> Duration {
     Duration::from_secs(n)
 }
 
 async fn acquire(store: &Memory, identity: &str) -> Result<Lock<Memory>, Error> {
-    Lock::acquire(store.clone(), identity, TIMING, PATIENCE).await
+    Lock::acquire(store.clone(), identity, TIMING, TIMEOUT).await
 }
 
 fn is_held_by<T>(result: &Result<T, Error>, expected: &str) -> bool {
@@ -42,7 +42,7 @@ async fn a_live_holder_is_named_and_keeps_the_lock() {
 async fn a_dead_holder_is_replaced_after_its_duration_and_leaves_its_payload() {
     let store = Memory::default();
     let a = acquire(&store, "a").await.unwrap();
-    a.save(&"targets".to_owned(), PATIENCE).await.unwrap();
+    a.save(&"targets".to_owned(), TIMEOUT).await.unwrap();
     sleep(seconds(5)).await;
     drop(a);
 
@@ -86,14 +86,14 @@ async fn lost_replies_cost_neither_the_lock_nor_the_payload() {
     let a = acquire(&store, "a").await.unwrap();
 
     store.set_link(Link::LosingOneReply);
-    a.save(&"targets".to_owned(), PATIENCE).await.unwrap();
+    a.save(&"targets".to_owned(), TIMEOUT).await.unwrap();
     for _ in 0..30 {
         sleep(seconds(1)).await;
         assert!(a.is_held());
     }
     store.set_link(Link::LosingOneReply);
     sleep(seconds(30)).await;
-    assert_eq!(a.ensure(PATIENCE).await, Ok(Continuity::Unbroken));
+    assert_eq!(a.ensure(TIMEOUT).await, Ok(Continuity::Unbroken));
     assert_eq!((a.payload().as_str(), store.record().transitions), ("targets", 0));
 }
 
@@ -112,8 +112,8 @@ async fn a_cut_off_leader_stops_before_its_successor_starts() {
         assert_eq!(at_deadline, (false, "a".to_owned()), "{fault:?}");
 
         store.set_link(Link::Up);
-        assert_eq!(a.save(&"stale".to_owned(), PATIENCE).await, Err(Error::Lost));
-        assert!(is_held_by(&a.ensure(PATIENCE).await, "b"));
+        assert_eq!(a.save(&"stale".to_owned(), TIMEOUT).await, Err(Error::Lost));
+        assert!(is_held_by(&a.ensure(TIMEOUT).await, "b"));
         assert!(!a.is_held());
         a.release().await.unwrap();
         assert_eq!((store.record().holder.as_str(), b.unwrap().payload().as_str()), ("b", ""));
@@ -125,7 +125,7 @@ async fn a_paused_process_knows_before_any_request_that_its_time_is_up() {
     let a = acquire(&Memory::default(), "a").await.unwrap();
     advance(TIMING.renew_deadline()).await;
     assert!(!a.is_held());
-    assert_eq!(a.ensure(PATIENCE).await, Ok(Continuity::Unbroken));
+    assert_eq!(a.ensure(TIMEOUT).await, Ok(Continuity::Unbroken));
     assert!(a.is_held());
 }
 
@@ -152,7 +152,7 @@ async fn an_outage_that_nobody_used_leaves_the_tenure_unbroken() {
         sleep(seconds(20)).await;
         store.set_link(Link::Up);
     };
-    assert_eq!(tokio::join!(a.ensure(PATIENCE), recovery).0, Ok(Continuity::Unbroken));
+    assert_eq!(tokio::join!(a.ensure(TIMEOUT), recovery).0, Ok(Continuity::Unbroken));
 }
 
 #[tokio::test(start_paused = true)]
@@ -161,18 +161,18 @@ async fn a_holder_in_between_is_reported_once() {
     let a = acquire(&store, "a").await.unwrap();
     store.set_link(Link::Down);
     let b = acquire(&store.with_own_link(), "b").await.unwrap();
-    b.save(&"from b".to_owned(), PATIENCE).await.unwrap();
+    b.save(&"from b".to_owned(), TIMEOUT).await.unwrap();
     b.release().await.unwrap();
 
     store.set_link(Link::Up);
     sleep(seconds(30)).await;
     assert!(!a.is_held(), "renewals must not take back a lock that was lost");
     store.set_link(Link::LosingOneReply);
-    assert_eq!(a.ensure(PATIENCE).await, Ok(Continuity::Interrupted));
+    assert_eq!(a.ensure(TIMEOUT).await, Ok(Continuity::Interrupted));
     assert_eq!(a.payload(), "from b");
     sleep(seconds(30)).await;
     assert!(a.is_held());
-    assert_eq!(a.ensure(PATIENCE).await, Ok(Continuity::Unbroken));
+    assert_eq!(a.ensure(TIMEOUT).await, Ok(Continuity::Unbroken));
 }
 
 #[tokio::test(start_paused = true)]
@@ -182,7 +182,7 @@ async fn a_deleted_record_interrupts_the_tenure() {
     store.overwrite(None);
     sleep(TIMING.retry() + seconds(1)).await;
     assert!(!a.is_held());
-    assert_eq!(a.ensure(PATIENCE).await, Ok(Continuity::Interrupted));
+    assert_eq!(a.ensure(TIMEOUT).await, Ok(Continuity::Interrupted));
 }
 
 #[tokio::test(start_paused = true)]
@@ -198,7 +198,7 @@ async fn acquiring_is_bounded_and_says_what_stood_in_the_way() {
         let started = Instant::now();
         let error = acquire(&store, "a").await.err().unwrap().to_string();
         assert!(error.contains(reason), "{error}");
-        assert_eq!(started.elapsed() == PATIENCE, waits, "{link:?}");
+        assert_eq!(started.elapsed() == TIMEOUT, waits, "{link:?}");
     }
     assert_eq!(acquire(&store, "").await.err(), Some(Error::EmptyIdentity));
 }
@@ -206,33 +206,33 @@ async fn acquiring_is_bounded_and_says_what_stood_in_the_way() {
 #[tokio::test(start_paused = true)]
 async fn watching_tells_a_live_owner_from_a_dead_one() {
     let store = Memory::default();
-    assert_eq!(watch_owner(&store, PATIENCE).await, Owner::Nobody);
+    assert_eq!(watch_owner(&store, TIMEOUT).await, Owner::Nobody);
     let a = acquire(&store, "a").await.unwrap();
-    assert_eq!(watch_owner(&store, PATIENCE).await, Owner::Alive("a".into()));
+    assert_eq!(watch_owner(&store, TIMEOUT).await, Owner::Alive("a".into()));
     drop(a);
     assert!(matches!(watch_owner(&store, seconds(9)).await, Owner::Unknown(_)));
     assert_eq!(watch_owner(&store, seconds(11)).await, Owner::Dead("a".into()));
     store.set_link(Link::Down);
-    assert_eq!(watch_owner(&store, PATIENCE).await, Owner::Unknown("connection refused".into()));
+    assert_eq!(watch_owner(&store, TIMEOUT).await, Owner::Unknown("connection refused".into()));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_lock_that_a_standby_is_about_to_take_is_not_free() {
     let store = Memory::default();
-    assert_eq!(watch_owner_or_standby(&store, PATIENCE).await, Owner::Nobody);
+    assert_eq!(watch_owner_or_standby(&store, TIMEOUT).await, Owner::Nobody);
     let standby = async {
         sleep(seconds(2)).await;
         acquire(&store, "b").await.unwrap()
     };
-    let (owner, b) = tokio::join!(watch_owner_or_standby(&store, PATIENCE), standby);
+    let (owner, b) = tokio::join!(watch_owner_or_standby(&store, TIMEOUT), standby);
     assert_eq!(owner, Owner::Alive("b".into()));
 
     drop(b);
-    assert_eq!(watch_owner_or_standby(&store, PATIENCE).await, Owner::Dead("b".into()));
+    assert_eq!(watch_owner_or_standby(&store, TIMEOUT).await, Owner::Dead("b".into()));
     let successor = async {
         sleep(seconds(1)).await;
         acquire(&store, "c").await.unwrap()
     };
-    let (owner, _c) = tokio::join!(watch_owner_or_standby(&store, PATIENCE), successor);
+    let (owner, _c) = tokio::join!(watch_owner_or_standby(&store, TIMEOUT), successor);
     assert_eq!(owner, Owner::Alive("c".into()));
 }

@@ -16,6 +16,7 @@ use super::Executor;
 use crate::api::names::{self, RECORD_ANNOTATION};
 use crate::manifest::{self, PodContext, without_nulls};
 use crate::observe::Observation;
+use crate::picture::Uid;
 use crate::plan::{Call, Step};
 use crate::record::Record;
 
@@ -73,7 +74,7 @@ pub(crate) enum Updated {
 enum Request<'a> {
     Create(Value),
     Patch(&'a str, Value),
-    Delete(&'a str, &'a str),
+    Delete(&'a str, &'a Uid),
 }
 
 impl Executor<'_> {
@@ -182,7 +183,7 @@ impl Executor<'_> {
                     api.patch(name, &PatchParams::default(), &Patch::Strategic(patch)).await.map(drop)
                 }
                 Request::Delete(name, uid) => {
-                    let preconditions = Preconditions { uid: Some(uid.to_owned()), resource_version: None };
+                    let preconditions = Preconditions { uid: Some(uid.0.clone()), resource_version: None };
                     api.delete(name, &DeleteParams::default().preconditions(preconditions)).await.map(drop)
                 }
             }

@@ -14,7 +14,7 @@ pub use network_policy::{network_policy, network_policy_fingerprint};
 pub use pod::{pod, pod_patch};
 
 use crate::api::names::{self, CLIENT_PORT, CLUSTER_LABEL, PEER_PORT, SERVING_LABEL, SPARE_LABEL, VERSION_ANNOTATION};
-use crate::picture::{ClaimMetadata, Picture};
+use crate::picture::{ClaimMetadata, Picture, Uid};
 use crate::tls::Credentials;
 
 /// What pods need that the planner does not.
@@ -95,8 +95,8 @@ pub fn claim(picture: &Picture, member: &str, metadata: &ClaimMetadata) -> Value
 }
 
 /// A strategic merge patch.
-pub fn claim_patch(picture: &Picture, uid: &str, metadata: &ClaimMetadata) -> Value {
-    let was_owned = picture.claims.values().any(|claim| claim.uid == uid && claim.metadata.owned);
+pub fn claim_patch(picture: &Picture, uid: &Uid, metadata: &ClaimMetadata) -> Value {
+    let was_owned = picture.claims.values().any(|claim| claim.uid == *uid && claim.metadata.owned);
     merged(
         json!({"metadata": merged(claim_metadata(metadata), json!({"uid": uid}))}),
         owner_patch(picture, was_owned, metadata.owned),

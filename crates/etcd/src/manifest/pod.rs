@@ -13,7 +13,7 @@ use super::{
 };
 use crate::api::Source;
 use crate::api::names::*;
-use crate::picture::{Picture, PodMetadata};
+use crate::picture::{Picture, PodMetadata, Uid};
 use crate::plan::{PodRequest, Purpose};
 use crate::record::{DataLocation, Stage};
 use crate::tls::Credentials;
@@ -228,7 +228,7 @@ fn state(is_founding: bool) -> &'static str {
 }
 
 /// A strategic merge patch.
-pub fn pod_patch(picture: &Picture, uid: &str, metadata: &PodMetadata) -> Value {
+pub fn pod_patch(picture: &Picture, uid: &Uid, metadata: &PodMetadata) -> Value {
     let finalizers = if metadata.finalizer { "finalizers" } else { "$deleteFromPrimitiveList/finalizers" };
     let (cluster, helper) =
         if metadata.in_cluster { (Some(&picture.key.name), None) } else { (None, Some(&picture.key.name)) };
@@ -242,7 +242,7 @@ pub fn pod_patch(picture: &Picture, uid: &str, metadata: &PodMetadata) -> Value 
         },
         finalizers: [EVIDENCE_FINALIZER],
     }});
-    let was = picture.pods.values().find(|pod| pod.uid == uid).map(|pod| pod.metadata.clone()).unwrap_or_default();
+    let was = picture.pods.values().find(|pod| pod.uid == *uid).map(|pod| pod.metadata.clone()).unwrap_or_default();
     let mut patch = merged(patch, owner_patch(picture, was.owned, metadata.owned));
     // Only on a change, so that a value from `spec.pod.annotations` stays.
     if was.safe_to_evict != metadata.safe_to_evict

@@ -54,7 +54,7 @@ impl Connection {
         let to = |host: &str, port| Self::to_url(&names::url(credentials.tls.is_some(), host, port), credentials);
         if dial_mode == DialMode::Direct {
             let connection = to(pod.ip.as_ref().context("its pod has no address")?, CLIENT_PORT)?;
-            let login = credentials.login.as_ref().map(|login| with_last_token(&pod.uid, login));
+            let login = credentials.login.as_ref().map(|login| with_last_token(&pod.uid.0, login));
             return Ok(Self { client: connection.client.with_login(login), ..connection });
         }
         let target = PodPort { namespace: namespace.to_owned(), pod: pod.name.clone(), port: CLIENT_PORT };

@@ -8,13 +8,13 @@ use kube::ResourceExt;
 use super::objects::selects_members;
 use crate::api::names::{self, CLIENT_PORT, CLUSTER_LABEL, TEMPLATE_ANNOTATION};
 use crate::manifest::network_policy_fingerprint;
-use crate::picture::{NetworkPolicy, OperatorPeer, Picture};
+use crate::picture::{NetworkPolicy, OperatorPeer, Picture, Uid};
 
 pub(super) fn state(policies: &[networking::NetworkPolicy], picture: &Picture) -> NetworkPolicy {
     let (cluster, name) = (&picture.key.name, names::network_policy(&picture.key.name));
     if let Some(ours) = policies.iter().find(|it| it.name_any() == name && it.labels().contains_key(CLUSTER_LABEL)) {
         let is_current = ours.annotations().get(TEMPLATE_ANNOTATION) == Some(&network_policy_fingerprint(picture));
-        return NetworkPolicy::Ours { uid: ours.uid().unwrap_or_default(), is_current };
+        return NetworkPolicy::Ours { uid: Uid(ours.uid().unwrap_or_default()), is_current };
     }
     let guards_members = |spec: &networking::NetworkPolicySpec| {
         spec.policy_types.as_ref().is_none_or(|types| types.iter().any(|it| it == "Ingress"))

@@ -12,7 +12,7 @@ use stanchion_control::hold;
 use crate::api::Spec;
 use crate::api::names::{self, *};
 use crate::picture::{
-    Budget, Claim, ClaimMetadata, Deletion, Node, Pod, PodMetadata, ResourceState, Role, State, TlsCopy,
+    Budget, Claim, ClaimMetadata, Deletion, Node, Pod, PodMetadata, ResourceState, Role, State, TlsCopy, Uid,
 };
 use crate::record::DataLocation;
 
@@ -75,7 +75,7 @@ pub fn pod(pod: &core::Pod, owner: &str, now: Timestamp) -> Option<(String, Pod)
     };
     let seen = Pod {
         name: pod.name_any(),
-        uid: pod.uid()?,
+        uid: Uid(pod.uid()?),
         role,
         created: pod.creation_timestamp().map_or(now, |time| time.0),
         node: spec.node_name.clone(),
@@ -111,7 +111,7 @@ pub(super) fn tls_copy(pod: &core::Pod) -> Option<(String, TlsCopy)> {
     let member = pod.labels().get(MEMBER_LABEL).filter(|member| names::tls_copy(member) == pod.name_any())?;
     let status = pod.status.clone().unwrap_or_default();
     let copy = TlsCopy {
-        uid: pod.uid()?,
+        uid: Uid(pod.uid()?),
         is_deleting: pod.metadata.deletion_timestamp.is_some(),
         fingerprint: pod.annotations().get(TEMPLATE_ANNOTATION).cloned().unwrap_or_default(),
         state: state(&status, &[], status.container_statuses.iter().flatten().next()),
@@ -172,7 +172,7 @@ pub(super) fn claim(claim: &PersistentVolumeClaim, owner: &str, can_move: bool) 
     // The garbage collector is about to delete it with the object that had this name before.
     let is_being_deleted = owners.iter().any(|it| it.uid != owner && it.kind.ends_with("Cluster"));
     Claim {
-        uid: claim.uid().unwrap_or_default(),
+        uid: Uid(claim.uid().unwrap_or_default()),
         is_deleting: claim.metadata.deletion_timestamp.is_some() || is_being_deleted,
         can_move,
         metadata: ClaimMetadata {
@@ -228,7 +228,7 @@ pub(super) fn budget(budgets: &[PodDisruptionBudget], cluster: &str, spec: &Spec
     };
     let least = |it: &PodDisruptionBudget| serde_json::json!(it.spec.as_ref()?.min_available).as_u64()?.try_into().ok();
     Budget {
-        ours: budgets.iter().find(is_ours).map(|it| (it.uid().unwrap_or_default(), least(it).unwrap_or(0))),
+        ours: budgets.iter().find(is_ours).map(|it| (Uid(it.uid().unwrap_or_default()), least(it).unwrap_or(0))),
         other: budgets.iter().filter(|it| !is_ours(it)).find(covers).map(ResourceExt::name_any),
     }
 }

@@ -98,10 +98,14 @@ impl Picture {
     }
 }
 
+/// Tells an object from an earlier or later one of the same name. Every patch and deletion is conditional on it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Uid(pub String);
+
 #[derive(Clone, Debug)]
 pub struct Pod {
     pub name: String,
-    pub uid: String,
+    pub uid: Uid,
     pub role: Role,
     pub created: Timestamp,
     pub node: Option<String>,
@@ -205,7 +209,7 @@ pub struct Report {
 
 #[derive(Clone, Debug)]
 pub struct Claim {
-    pub uid: String,
+    pub uid: Uid,
     pub is_deleting: bool,
     /// Its volume is known to attach to other nodes. Looked up only while its node is leaving.
     pub can_move: bool,
@@ -277,7 +281,7 @@ pub enum NetworkPolicy {
     Unread,
     Missing,
     Ours {
-        uid: String,
+        uid: Uid,
         is_current: bool,
     },
     /// We have none, and this one already selects the members or has our policy's name.
@@ -297,7 +301,7 @@ pub enum OperatorPeer {
 /// A pod that [saves a member's certificates on its node](crate::saved_tls).
 #[derive(Clone, Debug)]
 pub struct TlsCopy {
-    pub uid: String,
+    pub uid: Uid,
     pub is_deleting: bool,
     /// Of what it was told to save.
     pub fingerprint: String,
@@ -308,7 +312,7 @@ pub struct TlsCopy {
 #[derive(Clone, Debug, Default)]
 pub struct Budget {
     /// Its UID and `minAvailable`.
-    pub ours: Option<(String, usize)>,
+    pub ours: Option<(Uid, usize)>,
     /// The name of somebody else's that covers the members.
     pub other: Option<String>,
 }

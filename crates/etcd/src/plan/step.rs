@@ -8,7 +8,7 @@ use stanchion_etcd_client::{Alarm, MemberId};
 
 use crate::api::Schedule;
 use crate::api::Source;
-use crate::picture::{ClaimMetadata, PodMetadata};
+use crate::picture::{ClaimMetadata, PodMetadata, Uid};
 use crate::record::{MemberRecord, Record};
 use crate::saved_tls::Hosts;
 
@@ -24,7 +24,7 @@ pub enum Step {
         exists: bool,
     },
     DeleteBudget {
-        uid: String,
+        uid: Uid,
     },
     /// Whether the client Service sends to pods that are not Ready.
     PublishUnready(bool),
@@ -32,7 +32,7 @@ pub enum Step {
         exists: bool,
     },
     DeleteNetworkPolicy {
-        uid: String,
+        uid: Uid,
     },
     Hold {
         node: String,
@@ -45,22 +45,22 @@ pub enum Step {
     },
     PatchClaim {
         member: String,
-        uid: String,
+        uid: Uid,
         metadata: ClaimMetadata,
     },
     DeleteClaim {
         member: String,
-        uid: String,
+        uid: Uid,
     },
     CreatePod(Box<PodRequest>),
     PatchPod {
         pod: String,
-        uid: String,
+        uid: Uid,
         metadata: PodMetadata,
     },
     DeletePod {
         pod: String,
-        uid: String,
+        uid: Uid,
     },
     /// `via` is the key of the probe whose connection to use.
     Etcd {

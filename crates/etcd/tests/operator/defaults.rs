@@ -14,7 +14,7 @@ fn unstated() -> Value {
 }
 
 fn pod_uids(world: &World) -> Vec<String> {
-    world.pods.values().map(|pod| pod.seen.uid.clone()).collect()
+    world.pods.values().map(|pod| pod.seen.uid.0.clone()).collect()
 }
 
 fn fill(world: &mut World) {

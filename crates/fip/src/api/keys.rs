@@ -9,3 +9,6 @@ pub const HOLD_PREFIX: &str = "fip-";
 pub const STATUS_ANNOTATION: &str = "fip.stanchion.dev/status";
 /// On the Lease: the standby that asks the leader to hand over to it.
 pub const HANDOVER_ANNOTATION: &str = "fip.stanchion.dev/volunteer";
+
+/// The name of the Lease, unless `lease_name` gives another.
+pub const DEFAULT_LEASE: &str = "fip";

@@ -26,7 +26,7 @@ pub struct Console {
 
 impl Console {
     pub fn new(format: Format) -> Self {
-        let bars = (format == Format::Table && terminal::is_lively()).then(Bars::default);
+        let bars = (format == Format::Table && terminal::is_interactive()).then(Bars::default);
         Self { format, bars, started: Instant::now(), replaced: 0, always_yes: false }
     }
 

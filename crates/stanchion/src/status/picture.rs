@@ -75,7 +75,7 @@ impl Job {
             }
             stanchion_etcd::run::LEASE | stanchion_etcd::run::CLUSTER_WIDE_LEASE => Some(Self::Etcd),
             stanchion_federation::run::LEASE => Some(Self::Fed),
-            "fip" => Some(Self::Fip),
+            stanchion_fip::api::keys::DEFAULT_LEASE => Some(Self::Fip),
             _ => None,
         }
     }

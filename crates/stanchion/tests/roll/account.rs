@@ -56,7 +56,7 @@ impl Account {
             group.tagged("KubernetesCluster", NAME).tagged(&format!("kubernetes.io/cluster/{NAME}"), "owned");
         adjust(&mut group);
         self.cloud.create_group(group)?;
-        self.cloud.settle(PATIENCE).await
+        self.cloud.settle(TIMEOUT).await
     }
 
     pub fn stanchion(&self) -> Command {

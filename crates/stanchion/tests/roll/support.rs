@@ -15,7 +15,7 @@ use tokio::process::Command;
 
 pub const STANCHION: &str = env!("CARGO_BIN_EXE_stanchion");
 pub const NAME: &str = "lab.example.com";
-pub const PATIENCE: Duration = Duration::from_mins(10);
+pub const TIMEOUT: Duration = Duration::from_mins(10);
 
 /// Requires success, and returns stdout as JSON.
 pub fn json_of(ended: Ended) -> Result<Value> {

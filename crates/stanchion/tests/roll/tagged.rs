@@ -35,7 +35,7 @@ mod main_lane {
                 .fails_with("none of the cluster's 0 nodes is one of the groups' 2 instances")?;
             drop(stranger);
 
-            let load = Load::start(cluster.deploy_workload(2).await?, "/", 20, PATIENCE)?;
+            let load = Load::start(cluster.deploy_workload(2).await?, "/", 20, TIMEOUT)?;
             let old = all_instances(cloud);
             annotate(kubernetes, &old[0], "kops.k8s.io/needs-update", Some("")).await?;
             annotate(kubernetes, &old[0], HOLD, Some("nightly dump")).await?;

@@ -45,7 +45,7 @@ mod main_lane {
 
             cluster.cloud().inject("DetachInstances", 1, Fault::LoseReply);
             cluster.cloud().inject("TerminateInstances", 2, Fault::LoseReply);
-            let load = Load::start(web, "/", 20, PATIENCE)?;
+            let load = Load::start(web, "/", 20, TIMEOUT)?;
             let mut roll = Roll::start(rolling_update(stanchion(), "--post-drain-delay 1h"))?;
             roll.until("evict").await?;
             run(&mut rolling_update(stanchion(), "--yes")).await?.fails_with("is rolling this cluster")?;
@@ -66,7 +66,7 @@ mod main_lane {
             assert!(again.ends_with("\nNo rolling-update required.\n"), "{again}");
 
             // The control: the same load does notice a roll without drains.
-            let load = Load::start(web, "/", 20, PATIENCE)?;
+            let load = Load::start(web, "/", 20, TIMEOUT)?;
             let _careless =
                 Roll::start(rolling_update(stanchion(), "--force --cloudonly --ig nodes --node-interval 0s"))?;
             wait::until("a request to fail", || async {

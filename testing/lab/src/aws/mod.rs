@@ -189,12 +189,12 @@ impl FakeAws {
     }
 
     /// Waits until nothing is in transition and reads are current. Targets may still be unhealthy.
-    pub async fn settle(&self, patience: Duration) -> Result<()> {
-        let deadline = Instant::now() + patience;
+    pub async fn settle(&self, time_limit: Duration) -> Result<()> {
+        let deadline = Instant::now() + time_limit;
         loop {
             let Some(pending) = self.cloud.world().unsettled() else { return Ok(()) };
             if Instant::now() > deadline {
-                bail!("the stand-in has not settled after {patience:?}: {pending}");
+                bail!("the stand-in has not settled after {time_limit:?}: {pending}");
             }
             tokio::time::sleep(Duration::from_millis(20)).await;
         }

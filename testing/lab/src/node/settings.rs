@@ -64,7 +64,7 @@ fn kubelet(folder: &Path, cluster: &Cluster, spec: &NodeSpec) -> Value {
         "resolvConf": "",
         "makeIPTablesUtilChains": false,
         "volumePluginDir": "/var/lib/kubelet/volume-plugins",
-        // Left to double, the pause between a container's restarts would outlast a test's patience.
+        // Left to double, the pause between a container's restarts would outlast a test's time limit.
         "featureGates": {"KubeletCrashLoopBackOffMax": true},
         "crashLoopBackOff": {"maxContainerRestartPeriod": "10s"},
         // The machine's memory, swap and disks are not this node's to manage.

@@ -45,7 +45,7 @@ impl World {
         match step.clone() {
             Step::Record(record) => self.record = *record,
             Step::Service { for_clients, .. } => self.services[usize::from(for_clients)] = ResourceState::Current,
-            Step::Budget { min_available, .. } => self.budget.ours = Some((String::new(), min_available)),
+            Step::Budget { min_available, .. } => self.budget.ours = Some((Default::default(), min_available)),
             Step::DeleteBudget { .. } => self.budget.ours = None,
             Step::Hold { node, hold, .. } => {
                 let is_withdrawn = self.record.members.values().any(|member| {
@@ -60,7 +60,7 @@ impl World {
             }
             Step::PublishUnready(publish) => self.publishes_unready = publish,
             Step::NetworkPolicy { .. } => {
-                self.network_policy = NetworkPolicy::Ours { uid: String::new(), is_current: true }
+                self.network_policy = NetworkPolicy::Ours { uid: Default::default(), is_current: true }
             }
             Step::DeleteNetworkPolicy { .. } => {
                 assert!(matches!(self.network_policy, NetworkPolicy::Ours { .. }), "somebody else's policy is deleted");
@@ -145,7 +145,7 @@ impl World {
         };
         let seen = picture::Pod {
             name: name.clone(),
-            uid: self.next_serial().to_string(),
+            uid: picture::Uid(self.next_serial().to_string()),
             role: if is_survey { Role::Survey } else { Role::Member },
             created: self.now,
             node: None,

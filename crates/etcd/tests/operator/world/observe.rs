@@ -22,7 +22,7 @@ impl World {
         let listed = self.pods.iter().filter(|(_, pod)| !pod.is_force_deleted);
         let probed = listed.clone().filter(|(_, pod)| pod.seen.ip.is_some() && pod.seen.role == Role::Member);
         let claim = |claim: &super::Claim| Claim {
-            uid: String::new(),
+            uid: Default::default(),
             is_deleting: false,
             can_move: false,
             metadata: claim.metadata.clone(),

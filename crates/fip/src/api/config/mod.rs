@@ -101,7 +101,9 @@ impl Config {
             pod_name: text("pod_name"),
             node_selector: settings.parse("node_label_selector", selector::parse)?.unwrap_or_default(),
             pod_selector: settings.parse("pod_label_selector", checked_selector)?,
-            lease_name: settings.parse("lease_name", object_name)?.unwrap_or_else(|| "fip".to_owned()),
+            lease_name: settings
+                .parse("lease_name", object_name)?
+                .unwrap_or_else(|| super::keys::DEFAULT_LEASE.to_owned()),
             timing: timing(settings)?,
             probe: probe(settings)?,
             interface,
