@@ -92,6 +92,10 @@ fn a_bad_spec_names_its_field() {
             json!({"size": 3, "selfHosted": {"bootMemberClientEndpoint": "https://${ip}:12379"}}),
             "spec.selfHosted.bootMember",
         ),
+        (
+            json!({"size": 3, "networkPolicy": {"clients": [{"namespaceSelector": {"matchLabel": {"team": "a"}}}]}}),
+            "spec.networkPolicy.clients.0.namespaceSelector.matchLabel is not supported",
+        ),
         (json!({"size": 3, "backup": {"storageType": "OSS"}}), "spec.backup: storage type OSS is not supported"),
         (json!({"size": 3, "backup": {}, "restore": {}}), "spec.restore.storageType PersistentVolume is not supported"),
     ];

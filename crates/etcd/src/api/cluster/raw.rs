@@ -92,6 +92,10 @@ impl Spec {
             );
         }
         let (raw, mut unsupported): (RawSpec, _) = decode(data)?;
+        // A selector with a misspelled field is empty, and an empty selector admits everybody.
+        if let Some(unknown) = unsupported.iter().find(|line| line.starts_with("spec.networkPolicy.")) {
+            fail!("{unknown}: correct it, or the policy could admit more clients than you meant");
+        }
         let size = raw.size.filter(|size| SIZES.contains(size)).context("spec.size: set it between 1 and 7")?;
         let version = given(raw.version).map(|text| text.parse::<Version>()).transpose().context("spec.version")?;
         let self_hosted = raw.self_hosted.map(SelfHosted::checked).transpose()?;
