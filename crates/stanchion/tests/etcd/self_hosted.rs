@@ -104,15 +104,19 @@ async fn story(fixture: &Fixture<'_>, nodes: &mut Vec<Node>, boot: &str) -> Resu
     let (write_checker, pods) = (WriteChecker::start(&etcd, 10).await?, etcd.pods().await?);
     assert!(pods.iter().all(|pod| pod.owner_references().is_empty()), "deleting the object would delete its own store");
 
-    // After a power cut the kubelets know no pods, since the API server has no store.
-    futures::future::try_join_all(nodes.iter_mut().map(Node::power_cycle)).await?;
-    for node in &nodes[..2] {
-        wait::until("the node to boot", || async {
-            node.manifests().with_file_name("run/containerd").metadata().context("it has not")
-        })
-        .await?;
-        follow_on(fixture, node, "Self-hosted: every member is down", &["this directory", "Wrote"]).await?;
-    }
+    // The API server dies with the nodes. If it kept running, it would give the kubelets their pods from its cache.
+    let power_cut = async {
+        futures::future::try_join_all(nodes.iter_mut().map(Node::power_cycle)).await?;
+        for node in &nodes[..2] {
+            wait::until("the node to boot", || async {
+                node.manifests().with_file_name("run/containerd").metadata().context("it has not")
+            })
+            .await?;
+            follow_on(fixture, node, "Self-hosted: every member is down", &["this directory", "Wrote"]).await?;
+        }
+        until_members(&nodes[0], 3).await
+    };
+    fixture.shared.cluster.without_api_server(power_cut).await?;
     until_members(&nodes[2], 3).await?;
     for node in &nodes[..2] {
         // Until then, its pod is Ready from before the power cut.
