@@ -123,7 +123,8 @@ impl Fixture {
 
     async fn federate(&self) -> Result<()> {
         for member in ["east", "west"] {
-            self.run(&format!("fed join {member}")).await?;
+            // The fault proxies speak plain HTTP on loopback.
+            self.run(&format!("fed join {member} --allow-insecure")).await?;
         }
         let manifests = include_str!("../fixtures/federated.yaml");
         wait::until("the federation's CRDs", || self.east.kubernetes().apply(manifests)).await?;
