@@ -67,9 +67,15 @@ impl Store {
 
     /// `None` if there is no such object.
     pub async fn provenance(&self, of: &Location) -> Result<Option<Provenance>> {
-        match self.objects.get_opts(&path_of(of)?, GetOptions::new().with_head(true)).await {
+        let path = path_of(of)?;
+        let mut found = self.objects.get_opts(&path, GetOptions::new().with_head(true)).await;
+        if found.as_ref().is_err_and(|error| !matches!(error, object_store::Error::NotFound { .. })) {
+            // The reply to a HEAD has no body, and so does not say why it was refused.
+            found = self.objects.get(&path).await;
+        }
+        match found {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
-            head => Ok(Some(Provenance::from_metadata(&head.context(format_args!("cannot read {of}"))?.attributes))),
+            found => Ok(Some(Provenance::from_metadata(&found.context(format_args!("cannot read {of}"))?.attributes))),
         }
     }
 

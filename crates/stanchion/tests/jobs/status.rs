@@ -66,7 +66,7 @@ pub async fn a_cluster_is_followed_from_health_through_holds_a_drain_and_a_roll_
     stanchion("fed undrain host", admin).await?.with(0)?;
 
     let bare = "{apiVersion: etcd.database.coreos.com/v1beta2, kind: EtcdBackup, metadata: {name: b, namespace: default}, \
-                spec: {clusterName: absent, s3: {path: bucket/key, endpoint: 'http://127.0.0.1:1'}}}";
+                spec: {clusterName: absent, s3: {path: bucket/key, awsSecret: aws, endpoint: 'http://127.0.0.1:1'}}}";
     fixture.cluster.apply(bare).await?;
     shows(admin, &["exit 1", "attention EtcdBackup default/b: BackupFailed", "fip ok", "fed ok"]).await?;
     watch.says("there is no cluster absent in this namespace").await?;
