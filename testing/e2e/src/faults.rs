@@ -30,7 +30,11 @@ impl Fixture {
         fs::write(self.east.kubeconfig(), "clusters: [{half a file")?;
         self.proxies.east_for_roller.set_down(true);
         let noticed = wait::until("the roller to find its kubeconfig broken", || async {
-            self.lab.log(rollers_log).contains("keeping the credentials in hand").then_some(()).context("it has not")
+            self.lab
+                .log(rollers_log)
+                .contains("keeping the credentials that are in use")
+                .then_some(())
+                .context("it has not")
         });
         noticed.await.map(|()| self.proxies.east_for_roller.set_down(false))
     }
