@@ -101,8 +101,12 @@ pub async fn periodic_backups_are_pruned_by_time_and_outlive_total_loss(fixture:
         Ok(())
     })
     .await?;
-    let status = backup.until_reason("Succeeded", "").await?;
-    assert!(status.get("Reason").is_none() && message(&status, "Pruned").starts_with("2 of at most 2"), "{status}");
+    // The status is written after the objects.
+    backup
+        .until("to report the pruning", |now| {
+            now.get("Reason").is_none() && message(now, "Pruned").starts_with("2 of at most 2")
+        })
+        .await?;
 
     let pods = etcd.pods().await?;
     etcd.delete_pods(&pods).await?;
