@@ -62,6 +62,7 @@ impl Connection {
         access: &Access,
         name: Option<&str>,
         kops: Option<(&kops::Cluster, &ClusterFolder)>,
+        _cloud: Option<&stanchion_aws::Client>,
     ) -> Result<Self, ConnectError> {
         let checks_dns = kops.is_some_and(|(cluster, _)| cluster.uses_placeholder_dns);
         let file = match load_kubeconfig(access.kubeconfig.as_deref()) {

@@ -19,7 +19,7 @@ pub use aws::{Catalog, Cloud, aws_balancer};
 pub use connection::{Access, Connection, current_context};
 pub use error::{ApiError, ConnectError, Error};
 pub use kubernetes::{Kubernetes, api_version};
-pub use probes::{EtcdAccess, Prober};
+pub use probes::{ProbeSettings, Prober};
 
 use crate::api::Role;
 use crate::picture::{Cause, Cluster, Group, Instance, InstanceId, InstanceState, Node, Outdated, Picture, Source};

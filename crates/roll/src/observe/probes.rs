@@ -24,9 +24,18 @@ const HEALTHY_RESULT_LIFETIME: Duration = Duration::from_secs(3);
 const CERTIFICATE_LIFETIME: Duration = Duration::from_hours(24);
 const GIVE_CERTIFICATES: &str = "give --etcd-cacert, --etcd-cert and --etcd-key";
 
+/// What the user said about asking the control plane.
+#[derive(Clone, Debug, Default)]
+pub struct ProbeSettings {
+    pub enabled: bool,
+    pub etcd_tls: Option<Tls>,
+    /// The client URLs of an etcd that runs outside pods.
+    pub etcd_endpoints: Vec<String>,
+}
+
 /// Where etcd's client certificates come from.
 #[derive(Clone)]
-pub enum EtcdAccess {
+enum EtcdAccess {
     None,
     Given(Tls),
     StateStore(ClusterFolder),
@@ -93,11 +102,12 @@ struct HealthyResult {
 }
 
 impl Prober {
-    pub fn new(connection: Arc<Connection>, access: EtcdAccess, enabled: bool) -> Self {
+    pub fn new(connection: Arc<Connection>, settings: ProbeSettings, folder: Option<ClusterFolder>) -> Self {
+        let given = settings.etcd_tls.map(EtcdAccess::Given);
         Self {
             connection,
-            access,
-            enabled,
+            access: given.or(folder.map(EtcdAccess::StateStore)).unwrap_or(EtcdAccess::None),
+            enabled: settings.enabled,
             may_forward: OnceCell::new(),
             tls: OnceCell::new(),
             last_healthy: RefCell::default(),

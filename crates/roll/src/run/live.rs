@@ -1,21 +1,19 @@
-//! The real environment: finds the cluster from the user's flags, and connects the observer, the store and the
-//! executor.
+//! The real environment: connects the observer, the store and the executor.
 
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use stanchion_aws::Settings;
 use stanchion_control::lease::{KubernetesLease, Owner, watch_owner};
 pub use stanchion_etcd_client::Tls as EtcdTls;
 use tokio::time::Instant;
 
 use super::environment::Environment;
+use super::setup::Clients;
+pub use super::setup::{GroupSource, Setup, SetupError};
 use crate::Error;
 pub use crate::act::Command;
 use crate::act::Executor;
-use crate::kops::{self, Location, StateStore};
-pub use crate::observe::{Access, ApiError, ConnectError, Error as ObserveError, current_context};
-use crate::observe::{Catalog, Cloud, Connection, EtcdAccess, Kubernetes, Observer, Prober};
+pub use crate::observe::{Access, ApiError, ConnectError, Error as ObserveError, ProbeSettings, current_context};
+use crate::observe::{Connection, Observer, Prober};
 use crate::picture::Picture;
 use crate::record::Record;
 use crate::step::{NodeChange, Step};
@@ -29,46 +27,6 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 const OWNER_TIMEOUT: Duration = Duration::from_mins(1);
 
-/// Where the cluster is.
-#[derive(Clone, Debug)]
-pub struct Setup {
-    pub group_source: GroupSource,
-    pub access: Access,
-    pub cloud_only: bool,
-    pub etcd_tls: Option<EtcdTls>,
-    pub ask_control_plane: bool,
-}
-
-#[derive(Clone, Debug)]
-pub enum GroupSource {
-    Kops {
-        cluster: String,
-        state: Location,
-    },
-    Tagged {
-        cluster: String,
-        region: Option<String>,
-    },
-    /// No cloud: just the cluster's nodes. Without a selector none is outdated.
-    Nodes {
-        cluster: Option<String>,
-        selector: Option<String>,
-        command: Option<Command>,
-    },
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum SetupError {
-    #[error(transparent)]
-    StateStore(#[from] kops::Error),
-    #[error(transparent)]
-    Aws(#[from] stanchion_aws::Error),
-    #[error("no state store is given (--state), so the groups are to be found by their tag")]
-    Tagged(#[source] stanchion_aws::Error),
-    #[error(transparent)]
-    Kubernetes(ConnectError),
-}
-
 pub struct LiveEnvironment {
     observer: Observer,
     record_store: RecordStore,
@@ -81,53 +39,9 @@ pub struct LiveEnvironment {
 
 impl LiveEnvironment {
     pub async fn open(setup: Setup) -> Result<Self, SetupError> {
-        let (mut kops, mut cloud) = (None, None);
-        let (name, selector, command) = match setup.group_source {
-            GroupSource::Kops { cluster: name, state } => {
-                let settings = Settings::from_env(None).await;
-                let folder = StateStore::open(&state, &settings).await?.folder(&name)?;
-                let cluster = folder.load().await?;
-                let client = stanchion_aws::Client::new(&settings.with_region(&cluster.region))?;
-                cloud = Some(Cloud { client, catalog: Catalog::Kops(cluster.clone()) });
-                kops = Some((cluster, folder));
-                (Some(name), None, None)
-            }
-            GroupSource::Tagged { cluster: name, region } => {
-                let settings = Settings::from_env(region.as_deref()).await;
-                let client = stanchion_aws::Client::new(&settings).map_err(SetupError::Tagged)?;
-                cloud = Some(Cloud { client, catalog: Catalog::Tagged(name.clone()) });
-                (Some(name), None, None)
-            }
-            GroupSource::Nodes { cluster, selector, command } => (cluster, selector, command),
-        };
-
-        let store = kops.as_ref().map(|(cluster, folder)| (cluster, folder));
-        let connect = async || Connection::open(&setup.access, name.as_deref(), store).await.map(Arc::new);
-        let (connection, optional_connection) = match (setup.cloud_only, store) {
-            (false, _) => (Some(connect().await.map_err(SetupError::Kubernetes)?), None),
-            (true, None) => (None, connect().await.ok()),
-            (true, Some(_)) => (None, None),
-        };
-        let folder = kops.map(|(_, folder)| folder);
-        let etcd = setup
-            .etcd_tls
-            .map(EtcdAccess::Given)
-            .or(folder.clone().map(EtcdAccess::StateStore))
-            .unwrap_or(EtcdAccess::None);
-        Ok(Self {
-            record_store: folder.map_or_else(
-                || RecordStore::in_metadata(cloud.clone(), connection.clone(), optional_connection),
-                RecordStore::in_state_store,
-            ),
-            prober: connection.clone().map(|connection| Prober::new(connection, etcd, setup.ask_control_plane)),
-            observer: Observer {
-                cloud,
-                kubernetes: connection.map(|connection| Kubernetes::new(connection, selector)),
-            },
-            command,
-            latest: (Picture::default(), SystemTime::UNIX_EPOCH),
-            pause: SHORTEST_PAUSE,
-        })
+        let Clients { observer, record_store, prober, command } = Clients::open(setup).await?;
+        let latest = (Picture::default(), SystemTime::UNIX_EPOCH);
+        Ok(Self { observer, record_store, prober, command, latest, pause: SHORTEST_PAUSE })
     }
 
     /// The record of an unfinished roll, without taking the lock.

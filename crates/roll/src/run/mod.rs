@@ -7,6 +7,7 @@ mod attempts;
 mod environment;
 pub mod live;
 mod report;
+mod setup;
 
 use std::time::Duration;
 

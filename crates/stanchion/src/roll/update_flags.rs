@@ -8,7 +8,7 @@ use clap::Args;
 use stanchion_input::go::parse_duration;
 use stanchion_roll::api::options::{Intervals, Options};
 use stanchion_roll::api::{Amount, RollingUpdate};
-use stanchion_roll::run::live::{Command, EtcdTls, GroupSource, Setup};
+use stanchion_roll::run::live::{Command, EtcdTls, GroupSource, ProbeSettings, Setup};
 
 use super::cluster_flags::ClusterFlags;
 use crate::go_bool::GoBool;
@@ -101,6 +101,9 @@ struct Safety {
     /// With false, trust the readiness of API server and etcd pods; for APIs that cannot port-forward
     #[arg(long, go_bool = true)]
     ask_control_plane: bool,
+    /// The client URLs of an etcd that runs outside pods, as in k3s; without them its nodes must be ready
+    #[arg(long, value_name = "URL", value_delimiter = ',')]
+    etcd_endpoints: Vec<String>,
     /// The CA of etcd's server certificates [default: from the state store]
     #[arg(long, value_name = "FILE", requires_all = ["etcd_cert", "etcd_key"])]
     etcd_cacert: Option<PathBuf>,
@@ -197,8 +200,11 @@ impl UpdateFlags {
             group_source,
             access: self.cluster.access(),
             cloud_only: self.cloudonly,
-            etcd_tls,
-            ask_control_plane: self.safety.ask_control_plane,
+            probes: ProbeSettings {
+                enabled: self.safety.ask_control_plane,
+                etcd_tls,
+                etcd_endpoints: self.safety.etcd_endpoints.clone(),
+            },
         })
     }
 }

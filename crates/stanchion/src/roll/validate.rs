@@ -11,7 +11,7 @@ use stanchion_roll::api::Role;
 use stanchion_roll::api::options::Selection;
 use stanchion_roll::picture::{Group, Manifest, Picture, Readiness};
 use stanchion_roll::record::Record;
-use stanchion_roll::run::live::{GroupSource, LiveEnvironment, ObserveError, Setup};
+use stanchion_roll::run::live::{GroupSource, LiveEnvironment, ObserveError, ProbeSettings, Setup};
 use stanchion_roll::validate::{Kind, Validation};
 
 use super::cluster_flags::{ClusterFlags, check_groups_exist};
@@ -57,13 +57,8 @@ pub async fn run(flags: ValidateFlags) -> anyhow::Result<ExitCode> {
     } else {
         (flags.cluster.name()?, flags.cluster.cloud_group_source()?)
     };
-    let setup = Setup {
-        group_source,
-        access: flags.cluster.access(),
-        cloud_only: false,
-        etcd_tls: None,
-        ask_control_plane: false,
-    };
+    let setup =
+        Setup { group_source, access: flags.cluster.access(), cloud_only: false, probes: ProbeSettings::default() };
     let mut environment = LiveEnvironment::open(setup).await?;
     if flags.output == Format::Table {
         terminal::result(format_args!("Validating cluster {name}\n"));
