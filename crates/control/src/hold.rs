@@ -10,6 +10,8 @@ use k8s_openapi::api::core::v1::Node;
 use serde::Deserialize;
 
 pub const ANNOTATION_PREFIX: &str = "hold.stanchion.dev/";
+/// With the value `true` on a pod or a claim, its owner lets a roll destroy it with its node.
+pub const DISPOSABLE: &str = "roll.stanchion.dev/disposable";
 
 /// Karpenter's taint since 1.0, its earlier one, and cluster-autoscaler's.
 const REMOVAL_TAINTS: [&str; 3] =

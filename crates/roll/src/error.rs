@@ -7,6 +7,9 @@ pub enum Error {
     /// It is retried until `--validation-timeout`. A write may have taken effect.
     #[error("{0}")]
     Transient(Box<dyn std::error::Error + Send + Sync>),
+    /// The user's command lost its connection, as ssh does in a reboot. It has failed unless the node reboots.
+    #[error("{0}")]
+    Disconnected(Reason),
     /// It stops the roll at once.
     #[error("{0}")]
     Fatal(Reason),

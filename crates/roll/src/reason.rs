@@ -60,6 +60,16 @@ pub enum Reason {
     Deregistering { instance: InstanceId, balancer: Balancer },
     #[error("PodDisruptionBudget {budget} allows no eviction of pod {pod}")]
     Budget { pod: String, budget: String },
+    #[error(
+        "PodDisruptionBudget {budget} allows no eviction of pod {pod}, though it is not ready: mend or delete the pod, or set the budget's unhealthyPodEvictionPolicy to AlwaysAllow"
+    )]
+    UnreadyBudget { pod: String, budget: String },
+    #[error("the successor of pod {pod} {}", if *placed { "is not ready yet" } else { "has no node yet" })]
+    Successor { pod: String, placed: bool },
+    #[error("pod {pod} goes once the previous pod of {workload} is replaced")]
+    Turn { pod: String, workload: Box<Workload> },
+    #[error("no node took a successor of pod {pod} within --surge-timeout, so the pod is evicted without one")]
+    NoSuccessor { pod: String },
     #[error("pod {pod} cannot be evicted while several PodDisruptionBudgets cover it: {}", budgets.join(", "))]
     OverlappingBudgets { pod: String, budgets: Vec<String> },
     #[error("pod {pod} has not left node {node}")]
@@ -70,8 +80,39 @@ pub enum Reason {
     PostDrainDelay { node: String },
     #[error("the load balancer of Service {service} may still send to node {node}")]
     ServiceBalancer { node: String, service: String },
-    #[error("node {node} has not come back rebooted or rebuilt, nor has it been deleted")]
+    #[error(
+        "node {node} has not come back rebooted or rebuilt, nor has it been deleted; if the command restarts nothing, give --done-when command"
+    )]
     NotRestarted { node: String },
+    #[error("node {node} has yet to show that it stays up after the command")]
+    MayReboot { node: String },
+
+    #[error("pod {pod} on node {node} has yet to finish: {why}")]
+    Work { node: String, pod: String, why: String },
+    #[error(
+        "pod {pod} on node {node} has no controller, so nothing would create it again: --allow-data-loss={pod} accepts that"
+    )]
+    BarePod { node: String, pod: String },
+    #[error(
+        "claim {claim} has its data on a disk of node {node}, which {}: --allow-data-loss={claim} accepts the loss",
+        if *terminated { "is to be terminated" } else { "the command may erase unless you give --keeps-disks" }
+    )]
+    LocalVolume { node: String, claim: String, terminated: bool },
+    #[error("pod {pod}, which has no controller")]
+    PodLost { pod: String },
+    #[error("the data of claim {claim}")]
+    VolumeLost { claim: String },
+    #[error("the temporary files of pod {pod}, in an emptyDir or an ephemeral volume")]
+    TemporaryFilesLost { pod: String },
+    #[error("{workload} has no ready pod for a while: {why}")]
+    Downtime { workload: Box<Workload>, why: String },
+    #[error("pod {pod} stays until the node goes down{}: {why}", service.as_ref().map(|service| format!(", so requests to Service {service} may fail")).unwrap_or_default())]
+    CannotLeave { pod: String, service: Option<String>, why: String },
+    #[error(
+        "node {node} was cordoned before the roll, and stays cordoned{}",
+        if workloads.is_empty() { String::new() } else { format!(", so {} cannot return to it until you uncordon it", workloads.join(" and ")) }
+    )]
+    CordonStays { node: String, workloads: Vec<String> },
 
     #[serde(rename = "born-outdated")]
     #[error(
@@ -91,6 +132,8 @@ pub enum Reason {
         groups.join(", ")
     )]
     GroupsUnconfirmed { groups: Vec<String> },
+    #[error("no node matches the selector {selector:?}")]
+    NothingSelected { selector: String },
     #[error("{instance} stays detached and tagged, as its group is at its maximum size: the next roll replaces it")]
     StaysDetached { instance: InstanceId },
     #[error("the desired capacity was {from} before the roll raised it, and stays raised")]

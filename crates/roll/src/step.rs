@@ -1,10 +1,11 @@
 //! The writes of a roll. Each can be repeated, and each names exactly the object that it is for.
 
 use std::fmt;
+use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::picture::{Balancer, CloudGroupName, InstanceId, Uid};
+use crate::picture::{Balancer, CloudGroupName, InstanceId, Pod, Uid};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(tag = "action", rename_all = "kebab-case", rename_all_fields = "camelCase")]
@@ -18,6 +19,23 @@ pub enum Step {
         namespace: String,
         pod: String,
         uid: Uid,
+    },
+    /// Takes a pod out of its ReplicaSet, which then starts a successor.
+    SurgePod {
+        namespace: String,
+        pod: String,
+        uid: Uid,
+    },
+    /// Gives it back to its ReplicaSet.
+    ReturnPod {
+        namespace: String,
+        pod: String,
+        uid: Uid,
+    },
+    MarkRevision {
+        node: String,
+        uid: Uid,
+        revision: String,
     },
     DeleteNode {
         node: String,
@@ -61,6 +79,9 @@ pub enum Step {
     RunCommand {
         group: String,
         node: String,
+        /// For how long the command may go on once the node is Ready after a reboot.
+        #[serde(skip)]
+        after_reboot: Option<Duration>,
     },
 }
 
@@ -72,12 +93,37 @@ pub enum NodeChange {
     /// Also keeps the node out of the balancers of Services.
     Cordon,
     Uncordon,
+    /// The same, where somebody else's cordon stays.
+    Unmark,
+    /// Keeps away the pods that a cordon does not, without saying that the node is leaving.
+    TaintNoSchedule,
+    UntaintNoSchedule,
     /// Disables cluster-autoscaler's scale-down, which would otherwise remove a replacement while it is still empty.
     Shield,
     Unshield,
 }
 
 impl Step {
+    pub fn evict(pod: &Pod) -> Self {
+        Self::Evict { namespace: pod.namespace.clone(), pod: pod.name.clone(), uid: pod.uid.clone() }
+    }
+
+    pub fn surge(pod: &Pod) -> Self {
+        Self::SurgePod { namespace: pod.namespace.clone(), pod: pod.name.clone(), uid: pod.uid.clone() }
+    }
+
+    pub fn return_pod(pod: &Pod) -> Self {
+        Self::ReturnPod { namespace: pod.namespace.clone(), pod: pod.name.clone(), uid: pod.uid.clone() }
+    }
+
+    /// Whether it only sets or removes a mark, which a person who watches the roll need not see.
+    pub fn is_bookkeeping(&self) -> bool {
+        match self {
+            Self::ChangeNode { change, .. } => !matches!(change, NodeChange::Cordon | NodeChange::Uncordon),
+            _ => matches!(self, Self::MarkRevision { .. } | Self::RemoveDetachTag { .. }),
+        }
+    }
+
     /// Whether it takes something away, so that what was seen before it says nothing about the time after.
     pub fn disturbs(&self) -> bool {
         matches!(
@@ -99,10 +145,16 @@ impl fmt::Display for Step {
                 NodeChange::Untaint => write!(f, "untaint node {node}"),
                 NodeChange::Cordon => write!(f, "cordon node {node}"),
                 NodeChange::Uncordon => write!(f, "uncordon node {node}"),
+                NodeChange::Unmark => write!(f, "remove the roll's marks from node {node}, which stays cordoned"),
+                NodeChange::TaintNoSchedule => write!(f, "keep new pods off node {node}"),
+                NodeChange::UntaintNoSchedule => write!(f, "allow new pods on node {node}"),
                 NodeChange::Shield => write!(f, "shield node {node} from scale-down"),
                 NodeChange::Unshield => write!(f, "allow scale-down of node {node}"),
             },
             Self::Evict { namespace, pod, .. } => write!(f, "evict pod {namespace}/{pod}"),
+            Self::SurgePod { namespace, pod, .. } => write!(f, "start a successor for pod {namespace}/{pod}"),
+            Self::ReturnPod { namespace, pod, .. } => write!(f, "return pod {namespace}/{pod} to its ReplicaSet"),
+            Self::MarkRevision { node, revision, .. } => write!(f, "mark node {node} with revision {revision}"),
             Self::DeleteNode { node, .. } => write!(f, "delete node {node}"),
             Self::MoveEtcdLeader { cluster, from, to, .. } => {
                 write!(f, "move the leadership of etcd {cluster} from {from} to {to}")

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt;
 
 use crate::api::Role;
-use crate::picture::{Cluster, Group, Instance, InstanceState, Node, Phase, Picture, Pod, Priority, Source};
+use crate::picture::{Cluster, Group, Instance, InstanceState, Launcher, Node, Phase, Picture, Pod, Priority, Source};
 
 #[derive(Clone, Debug)]
 pub struct Failure<'a> {
@@ -53,7 +53,7 @@ impl<'a> Validation<'a> {
         let mut validation = Self::default();
         if let Some(cluster) = &picture.cluster {
             for group in &picture.groups {
-                validation.check_size(group, picture.source);
+                validation.check_size(group);
                 validation.check_instances(group, cluster);
             }
             if picture.source == Source::Kops {
@@ -88,12 +88,12 @@ impl<'a> Validation<'a> {
         self.nodes.retain(|joined| chosen(joined.group));
     }
 
-    fn check_size(&mut self, group: &'a Group, source: Source) {
+    fn check_size(&mut self, group: &'a Group) {
         let Group { name, desired, .. } = group;
         let have = attached_capacity(group);
         let message = if !group.exists {
             format!("InstanceGroup {name:?} is missing from the cloud provider")
-        } else if have < *desired && source != Source::Command {
+        } else if have < *desired && group.launcher == Launcher::ScalingGroup {
             format!("InstanceGroup {name:?} did not have enough nodes {have} vs {desired}")
         } else {
             return;

@@ -28,6 +28,7 @@ pub struct Cluster {
     /// A Service whose load balancer sends to nodes.
     pub balanced_service: Option<String>,
     pub command: Command,
+    pub daemon: Daemon,
     /// Until when every read fails.
     pub unreadable_until: u64,
     /// Instances that the cloud refuses to detach.
@@ -96,6 +97,13 @@ pub struct Machine {
     pub etcd_slot: Option<usize>,
     /// When it was taken out of its pool's balancer.
     pub deregistered: Option<u64>,
+    /// When the reboot that the command has asked for begins.
+    pub reboot_at: Option<u64>,
+    /// When the command restarted its kubelet.
+    pub kubelet_restarted: Option<u64>,
+    pub daemon_evicted: bool,
+    /// When its DaemonSet's pod was last created.
+    pub daemon_created: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -106,10 +114,50 @@ pub enum Place {
     ShuttingDown { since: u64 },
 }
 
-#[derive(Clone, Debug)]
+/// The DaemonSet that runs on every node.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Daemon {
+    pub has_service: bool,
+    pub is_node_critical: bool,
+    /// Seconds that its pod needs beyond the node's other pods.
+    pub startup: u64,
+    /// Seconds after a reboot for which its pod's status is still that of the old boot.
+    pub stale_status: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Kind {
+    #[default]
+    Recreate,
+    Surging {
+        max_surge: usize,
+    },
+    /// Its pod finishes after so many seconds. With `repeats`, another starts just before.
+    Job {
+        runs_for: u64,
+        repeats: bool,
+    },
+    /// Nothing creates it again.
+    BarePod,
+}
+
+/// Any workload.
+#[derive(Clone, Debug, Default)]
 pub struct Deployment {
     pub name: String,
+    pub kind: Kind,
     pub replicas: usize,
+    /// The ready pods that it must keep, though nothing tells the roll so.
+    pub never_below: usize,
+    /// Its pods carry `karpenter.sh/do-not-disrupt`.
+    pub protected: bool,
+    /// It has a claim on the node that it is pinned to.
+    pub has_local_volume: bool,
+    pub disposable: bool,
+    /// No node has room for a further pod, though its template does not show it.
+    pub has_no_room: bool,
+    /// Its budget refuses to let an unready pod go.
+    pub keeps_unready: bool,
     /// Of its PodDisruptionBudget.
     pub min_available: Option<usize>,
     /// Seconds that a pod takes to get ready, to stop, and to let go of its volume if it has one.
@@ -127,6 +175,8 @@ pub struct Pod {
     /// Its node, and since when.
     pub placed: Option<(String, u64)>,
     pub deleted: Option<u64>,
+    /// It is out of its ReplicaSet.
+    pub surged: bool,
 }
 
 /// What `--replace-with` does.
@@ -135,6 +185,14 @@ pub enum Command {
     #[default]
     Reboots,
     Replaces,
+    /// Restarts the kubelet, and so many seconds later the machine, if at all.
+    RestartsKubelet {
+        then_reboots: Option<u64>,
+    },
+    /// Exits as ssh does when its connection breaks, or could not be made.
+    Disconnects {
+        reboots: bool,
+    },
     DoesNothing,
     Fails,
 }
@@ -163,7 +221,7 @@ impl Cluster {
 
     #[must_use]
     pub fn pool(mut self, name: &str, role: Role, size: usize, adjust: impl FnOnce(&mut Pool)) -> Self {
-        let surges = self.source != Source::Command;
+        let surges = self.source != Source::Nodes;
         let mut pool = Pool {
             name: name.to_owned(),
             role,
@@ -187,8 +245,7 @@ impl Cluster {
     #[must_use]
     pub fn deployment(mut self, name: &str, replicas: usize, adjust: impl FnOnce(&mut Deployment)) -> Self {
         let name = name.to_owned();
-        let mut deployment =
-            Deployment { name, replicas, min_available: None, startup: 2, shutdown: 1, detach: None, pinned_to: None };
+        let mut deployment = Deployment { name, replicas, startup: 2, shutdown: 1, ..Deployment::default() };
         adjust(&mut deployment);
         self.deployments.push(deployment);
         self
@@ -231,7 +288,7 @@ impl Cluster {
     }
 
     pub(crate) fn is_old(&self, machine: &Machine) -> bool {
-        self.old.contains(&machine.id) && machine.reboots == 0
+        self.old.contains(&machine.id) && machine.reboots == 0 && machine.kubelet_restarted.is_none()
     }
 }
 

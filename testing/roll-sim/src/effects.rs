@@ -2,24 +2,36 @@
 
 use stanchion_roll::Error;
 use stanchion_roll::api::Role;
-use stanchion_roll::api::keys::UPDATE_TAINT;
-use stanchion_roll::picture::{Source, Taint};
+use stanchion_roll::api::keys::{NO_SCHEDULE_TAINT, UPDATE_TAINT};
+use stanchion_roll::picture::{Node, Source, Taint};
 use stanchion_roll::reason::Reason;
 use stanchion_roll::step::{NodeChange, Step};
 
 use crate::cluster::{Cluster, Command, Machine, Place};
-use crate::tick::{IN_SERVICE, PODS_READY};
+use crate::tick::IN_SERVICE;
 
 impl Cluster {
     pub(crate) fn apply(&mut self, step: &Step) -> Result<(), Error> {
         let refused = |why: &str| Err(Error::transient(why));
         let now = self.now;
         match step {
-            Step::ChangeNode { .. } | Step::Evict { .. } | Step::DeleteNode { .. } if !self.api_answers() => {
+            Step::ChangeNode { .. }
+            | Step::Evict { .. }
+            | Step::SurgePod { .. }
+            | Step::ReturnPod { .. }
+            | Step::MarkRevision { .. }
+            | Step::DeleteNode { .. }
+                if !self.api_answers() =>
+            {
                 return refused("connection refused");
             }
             Step::ChangeNode { node, change, .. } => self.change_node(node, *change),
             Step::Evict { pod, .. } => self.evict(pod)?,
+            Step::SurgePod { pod, .. } => self.set_surged(pod, true),
+            Step::ReturnPod { pod, .. } => self.set_surged(pod, false),
+            Step::MarkRevision { node, revision, .. } => {
+                self.nodes.get_mut(node).into_iter().for_each(|node| node.revision = Some(revision.clone()));
+            }
             Step::DeleteNode { node, .. } => {
                 self.harm_if(
                     self.machine(node).is_some_and(Machine::is_on),
@@ -81,34 +93,17 @@ impl Cluster {
         }
         let Some(node) = self.nodes.get_mut(name) else { return };
         match change {
-            NodeChange::Taint | NodeChange::Untaint => {
-                node.taints.retain(|taint| taint.key != UPDATE_TAINT);
-                let taint = Taint { key: UPDATE_TAINT.into(), value: String::new(), effect: "PreferNoSchedule".into() };
-                node.taints.extend((change == NodeChange::Taint).then_some(taint));
-            }
+            NodeChange::Taint => set_taint(node, UPDATE_TAINT, Some("PreferNoSchedule")),
+            NodeChange::Untaint => set_taint(node, UPDATE_TAINT, None),
+            NodeChange::TaintNoSchedule => set_taint(node, NO_SCHEDULE_TAINT, Some("NoSchedule")),
+            NodeChange::UntaintNoSchedule => set_taint(node, NO_SCHEDULE_TAINT, None),
             NodeChange::Cordon => (node.cordoned, node.draining) = (true, true),
-            NodeChange::Uncordon => (node.cordoned, node.draining) = (false, false),
+            NodeChange::Uncordon | NodeChange::Unmark => {
+                (node.cordoned, node.draining) = (node.cordoned_by_others, false)
+            }
             NodeChange::Shield => (node.scale_down_disabled, node.shielded) = (true, true),
             NodeChange::Unshield => (node.scale_down_disabled, node.shielded) = (false, false),
         }
-    }
-
-    fn evict(&mut self, name: &str) -> Result<(), Error> {
-        let Some(pod) = self.pods.iter().find(|pod| pod.name == name && pod.deleted.is_none()) else { return Ok(()) };
-        if self.is_pod_ready(pod) && self.disruptions_allowed(pod.deployment) == Some(0) {
-            return Err(Error::transient("Cannot evict pod as it would violate the pod's disruption budget"));
-        }
-        if let Some(node) = pod.placed.as_ref().and_then(|(node, _)| self.nodes.get(node)) {
-            let harms = [(!node.cordoned, "before its cordon"), (!node.holds.is_empty(), "under a hold")];
-            let harms = harms.into_iter().filter(|(happened, _)| *happened);
-            self.harm.extend(harms.map(|(_, how)| format!("{} was drained {how}", node.name)));
-        }
-        self.pods.iter_mut().filter(|pod| pod.name == name).for_each(|pod| pod.deleted = Some(self.now));
-        Ok(())
-    }
-
-    pub(crate) fn disruptions_allowed(&self, deployment: usize) -> Option<usize> {
-        Some(self.available(deployment).saturating_sub(self.deployments.get(deployment)?.min_available?))
     }
 
     fn detach(&mut self, id: &str, shrink: bool) -> Result<(), Error> {
@@ -131,17 +126,25 @@ impl Cluster {
     fn run_command(&mut self, step: &Step, id: &str) -> Result<(), Error> {
         self.check_termination(id);
         let now = self.now;
+        let failure =
+            |code| Reason::Failed { what: step.to_string(), error: format!("it ended with exit status: {code}") };
         match self.command {
             Command::Reboots => self.edit(id, |machine| (machine.booted, machine.reboots) = (now, machine.reboots + 1)),
             Command::Replaces => {
                 self.power_off(id);
                 self.nodes.remove(id);
             }
-            Command::DoesNothing => {}
-            Command::Fails => {
-                let error = "it ended with exit status: 1".to_owned();
-                return Err(Error::Fatal(Reason::Failed { what: step.to_string(), error }));
+            Command::RestartsKubelet { then_reboots } => self.edit(id, |machine| {
+                machine.kubelet_restarted = Some(now);
+                machine.reboot_at = machine.reboot_at.or(then_reboots.map(|delay| now + delay));
+            }),
+            Command::Disconnects { reboots } => {
+                self.edit(id, |machine| machine.reboot_at = machine.reboot_at.or(reboots.then_some(now + 5)));
+                self.log.push((now, step.clone()));
+                return Err(Error::Disconnected(failure(255)));
             }
+            Command::DoesNothing => {}
+            Command::Fails => return Err(Error::Fatal(failure(1))),
         }
         Ok(())
     }
@@ -152,7 +155,7 @@ impl Cluster {
             return self.has_run(machine, IN_SERVICE);
         }
         let schedulable = self.nodes.get(&machine.id).is_some_and(|node| !node.cordoned);
-        schedulable && self.is_ready(machine) && self.has_run(machine, PODS_READY)
+        schedulable && self.is_daemon_ready(machine)
     }
 
     fn check_capacity(&mut self, id: &str) {
@@ -166,7 +169,10 @@ impl Cluster {
     fn check_termination(&mut self, id: &str) {
         self.check_capacity(id);
         // A command may be repeated while its node shows no sign of it.
-        let just_rebooted = |machine: &Machine| machine.reboots > 0 && machine.booted + 1 >= self.now;
+        let just_rebooted = |machine: &Machine| {
+            machine.reboots > 0 && machine.booted + 1 >= self.now
+                || machine.reboots == 0 && machine.kubelet_restarted.is_some()
+        };
         let Some(machine) = self.machine(id).filter(|machine| machine.is_on() && !just_rebooted(machine)) else {
             return;
         };
@@ -175,15 +181,28 @@ impl Cluster {
         let others_serve = balancer.is_some_and(|name| self.healthy_targets(name).any(|other| other.id != id));
         let leads =
             self.etcd_size() > 1 && self.leaders.values().any(|etcd_slot| machine.etcd_slot == Some(*etcd_slot));
+        let daemon_serves = self.daemon.has_service && !self.daemon.is_node_critical && self.is_daemon_ready(machine);
+        let erases = self.source != Source::Nodes || self.command == Command::Replaces;
+        let has_data = self
+            .deployments
+            .iter()
+            .any(|it| it.has_local_volume && !it.disposable && it.pinned_to.as_deref() == Some(id));
         let harms = [
+            (is_watched && daemon_serves, "with a DaemonSet's pod in a Service"),
+            (erases && has_data, "with a local volume"),
             (!self.is_old(machine), "though it was new"),
             (is_watched && self.pods_on(id).next().is_some(), "with pods on it"),
             (is_watched && self.attachments.values().any(|(node, _)| node == id), "with a volume attached"),
             (is_watched && leads, "as etcd's leader"),
             (others_serve && self.registration(machine).is_some(), "while in a balancer"),
-            (self.source == Source::Command && !self.nodes.get(id).is_some_and(|node| node.cordoned), "uncordoned"),
+            (self.source == Source::Nodes && !self.nodes.get(id).is_some_and(|node| node.cordoned), "uncordoned"),
         ];
         let harms = harms.into_iter().filter(|(happened, _)| *happened);
         self.harm.extend(harms.map(|(_, how)| format!("{id} was ended {how}")));
     }
+}
+
+fn set_taint(node: &mut Node, key: &str, effect: Option<&str>) {
+    node.taints.retain(|taint| taint.key != key);
+    node.taints.extend(effect.map(|effect| Taint { key: key.into(), value: String::new(), effect: effect.into() }));
 }

@@ -5,9 +5,11 @@
 
 mod cluster;
 mod effects;
+mod objects;
 mod picture;
 mod simulation;
 mod tick;
+mod workloads;
 
-pub use cluster::{Cluster, Command, Defect, Deployment, Machine, Place, Pod, Pool};
+pub use cluster::{Cluster, Command, Daemon, Defect, Deployment, Kind, Machine, Place, Pod, Pool};
 pub use simulation::{Report, Simulation};

@@ -6,7 +6,7 @@ use std::time::Duration;
 use stanchion_control::lease::Owner;
 use stanchion_fault_injection::{FaultInjector, Lost};
 use stanchion_roll::Error;
-use stanchion_roll::api::options::Options;
+use stanchion_roll::api::options::{Action, Options};
 use stanchion_roll::picture::{Picture, Source};
 use stanchion_roll::plan::Preview;
 use stanchion_roll::reason::Reason;
@@ -68,7 +68,8 @@ impl Simulation {
 
     pub fn preview(&self, options: &Options) -> Result<Preview, Error> {
         let (_, record) = self.load()?;
-        Preview::of(&self.cluster().picture(true), &record, options).map_err(Error::Fatal)
+        let options = self.with_action(options);
+        Preview::of(&self.cluster().picture(true), &record, &options).map_err(Error::Fatal)
     }
 
     /// Rolls, and after each kill runs the same command again. The answer to `--interactive` is no.
@@ -80,11 +81,11 @@ impl Simulation {
     pub async fn roll_until(&self, options: &Options, interrupts: impl Fn(&Event) -> bool) -> Report {
         let (interrupt, interrupted) = watch::channel(false);
         let mut listener = Listener { events: Vec::new(), interrupts, interrupt };
-        let mut starts = 0;
+        let (options, mut starts) = (&self.with_action(options), 0);
         let outcome = self.injector.supervise(async || {
             starts += 1;
             // Killed with nothing left but to say so. The same command would begin a new roll, as it should.
-            let chooses_afresh = options.force || self.cluster().source == Source::Command;
+            let chooses_afresh = options.force || self.cluster().source == Source::Nodes;
             if chooses_afresh && self.cluster().survivors().is_empty() && self.load().is_ok_and(|(_, it)| it.is_empty())
             {
                 self.stored.take();
@@ -95,11 +96,17 @@ impl Simulation {
         Report { outcome: outcome.await, events: listener.events, restarts: starts - 1 }
     }
 
+    /// Without a cloud, there is only the command.
+    fn with_action(&self, options: &Options) -> Options {
+        let action = if self.cluster().source == Source::Nodes { Action::RunCommand } else { Action::Terminate };
+        Options { action, ..options.clone() }
+    }
+
     fn layout(&self) -> Option<Layout> {
         match self.cluster().source {
             Source::Kops => None,
             Source::Tags => Some(Layout::Tags),
-            Source::Command => Some(Layout::Nodes),
+            Source::Nodes => Some(Layout::Nodes),
         }
     }
 

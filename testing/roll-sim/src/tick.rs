@@ -1,10 +1,9 @@
 //! One second of the cluster: groups launch, machines boot, controllers schedule, and the invariants are checked.
 
 use stanchion_roll::api::Role;
-use stanchion_roll::api::keys::UPDATE_TAINT;
 use stanchion_roll::picture::{Node, Readiness, Registration, Source, Uid};
 
-use crate::cluster::{Cluster, Defect, ETCD_CLUSTERS, Machine, Place, Pod, Pool};
+use crate::cluster::{Cluster, Defect, ETCD_CLUSTERS, Machine, Place, Pool};
 
 /// Seconds from a boot. Each piece of evidence comes at a time of its own, so that a roll which skips one shows.
 pub(crate) const IN_SERVICE: u64 = 1;
@@ -23,6 +22,9 @@ impl Cluster {
         let now = self.now;
         self.machines
             .retain(|machine| !matches!(machine.place, Place::ShuttingDown { since } if now >= since + SHUTDOWN));
+        for machine in self.machines.iter_mut().filter(|machine| machine.reboot_at == Some(now)) {
+            (machine.booted, machine.reboots) = (now, machine.reboots + 1);
+        }
         for pool in 0..self.pools.len() {
             self.fill(pool);
         }
@@ -56,6 +58,10 @@ impl Cluster {
             detach_tag: false,
             etcd_slot,
             deregistered: None,
+            reboot_at: None,
+            kubelet_restarted: None,
+            daemon_evicted: false,
+            daemon_created: self.now,
         });
         id
     }
@@ -97,65 +103,8 @@ impl Cluster {
         self.most_cordoned = self.most_cordoned.max(self.nodes.values().filter(|node| node.cordoned).count());
     }
 
-    fn run_pods(&mut self) {
-        let (gone, kept): (Vec<_>, Vec<_>) =
-            std::mem::take(&mut self.pods).into_iter().partition(|pod| self.is_gone(pod));
-        self.pods = kept;
-        for pod in gone {
-            let delay = self.deployments.get(pod.deployment).and_then(|deployment| deployment.detach);
-            if let Some((_, until)) = self.attachments.get_mut(&pod.name) {
-                *until = delay.map(|delay| self.now.saturating_add(delay));
-            }
-        }
-        self.attachments
-            .retain(|_, (node, until)| self.nodes.contains_key(node) && until.is_none_or(|at| at > self.now));
-
-        for (index, deployment) in self.deployments.iter().enumerate() {
-            let mut live: Vec<_> =
-                self.pods.iter_mut().filter(|pod| pod.deployment == index && pod.deleted.is_none()).collect();
-            live.iter_mut().skip(deployment.replicas).for_each(|pod| pod.deleted = Some(self.now));
-            for _ in live.len()..deployment.replicas {
-                self.serial += 1;
-                let name = format!("{}-{}", deployment.name, self.serial);
-                self.pods.push(Pod { name, deployment: index, placed: None, deleted: None });
-            }
-        }
-        for index in 0..self.pods.len() {
-            self.schedule(index);
-        }
-    }
-
-    fn is_gone(&self, pod: &Pod) -> bool {
-        let Some((node, _)) = &pod.placed else { return pod.deleted.is_some() };
-        let shutdown = self.deployments.get(pod.deployment).map_or(0, |deployment| deployment.shutdown);
-        let stopped = pod.deleted.is_some_and(|at| self.now >= at.saturating_add(shutdown));
-        !self.nodes.contains_key(node) || (stopped && self.machine(node).is_some_and(|machine| self.is_ready(machine)))
-    }
-
-    fn schedule(&mut self, index: usize) {
-        let waiting = self.pods.get(index).filter(|pod| pod.placed.is_none());
-        let Some(deployment) = waiting.and_then(|pod| self.deployments.get(pod.deployment)) else { return };
-        let fits = |node: &&Node| {
-            let pinned_elsewhere = deployment.pinned_to.as_ref().is_some_and(|only| *only != node.name);
-            node.is_ready() && !node.cordoned && !node.is_control_plane() && !pinned_elsewhere
-        };
-        let load = |node: &&Node| (node.has_taint(UPDATE_TAINT), self.pods_on(&node.name).count());
-        let Some(node) = self.nodes.values().filter(fits).min_by_key(load).map(|node| node.name.clone()) else {
-            return;
-        };
-        if let Some(pod) = self.pods.get_mut(index) {
-            self.attachments.extend(deployment.detach.map(|_| (pod.name.clone(), (node.clone(), None))));
-            pod.placed = Some((node, self.now));
-        }
-    }
-
     fn check_invariants(&mut self) {
-        let mut harm = Vec::new();
-        for (index, deployment) in self.deployments.iter().enumerate() {
-            if deployment.min_available.is_some_and(|least| self.available(index) < least.min(deployment.replicas)) {
-                harm.push(format!("{} is below its budget", deployment.name));
-            }
-        }
+        let mut harm = self.harm_to_workloads();
         for pool in self.pools.iter().filter(|pool| pool.desired > 0) {
             if let Some(balancer) = pool.balancer.as_ref().filter(|name| self.healthy_targets(name).next().is_none()) {
                 harm.push(format!("balancer {balancer} has no healthy target"));
@@ -171,29 +120,12 @@ impl Cluster {
         self.machines.iter().filter(move |machine| machine.pool == pool)
     }
 
-    pub fn pods_on<'a>(&'a self, node: &'a str) -> impl Iterator<Item = &'a Pod> {
-        self.pods.iter().filter(move |pod| pod.placed.as_ref().is_some_and(|(host, _)| host == node))
-    }
-
     pub(crate) fn has_run(&self, machine: &Machine, seconds: u64) -> bool {
         matches!(machine.place, Place::Attached | Place::Detached) && self.now >= machine.booted + seconds
     }
 
     pub(crate) fn is_ready(&self, machine: &Machine) -> bool {
         self.has_run(machine, READY) && !machine.has(Defect::NotReady) && !machine.has(Defect::NeverJoins)
-    }
-
-    pub(crate) fn is_pod_ready(&self, pod: &Pod) -> bool {
-        let startup = self.deployments.get(pod.deployment).map_or(0, |deployment| deployment.startup);
-        pod.placed.as_ref().is_some_and(|(node, since)| {
-            self.now >= since.saturating_add(startup)
-                && self.machine(node).is_some_and(|machine| self.is_ready(machine))
-        })
-    }
-
-    pub fn available(&self, deployment: usize) -> usize {
-        let live = self.pods.iter().filter(|pod| pod.deployment == deployment && pod.deleted.is_none());
-        live.filter(|pod| self.is_pod_ready(pod)).count()
     }
 
     pub(crate) fn registration(&self, machine: &Machine) -> Option<Registration> {
@@ -228,7 +160,7 @@ impl Cluster {
     }
 
     pub(crate) fn api_answers(&self) -> bool {
-        let direct = self.etcd_size() == 0 || self.source == Source::Command;
+        let direct = self.etcd_size() == 0 || self.source == Source::Nodes;
         self.has_quorum() && (direct || self.healthy_targets("api").next().is_some())
     }
 }

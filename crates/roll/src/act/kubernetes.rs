@@ -1,28 +1,46 @@
-//! The writes to Kubernetes. Each carries the object's UID, so that none can reach a successor of the same name.
+//! The writes to Nodes. Each carries the object's UID, so that none can reach a successor of the same name.
 
 use http::Method;
 use serde_json::{Value, json};
 
-use crate::api::keys::{DRAINING, EXCLUDE_FROM_BALANCERS, SCALE_DOWN_DISABLED, SHIELDED, UPDATE_TAINT};
-use crate::observe::{ApiError, Connection, api_version};
-use crate::picture::{Minor, Uid};
+use crate::api::keys::{
+    DRAINING, EXCLUDE_FROM_BALANCERS, NO_SCHEDULE_TAINT, REVISION, SCALE_DOWN_DISABLED, SHIELDED, UPDATE_TAINT,
+};
+use crate::observe::{ApiError, Connection};
+use crate::picture::Uid;
 use crate::step::NodeChange;
 
-/// Kubelets and controllers write to a Node often.
+/// Kubelets and controllers write to Nodes and Pods often.
 const CONFLICT_RETRIES: usize = 5;
 
-/// The patch is made from the Node as it is and applies only to that version, so it overwrites nobody's change.
-pub async fn change_node(connection: &Connection, name: &str, uid: &Uid, change: NodeChange) -> Result<(), ApiError> {
-    let path = format!("/api/v1/nodes/{name}");
+/// The patch is made from the object as it is and applies only to that version, so it overwrites nobody's change.
+pub async fn patch_current(
+    connection: &Connection,
+    path: &str,
+    uid: &Uid,
+    patch: impl Fn(&Value) -> Option<Value>,
+) -> Result<(), ApiError> {
     let mut retries = 0..CONFLICT_RETRIES;
     loop {
-        let node = connection.get(&path).await?.filter(|node| node.pointer("/metadata/uid") == Some(&json!(uid)));
-        let Some(patch) = node.and_then(|node| patch(&node, change)) else { return Ok(()) };
-        match connection.request(Method::PATCH, &path, Some(&patch)).await {
+        let object = connection.get(path).await?.filter(|object| object.pointer("/metadata/uid") == Some(&json!(uid)));
+        let Some(patch) = object.as_ref().and_then(&patch) else { return Ok(()) };
+        match connection.request(Method::PATCH, path, Some(&patch)).await {
             Err(error) if error.status() == Some(409) && retries.next().is_some() => {}
             result => return unless_gone(result, &[404]),
         }
     }
+}
+
+pub async fn change_node(connection: &Connection, name: &str, uid: &Uid, change: NodeChange) -> Result<(), ApiError> {
+    patch_current(connection, &format!("/api/v1/nodes/{name}"), uid, |node| patch(node, change)).await
+}
+
+pub async fn mark_revision(connection: &Connection, name: &str, uid: &Uid, revision: &str) -> Result<(), ApiError> {
+    let patch = |node: &Value| {
+        let version = node.pointer("/metadata/resourceVersion");
+        Some(json!({"metadata": {"resourceVersion": version, "annotations": {REVISION: revision}}}))
+    };
+    patch_current(connection, &format!("/api/v1/nodes/{name}"), uid, patch).await
 }
 
 pub async fn delete_node(connection: &Connection, name: &str, uid: &Uid) -> Result<(), ApiError> {
@@ -30,27 +48,8 @@ pub async fn delete_node(connection: &Connection, name: &str, uid: &Uid) -> Resu
     unless_gone(connection.request(Method::DELETE, &format!("/api/v1/nodes/{name}"), Some(&options)).await, &[404, 409])
 }
 
-/// The pod keeps its own grace period. A refusal, by a budget or a namespace that is being deleted, is retried by the
-/// next plan for as long as the pod is there.
-pub async fn evict(
-    connection: &Connection,
-    version: Option<Minor>,
-    namespace: &str,
-    pod: &str,
-    uid: &Uid,
-) -> Result<(), ApiError> {
-    let eviction = json!({
-        "apiVersion": format!("policy/{}", api_version(version, Minor(1, 22))),
-        "kind": "Eviction",
-        "metadata": {"namespace": namespace, "name": pod},
-        "deleteOptions": {"preconditions": {"uid": uid}},
-    });
-    let path = format!("/api/v1/namespaces/{namespace}/pods/{pod}/eviction");
-    unless_gone(connection.request(Method::POST, &path, Some(&eviction)).await, &[404, 409])
-}
-
 /// With a UID precondition, 409 says that the name now belongs to another object.
-fn unless_gone(result: Result<Value, ApiError>, gone: &[u16]) -> Result<(), ApiError> {
+pub fn unless_gone(result: Result<Value, ApiError>, gone: &[u16]) -> Result<(), ApiError> {
     result
         .map(drop)
         .or_else(|error| if error.status().is_some_and(|status| gone.contains(&status)) { Ok(()) } else { Err(error) })
@@ -62,19 +61,21 @@ fn patch(node: &Value, change: NodeChange) -> Option<Value> {
     let annotation = |key| entry("/metadata/annotations", key);
     let ours = |what: &str| annotation(DRAINING).is_some_and(|list| list.split(',').any(|entry| entry == what));
     let taints = || node.pointer("/spec/taints").and_then(Value::as_array).into_iter().flatten();
-    let is_update_taint = |taint: &Value| taint.get("key") == Some(&json!(UPDATE_TAINT));
-    let tainted = taints().any(is_update_taint);
+    let (key, effect) = match change {
+        NodeChange::TaintNoSchedule | NodeChange::UntaintNoSchedule => (NO_SCHEDULE_TAINT, "NoSchedule"),
+        _ => (UPDATE_TAINT, "PreferNoSchedule"),
+    };
+    let is_ours = |taint: &Value| taint.get("key") == Some(&json!(key));
+    let tainted = taints().any(is_ours);
 
     let (annotations, labels, spec) = match change {
-        NodeChange::Taint if !tainted => {
-            let added = json!({"key": UPDATE_TAINT, "effect": "PreferNoSchedule"});
+        NodeChange::Taint | NodeChange::TaintNoSchedule if !tainted => {
+            let added = json!({"key": key, "effect": effect});
             (json!({}), json!({}), json!({"taints": taints().chain([&added]).collect::<Vec<_>>()}))
         }
-        NodeChange::Untaint if tainted => (
-            json!({}),
-            json!({}),
-            json!({"taints": taints().filter(|taint| !is_update_taint(taint)).collect::<Vec<_>>()}),
-        ),
+        NodeChange::Untaint | NodeChange::UntaintNoSchedule if tainted => {
+            (json!({}), json!({}), json!({"taints": taints().filter(|taint| !is_ours(taint)).collect::<Vec<_>>()}))
+        }
         NodeChange::Cordon => {
             let label = entry("/metadata/labels", EXCLUDE_FROM_BALANCERS);
             let cordoned = node.pointer("/spec/unschedulable") == Some(&json!(true));
@@ -88,7 +89,7 @@ fn patch(node: &Value, change: NodeChange) -> Option<Value> {
                 json!({"unschedulable": true}),
             )
         }
-        NodeChange::Uncordon if annotation(DRAINING).is_some() => {
+        NodeChange::Uncordon | NodeChange::Unmark if annotation(DRAINING).is_some() => {
             let labels = if ours("label") { json!({EXCLUDE_FROM_BALANCERS: null}) } else { json!({}) };
             (json!({DRAINING: null}), labels, if ours("cordon") { json!({"unschedulable": null}) } else { json!({}) })
         }

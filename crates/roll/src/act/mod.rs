@@ -4,6 +4,8 @@ mod aws;
 mod command;
 mod etcd;
 mod kubernetes;
+mod pods;
+mod reboot;
 
 pub use aws::unless_gone;
 pub use command::Command;
@@ -25,16 +27,22 @@ pub struct Executor<'a> {
 
 impl Executor<'_> {
     pub async fn execute(&self, step: &Step) -> Result<(), Error> {
-        let failed = |error: String| Error::Fatal(Reason::Failed { what: step.to_string(), error });
-        let lacking = || failed("this kind of roll has no client for it".to_owned());
+        let error = "this kind of roll has no client for it";
+        let lacking = || Error::Fatal(Reason::Failed { what: step.to_string(), error: error.to_owned() });
         let (cloud, connection) = (self.cloud.ok_or_else(lacking), self.connection.ok_or_else(lacking));
         let cluster = self.picture.cluster.as_ref();
         match step {
             Step::ChangeNode { node, uid, change } => kubernetes::change_node(connection?, node, uid, *change).await?,
             Step::DeleteNode { node, uid } => kubernetes::delete_node(connection?, node, uid).await?,
             Step::Evict { namespace, pod, uid } => {
-                kubernetes::evict(connection?, cluster.and_then(|cluster| cluster.version), namespace, pod, uid)
-                    .await?;
+                pods::evict(connection?, cluster.and_then(|cluster| cluster.version), namespace, pod, uid).await?;
+            }
+            Step::SurgePod { namespace, pod, uid } => pods::set_surged(connection?, namespace, pod, uid, true).await?,
+            Step::ReturnPod { namespace, pod, uid } => {
+                pods::set_surged(connection?, namespace, pod, uid, false).await?
+            }
+            Step::MarkRevision { node, uid, revision } => {
+                kubernetes::mark_revision(connection?, node, uid, revision).await?;
             }
             Step::MoveEtcdLeader { cluster, from, to_member, .. } => {
                 etcd::move_leader(self.prober.ok_or_else(lacking)?, self.picture, cluster, from, *to_member).await?;
@@ -52,10 +60,9 @@ impl Executor<'_> {
             Step::Deregister { instance, balancer } => aws::deregister(cloud?, balancer, instance).await?,
             Step::Register { instance, balancer } => aws::register(cloud?, balancer, instance).await?,
             Step::Terminate { instance } => aws::terminate(cloud?, instance).await?,
-            // We cannot know what a failed command has done, so a person decides whether it runs again.
-            Step::RunCommand { group, node } => {
+            Step::RunCommand { group, node, after_reboot } => {
                 let node = cluster.and_then(|cluster| cluster.nodes.get(node)).ok_or_else(lacking)?;
-                self.command.ok_or_else(lacking)?.run(group, node).await.map_err(|error| failed(error.to_string()))?;
+                reboot::run(self.command.ok_or_else(lacking)?, connection?, step, group, node, *after_reboot).await?;
             }
         }
         Ok(())

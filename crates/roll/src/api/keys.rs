@@ -14,6 +14,20 @@ pub const DRAINING: &str = "roll.stanchion.dev/draining";
 /// Says that the roll set [`SCALE_DOWN_DISABLED`].
 pub const SHIELDED: &str = "roll.stanchion.dev/shielded";
 
+/// A taint that keeps DaemonSets' pods, and new Jobs, off a node.
+pub const NO_SCHEDULE_TAINT: &str = "roll.stanchion.dev/no-schedule";
+/// The `--revision` that a node has had.
+pub const REVISION: &str = "roll.stanchion.dev/revision";
+
+/// The label by which a Deployment's ReplicaSet selects its pods.
+pub const POD_TEMPLATE_HASH: &str = "pod-template-hash";
+/// On a pod that the roll has taken out of its ReplicaSet. Its value is that of the removed [`POD_TEMPLATE_HASH`].
+pub const SURGED: &str = "roll.stanchion.dev/surged";
+pub use stanchion_control::hold::DISPOSABLE;
+pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+pub const DRAIN_BEHAVIOUR: &str = "cluster.x-k8s.io/drain";
+
 /// The fragments of a record that is kept without a state store.
 pub const TARGET_GROUP: &str = "roll.stanchion.dev/group";
 pub const TARGET: &str = "roll.stanchion.dev/target";

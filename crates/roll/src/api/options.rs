@@ -10,6 +10,10 @@ pub struct Options {
     pub selection: Selection,
     /// Overrides every group's own settings, field by field.
     pub rolling_update: RollingUpdate,
+    pub action: Action,
+    pub done_when: DoneWhen,
+    /// The user's name for the change. Nodes that have had it are not due.
+    pub revision: Option<String>,
     pub force: bool,
     pub interactive: bool,
     /// Undo the roll's marks instead of rolling.
@@ -24,6 +28,13 @@ pub struct Options {
     /// Zero waits for ever, as in kops.
     pub drain_timeout: Duration,
     pub deregister_timeout: Duration,
+    /// How long a pod's successor may be without a node.
+    pub surge_timeout: Duration,
+    /// How long to wait for Jobs once no other node is left.
+    pub work_timeout: Duration,
+    /// The user's word that their command leaves a node's disks as they are.
+    pub keeps_disks: bool,
+    pub allowed_losses: AllowedLosses,
     pub fail_on_drain_error: bool,
     pub fail_on_validate_error: bool,
     pub ignored_holds: BTreeSet<String>,
@@ -34,6 +45,9 @@ impl Default for Options {
         Self {
             selection: Selection::default(),
             rolling_update: RollingUpdate::default(),
+            action: Action::default(),
+            done_when: DoneWhen::default(),
+            revision: None,
             force: false,
             interactive: false,
             abort: false,
@@ -44,6 +58,10 @@ impl Default for Options {
             validate_count: 2,
             drain_timeout: Duration::from_mins(15),
             deregister_timeout: Duration::from_mins(15),
+            surge_timeout: Duration::from_mins(2),
+            work_timeout: Duration::from_hours(1),
+            keeps_disks: false,
+            allowed_losses: AllowedLosses::Only(BTreeSet::new()),
             fail_on_drain_error: true,
             fail_on_validate_error: true,
             ignored_holds: BTreeSet::new(),
@@ -56,6 +74,45 @@ impl Options {
     /// validation timeout, so that such a wait never stops a roll.
     pub(crate) fn soft_timeout(&self, at_most: Duration) -> Duration {
         at_most.min(self.validation_timeout / 3)
+    }
+}
+
+/// What is done to a drained node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Action {
+    #[default]
+    Terminate,
+    RunCommand,
+}
+
+/// What shows that the user's command has done its work. A reboot or a rebuild always does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum DoneWhen {
+    /// Also a restart of the kubelet that no reboot follows.
+    #[default]
+    Auto,
+    /// Nothing else, and the command must have ended.
+    Reboot,
+    /// Also a restart of the kubelet.
+    Kubelet,
+    /// Also the command's success.
+    Command,
+}
+
+/// The pods without a controller, and the claims of local volumes, that the roll may destroy.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum AllowedLosses {
+    /// Each is `NAMESPACE/NAME`.
+    Only(BTreeSet<String>),
+    All,
+}
+
+impl AllowedLosses {
+    pub fn includes(&self, path: &str) -> bool {
+        match self {
+            Self::Only(paths) => paths.contains(path),
+            Self::All => true,
+        }
     }
 }
 

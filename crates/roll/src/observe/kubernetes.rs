@@ -7,13 +7,16 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use http::Method;
 use kube::api::{ApiResource, GroupVersionKind};
+use serde_json::Value;
 use tokio::sync::Notify;
 
 use super::cache::Cache;
 use super::connection::Connection;
-use super::decode::{Decode, count, list, text};
+use super::decode::{Decode, count, list, text, time};
 use super::error::{ApiError, Error};
-use crate::picture::{Attachment, Budget, Cluster, DaemonSet, Minor, Node, Pod, Service, Workload};
+use crate::picture::{
+    Attachment, Budget, Claim, Cluster, DaemonSet, Deployment, Kubelet, Minor, Node, Pod, Service, Volume, Workload,
+};
 use crate::record::Record;
 
 /// Enough for the first list of the largest cluster.
@@ -34,6 +37,9 @@ struct Caches {
     pods: Cache<Pod>,
     budgets: Cache<Budget>,
     daemon_sets: Cache<DaemonSet>,
+    deployments: Cache<Deployment>,
+    claims: Cache<Claim>,
+    volumes: Cache<Volume>,
     attachments: Cache<Attachment>,
     services: Cache<Service>,
     selected: Option<Cache<String>>,
@@ -89,11 +95,15 @@ impl Kubernetes {
         // Pods take longest to list, so they are awaited first and the rest is no older.
         let pods = caches.pods.objects().await?;
         Ok(Cluster {
+            time: jiff::Timestamp::now(),
             version,
             pods,
             nodes: caches.nodes.objects().await?.into_iter().map(|node| (node.name.clone(), node)).collect(),
             budgets: caches.budgets.objects().await?,
             daemon_sets: caches.daemon_sets.objects().await?,
+            deployments: caches.deployments.objects().await?,
+            claims: caches.claims.objects().await?.into_iter().map(|claim| (claim.path.clone(), claim)).collect(),
+            volumes: caches.volumes.objects().await?,
             attachments: caches.attachments.objects().await?,
             services: caches.services.objects().await?,
             ..Cluster::default()
@@ -108,12 +118,16 @@ impl Kubernetes {
         let read = async {
             let fresh = try_join_all(nodes.iter().map(|name| node_with_pods(connection, name))).await?;
             for (name, (node, pods)) in nodes.iter().zip(fresh) {
+                if let Some(node) = &node {
+                    refresh_disposable_claims(connection, cluster, node).await?;
+                    // Only nodes that are chosen by a selector are restarted by a command.
+                    if self.selector.is_some() {
+                        cluster.kubelets.insert(name.clone(), kubelet(connection, name).await?);
+                    }
+                }
                 cluster.nodes.remove(name);
                 cluster.nodes.extend(node.map(|node| (name.clone(), Arc::new(node))));
                 cluster.pods.retain(|pod| pod.node != *name);
-                if cluster.attachments.iter().any(|attachment| attachment.node == *name) {
-                    cluster.claims.extend(volumes(connection, &pods).await?);
-                }
                 cluster.pods.extend(pods.into_iter().map(Arc::new));
             }
             let replicas = try_join_all(workloads.into_iter().map(|workload| replicas(connection, workload))).await?;
@@ -141,6 +155,9 @@ impl Caches {
                 changed.clone(),
             ),
             daemon_sets: Cache::watch(client.clone(), resource("apps", always, "DaemonSet"), None, changed.clone()),
+            deployments: Cache::watch(client.clone(), resource("apps", always, "Deployment"), None, changed.clone()),
+            claims: Cache::watch(client.clone(), resource("", always, "PersistentVolumeClaim"), None, changed.clone()),
+            volumes: Cache::watch(client.clone(), resource("", always, "PersistentVolume"), None, changed.clone()),
             attachments: Cache::watch(
                 client.clone(),
                 resource("storage.k8s.io", Minor(1, 13), "VolumeAttachment"),
@@ -170,15 +187,39 @@ async fn node_with_pods(connection: &Connection, name: &str) -> Result<(Option<N
     Ok((node.as_ref().map(Node::decode), list(&pods, "/items").map(Pod::decode).collect()))
 }
 
-/// The volumes of the pods that will stay on a node.
-async fn volumes(connection: &Connection, pods: &[Pod]) -> Result<Vec<(String, String)>, ApiError> {
-    let staying = pods.iter().filter(|pod| pod.tolerates_cordon || pod.mirror);
-    let claims = staying.flat_map(|pod| pod.claims.iter().map(move |claim| (&pod.namespace, claim)));
-    let volume = |(namespace, claim)| async move {
-        let object = connection.get(&format!("/api/v1/namespaces/{namespace}/persistentvolumeclaims/{claim}")).await?;
-        Ok::<_, ApiError>(object.map(|object| (format!("{namespace}/{claim}"), text(&object, "/spec/volumeName"))))
+/// The owner of a local volume may take back its word that the data can go, so that is never read from a cache.
+async fn refresh_disposable_claims(
+    connection: &Connection,
+    cluster: &mut Cluster,
+    node: &Node,
+) -> Result<(), ApiError> {
+    let on_node = cluster.volumes.iter().filter(|volume| volume.affinity.iter().any(|term| term.matches(node)));
+    for path in on_node.filter_map(|volume| volume.local_claim.as_ref()) {
+        let Some((namespace, name)) = path.split_once('/') else { continue };
+        if cluster.claims.get(path).is_some_and(|claim| claim.disposable) {
+            let claim =
+                connection.get(&format!("/api/v1/namespaces/{namespace}/persistentvolumeclaims/{name}")).await?;
+            cluster.claims.extend(claim.map(|claim| (path.clone(), Arc::new(Claim::decode(&claim)))));
+        }
+    }
+    Ok(())
+}
+
+/// A roll can do without either sign, so it needs no permission for them.
+async fn kubelet(connection: &Connection, node: &str) -> Result<Kubelet, ApiError> {
+    let read = async |path: String| match connection.get(&path).await {
+        Err(error) if error.status() == Some(403) => Ok(Value::Null),
+        reply => reply.map(Option::unwrap_or_default),
     };
-    Ok(try_join_all(claims.map(volume)).await?.into_iter().flatten().collect())
+    let selector = format!("involvedObject.kind%3DNode,involvedObject.name%3D{node},reason%3DStarting");
+    let (events, lease) = tokio::try_join!(
+        read(format!("/api/v1/namespaces/default/events?fieldSelector={selector}")),
+        read(format!("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{node}")),
+    )?;
+    // kube-proxy reports its own start under the same reason.
+    let starts = list(&events, "/items").filter(|event| text(event, "/source/component") == "kubelet");
+    let started = starts.filter_map(|event| time(event, "/lastTimestamp")).max();
+    Ok(Kubelet { started, heartbeat: time(&lease, "/spec/renewTime") })
 }
 
 async fn replicas(connection: &Connection, workload: &Workload) -> Result<Option<(Workload, usize)>, ApiError> {

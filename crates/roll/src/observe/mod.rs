@@ -17,12 +17,15 @@ use std::time::Duration;
 
 pub use aws::{Catalog, Cloud, aws_balancer};
 pub use connection::{Access, Connection, current_context};
+pub use decode::Decode;
 pub use error::{ApiError, ConnectError, Error};
 pub use kubernetes::{Kubernetes, api_version};
 pub use probes::{ProbeSettings, Prober};
 
 use crate::api::Role;
-use crate::picture::{Cause, Cluster, Group, Instance, InstanceId, InstanceState, Node, Outdated, Picture, Source};
+use crate::picture::{
+    Cause, Cluster, Group, Instance, InstanceId, InstanceState, Launcher, Node, Outdated, Picture, Source,
+};
 use crate::record::{Record, Stage};
 
 pub struct Observer {
@@ -37,7 +40,7 @@ impl Observer {
         // The cloud comes first: an instance seen without its node looks like one with nothing to drain.
         let (mut picture, hostnames) = match &self.cloud {
             Some(cloud) => cloud.read(record).await?,
-            None => (Picture { source: Source::Command, ..Picture::default() }, HashMap::new()),
+            None => (Picture { source: Source::Nodes, ..Picture::default() }, HashMap::new()),
         };
         let Some(kubernetes) = &mut self.kubernetes else { return Ok(picture) };
         let mut cluster = kubernetes.cached().await?;
@@ -46,7 +49,7 @@ impl Observer {
         let started: BTreeSet<&str> =
             record.targets().filter(|(_, target)| target.stage != Stage::Queued).map(|(id, _)| id.as_str()).collect();
         let fresh: Vec<String> = match picture.source {
-            Source::Command => started.into_iter().map(str::to_owned).collect(),
+            Source::Nodes => started.into_iter().map(str::to_owned).collect(),
             Source::Kops | Source::Tags => {
                 let nodes = NodeIndex::new(&cluster, &hostnames);
                 started.into_iter().filter_map(|id| nodes.of(id)).map(|node| node.name.clone()).collect()
@@ -54,7 +57,7 @@ impl Observer {
         };
         kubernetes.refresh(&mut cluster, &fresh, record).await?;
 
-        if picture.source == Source::Command {
+        if picture.source == Source::Nodes {
             picture.groups = node_groups(&cluster, kubernetes.selected_nodes(), kubernetes.selector(), record);
         } else {
             join(&mut picture, &NodeIndex::new(&cluster, &hostnames), record);
@@ -141,6 +144,7 @@ fn node_groups(cluster: &Cluster, selected: &BTreeSet<String>, selector: &str, r
             .collect();
         let size = instances.len();
         (size > 0 || record.groups.contains_key(name)).then(|| Group {
+            launcher: Launcher::Unknown,
             min: size,
             desired: size,
             max: size,

@@ -14,7 +14,9 @@ use super::decode::Decode;
 use super::{Catalog, Cloud, NodeIndex, join};
 use crate::api::Role;
 use crate::api::options::Options;
-use crate::picture::{Cause, Cluster, Group, Instance, InstanceId, InstanceState, Node, Outdated, Picture, Source};
+use crate::picture::{
+    Cause, Claim, Cluster, Group, Instance, InstanceId, InstanceState, Node, Outdated, Picture, Source,
+};
 use crate::plan::{Preview, RunState, Verdict, plan};
 use crate::record::Record;
 use crate::step::Step;
@@ -63,6 +65,11 @@ fn objects() -> Value {
             "nodeSelector": {"size": "2"}, "tolerations": [{"operator": "Exists"}],
             "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}},
         }}}},
+        "deployment": {"metadata": {"namespace": "shop", "name": "web"}, "spec": {
+            "replicas": 3, "minReadySeconds": 5, "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": "25%"}},
+        }},
+        "claim": {"metadata": {"namespace": "shop", "name": "data"}, "spec": {"accessModes": ["ReadWriteMany"]}},
+        "volume": {"spec": {"claimRef": {"namespace": "shop", "name": "data"}, "nodeAffinity": {"required": {"nodeSelectorTerms": terms}}}},
         "attachment": {"spec": {"nodeName": "old", "source": {"persistentVolumeName": "a"}}},
         "service": {"spec": {"ports": [{"nodePort": 30000}]}, "status": {"loadBalancer": {"ingress": [{}]}}},
     })
@@ -83,6 +90,9 @@ fn picture(objects: &Value) -> Picture {
         pods: one(&objects["pod"]),
         budgets: one(&objects["budget"]),
         daemon_sets: one(&objects["set"]),
+        deployments: one(&objects["deployment"]),
+        claims: one::<Claim>(&objects["claim"]).into_iter().map(|claim| (claim.path.clone(), claim)).collect(),
+        volumes: one(&objects["volume"]),
         attachments: one(&objects["attachment"]),
         services: one(&objects["service"]),
         ..Cluster::default()

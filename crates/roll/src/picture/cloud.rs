@@ -14,6 +14,7 @@ pub struct Group {
     /// False for an InstanceGroup that the cloud does not have.
     pub exists: bool,
     pub role: Role,
+    pub launcher: Launcher,
     pub settings: RollingUpdate,
     pub manifest: Manifest,
     /// Sizes count capacity units: one an instance, unless the group gives weights.
@@ -37,6 +38,7 @@ impl Group {
             cloud_name: CloudGroupName::new(name),
             exists: true,
             role,
+            launcher: Launcher::default(),
             settings: RollingUpdate::default(),
             manifest: Manifest::default(),
             min: 0,
@@ -49,6 +51,16 @@ impl Group {
             launch_failure: None,
         }
     }
+}
+
+/// What launches a group's instances.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Launcher {
+    /// It keeps a desired capacity, so the group can surge.
+    #[default]
+    ScalingGroup,
+    /// Nothing that the roll knows of, so the roll itself records the size to get back to.
+    Unknown,
 }
 
 /// What `validate` prints about a group, under an InstanceGroup's field names.

@@ -1,122 +1,75 @@
-//! The few fields of Kubernetes objects that a roll decides by. There may be 150,000 pods, so they share what they can.
+//! What Kubernetes says: the cluster as a whole, and the objects that select or make its pods.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use kube::core::{Selector, SelectorExt};
-use serde::{Deserialize, Serialize};
 
-use super::ids::Uid;
-use super::node::{Labels, Node};
-use super::scheduling::DaemonSet;
+use super::node::{Kubelet, Labels, Node};
+use super::pod::{Pod, Workload};
+use super::scheduling::Placement;
+use super::storage::{Attachment, Claim, Volume};
 use super::version::Minor;
 
 #[derive(Clone, Debug, Default)]
 pub struct Cluster {
+    /// When it was read.
+    pub time: Timestamp,
     /// Of the API server that answered.
     pub version: Option<Minor>,
     pub nodes: BTreeMap<String, Arc<Node>>,
     pub pods: Vec<Arc<Pod>>,
     pub budgets: Vec<Arc<Budget>>,
     pub daemon_sets: Vec<Arc<DaemonSet>>,
-    pub attachments: Vec<Arc<Attachment>>,
+    pub deployments: Vec<Arc<Deployment>>,
     pub services: Vec<Arc<Service>>,
-    /// The volume behind each `NAMESPACE/CLAIM` that a pod on a leaving node uses.
-    pub claims: BTreeMap<String, String>,
+    /// By `NAMESPACE/NAME`.
+    pub claims: BTreeMap<String, Arc<Claim>>,
+    pub volumes: Vec<Arc<Volume>>,
+    pub attachments: Vec<Arc<Attachment>>,
     /// `spec.replicas` of the evicted workloads whose kind has one; 0 once deleted.
     pub replicas: BTreeMap<Workload, usize>,
+    /// By node, for those that the user's command is to restart.
+    pub kubelets: BTreeMap<String, Kubelet>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Pod {
+pub struct Deployment {
     pub namespace: String,
     pub name: String,
-    pub uid: Uid,
-    /// Empty until scheduled.
-    pub node: String,
-    pub labels: Arc<Labels>,
-    pub controller: Option<Arc<Workload>>,
-    /// The API's copy of a static pod.
-    pub mirror: bool,
-    pub priority: Priority,
-    pub phase: Phase,
-    pub ready: bool,
-    pub unready_containers: Vec<String>,
-    /// Its grace period, once its deletion has begun.
-    pub deleting: Option<Duration>,
-    pub tolerates_cordon: bool,
-    pub claims: Vec<String>,
-    /// Kept only for API servers and etcd members.
-    pub container: Option<Box<Container>>,
+    pub strategy: Strategy,
+    /// For how long a new pod must be ready before it counts.
+    pub min_ready: Duration,
+    pub placement: Placement,
+    /// A host port, or an anti-affinity to its own pods, keeps two of them off one node.
+    pub one_per_node: bool,
 }
 
-/// Where a control-plane program listens, and which version it is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Strategy {
+    #[default]
+    Recreate,
+    /// In pods.
+    RollingUpdate { max_surge: usize },
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Container {
-    pub port: Option<u16>,
-    pub version: Option<Minor>,
+pub struct DaemonSet {
+    pub namespace: String,
+    pub name: String,
+    pub placement: Placement,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Priority {
-    #[default]
-    Ordinary,
-    NodeCritical,
-    ClusterCritical,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Phase {
-    Pending,
-    Running,
-    Succeeded,
-    Failed,
-    #[default]
-    Unknown,
-}
-
-impl Pod {
+impl DaemonSet {
     /// `NAMESPACE/NAME`.
     pub fn path(&self) -> String {
         format!("{}/{}", self.namespace, self.name)
     }
 
-    pub fn is_available(&self) -> bool {
-        self.ready && self.deleting.is_none()
-    }
-
-    pub fn is_finished(&self) -> bool {
-        matches!(self.phase, Phase::Succeeded | Phase::Failed)
-    }
-
-    /// `NAMESPACE/NAME` of a static pod, without the node name that the kubelet appends.
-    pub fn static_name(&self) -> Option<String> {
-        let name = self.name.strip_suffix(&self.node).and_then(|name| name.strip_suffix('-')).unwrap_or(&self.name);
-        self.mirror.then(|| format!("{}/{name}", self.namespace))
-    }
-
-    /// Which system component it is, by kops's label or kubeadm's.
-    pub fn component(&self) -> Option<&str> {
-        let label = self.labels.get("k8s-app").or_else(|| self.labels.get("component"));
-        label.filter(|_| self.namespace == "kube-system").map(String::as_str)
-    }
-}
-
-/// A pod's controller.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Workload {
-    pub api_version: String,
-    pub kind: String,
-    pub namespace: String,
-    pub name: String,
-}
-
-impl fmt::Display for Workload {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}/{}", self.kind, self.namespace, self.name)
+    pub fn controls(&self, pod: &Pod) -> bool {
+        pod.namespace == self.namespace && pod.controller_of_kind("DaemonSet").is_some_and(|set| set.name == self.name)
     }
 }
 
@@ -128,6 +81,8 @@ pub struct Budget {
     /// `None` covers no pod.
     pub selector: Option<Selector>,
     pub disruptions_allowed: usize,
+    /// Whether a pod that is not ready may go without using up a disruption.
+    pub allows_unready: bool,
 }
 
 impl Budget {
@@ -138,13 +93,23 @@ impl Budget {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Service {
-    /// `NAMESPACE/NAME` if it has a load balancer that sends to nodes. Nothing is kept of the others.
-    pub balanced_to_nodes: Option<String>,
+    pub namespace: String,
+    pub name: String,
+    /// Empty selects no pod.
+    pub selector: Labels,
+    /// Whether it has a load balancer that sends to nodes.
+    pub balanced_to_nodes: bool,
 }
 
-/// A VolumeAttachment.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Attachment {
-    pub node: String,
-    pub volume: String,
+impl Service {
+    /// `NAMESPACE/NAME`.
+    pub fn path(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+
+    pub fn selects(&self, pod: &Pod) -> bool {
+        self.namespace == pod.namespace
+            && !self.selector.is_empty()
+            && self.selector.iter().all(|(key, value)| pod.labels.get(key) == Some(value))
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::cluster::Pod;
+use super::pod::Pod;
 
 /// An etcd cluster of the state store, with the group that runs each member.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -6,17 +6,21 @@ mod cluster;
 mod control_plane;
 mod ids;
 mod node;
+mod pod;
 mod scheduling;
+mod storage;
 mod version;
 
 use std::collections::BTreeMap;
 
-pub use cloud::{Balancer, Cause, Group, Instance, InstanceState, Manifest, Outdated, Registration};
-pub use cluster::{Attachment, Budget, Cluster, Container, Phase, Pod, Priority, Service, Workload};
+pub use cloud::{Balancer, Cause, Group, Instance, InstanceState, Launcher, Manifest, Outdated, Registration};
+pub use cluster::{Budget, Cluster, DaemonSet, Deployment, Service, Strategy};
 pub use control_plane::{EtcdLayout, EtcdStatus, ProbeResult, Probes};
 pub use ids::{CloudGroupName, InstanceId, Uid};
-pub use node::{Labels, Node, Readiness, Taint};
-pub use scheduling::{DaemonSet, NodeTerm, Requirement, Toleration};
+pub use node::{Kubelet, Labels, Node, Readiness, Taint};
+pub use pod::{Container, Phase, Pod, Priority, Protection, Workload};
+pub use scheduling::{NodeTerm, Placement, Requirement, Toleration};
+pub use storage::{Attachment, Claim, Volume};
 pub use version::Minor;
 
 #[derive(Clone, Debug, Default)]
@@ -41,8 +45,8 @@ pub enum Source {
     Kops,
     /// Auto Scaling groups that carry the cluster's tag.
     Tags,
-    /// Nodes, which the user's command replaces. A node's name stands in for an instance ID.
-    Command,
+    /// The cluster's own list of nodes. A node's name stands in for an instance ID.
+    Nodes,
 }
 
 impl Picture {

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use serde::Serialize;
 use stanchion_control::hold::Hold;
 
 use super::ids::Uid;
+use crate::api::keys::NO_SCHEDULE_TAINT;
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -23,6 +25,8 @@ pub struct Node {
     pub readiness: Readiness,
     pub network_unavailable: bool,
     pub cordoned: bool,
+    /// It has a cordon that no roll set, and that no roll removes.
+    pub cordoned_by_others: bool,
     pub scale_down_disabled: bool,
     pub needs_update: bool,
     pub holds: Vec<Hold>,
@@ -32,6 +36,17 @@ pub struct Node {
     pub draining: bool,
     /// A roll has disabled its scale-down.
     pub shielded: bool,
+    /// The `--revision` that it has had.
+    pub revision: Option<String>,
+}
+
+/// Signs of life of a node's kubelet, as times on the node's own clock. `None` where we cannot or may not read them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Kubelet {
+    /// From its latest `Starting` Event. Events expire, so its absence says nothing.
+    pub started: Option<Timestamp>,
+    /// From its Lease.
+    pub heartbeat: Option<Timestamp>,
 }
 
 /// The status of a node's Ready condition.
@@ -83,8 +98,9 @@ pub struct Taint {
 }
 
 impl Taint {
-    /// Kubernetes' own taints come and go with the node's state, so the pod will be wanted in a moment.
+    /// Kubernetes' own taints and the roll's come and go with the node's state, so the pod will be wanted in a moment.
     pub(super) fn is_temporary(&self) -> bool {
-        self.key.starts_with("node.kubernetes.io/") || self.key == "node.cloudprovider.kubernetes.io/uninitialized"
+        self.key.starts_with("node.kubernetes.io/")
+            || ["node.cloudprovider.kubernetes.io/uninitialized", NO_SCHEDULE_TAINT].contains(&self.key.as_str())
     }
 }

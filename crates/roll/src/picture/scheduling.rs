@@ -1,25 +1,19 @@
-//! Whether a DaemonSet wants a pod on a node. Its controller says so only by creating the pod, and a roll must not
-//! take "not created yet" for "not needed".
+//! Whether a pod may be placed on a node. A DaemonSet's controller says so only by creating the pod, and a roll must
+//! not take "not created yet" for "not needed".
 
 use super::node::{Labels, Node, Taint};
 
+/// What a pod template asks of a node.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct DaemonSet {
-    pub namespace: String,
-    pub name: String,
+pub struct Placement {
     pub node_selector: Labels,
     /// Required node affinity: any one term must match. Empty means no affinity.
     pub affinity: Vec<NodeTerm>,
     pub tolerations: Vec<Toleration>,
 }
 
-impl DaemonSet {
-    /// `NAMESPACE/NAME`.
-    pub fn path(&self) -> String {
-        format!("{}/{}", self.namespace, self.name)
-    }
-
-    pub fn belongs_on(&self, node: &Node) -> bool {
+impl Placement {
+    pub fn allows(&self, node: &Node) -> bool {
         let repelled = node.taints.iter().any(|taint| {
             taint.effect != "PreferNoSchedule"
                 && !taint.is_temporary()
@@ -56,7 +50,7 @@ pub struct NodeTerm {
 }
 
 impl NodeTerm {
-    fn matches(&self, node: &Node) -> bool {
+    pub fn matches(&self, node: &Node) -> bool {
         !(self.labels.is_empty() && self.names.is_empty())
             && self.labels.iter().all(|requirement| requirement.holds_for(node.labels.get(&requirement.key)))
             && self.names.iter().all(|requirement| requirement.holds_for(Some(&node.name)))
@@ -105,10 +99,10 @@ mod tests {
 
     #[test]
     fn only_a_lasting_untolerated_taint_keeps_a_daemon_away() {
-        let plain = DaemonSet::default();
-        assert!(!plain.belongs_on(&node(Some(("dedicated", "NoSchedule")))));
-        assert!(plain.belongs_on(&node(Some(("dedicated", "PreferNoSchedule")))));
-        assert!(plain.belongs_on(&node(Some(("node.kubernetes.io/not-ready", "NoSchedule")))));
+        let plain = Placement::default();
+        assert!(!plain.allows(&node(Some(("dedicated", "NoSchedule")))));
+        assert!(plain.allows(&node(Some(("dedicated", "PreferNoSchedule")))));
+        assert!(plain.allows(&node(Some(("node.kubernetes.io/not-ready", "NoSchedule")))));
 
         for (key, value, effect, tolerated) in [
             ("", None, "", true),
@@ -117,17 +111,17 @@ mod tests {
             ("dedicated", None, "NoExecute", false),
         ] {
             let toleration = Toleration { key: key.into(), value: value.map(Into::into), effect: effect.into() };
-            let daemon = DaemonSet { tolerations: vec![toleration], ..DaemonSet::default() };
-            assert_eq!(daemon.belongs_on(&node(Some(("dedicated", "NoSchedule")))), tolerated, "{daemon:?}");
+            let daemon = Placement { tolerations: vec![toleration], ..Placement::default() };
+            assert_eq!(daemon.allows(&node(Some(("dedicated", "NoSchedule")))), tolerated, "{daemon:?}");
         }
     }
 
     #[test]
     fn selector_and_affinity_choose_the_nodes() {
         let selecting =
-            |pool: &str| DaemonSet { node_selector: [("pool".into(), pool.into())].into(), ..DaemonSet::default() };
-        assert!(selecting("gpu").belongs_on(&node(None)));
-        assert!(!selecting("web").belongs_on(&node(None)));
+            |pool: &str| Placement { node_selector: [("pool".into(), pool.into())].into(), ..Placement::default() };
+        assert!(selecting("gpu").allows(&node(None)));
+        assert!(!selecting("web").allows(&node(None)));
 
         for (key, operator, value, matches) in [
             ("pool", "In", "gpu", true),
@@ -140,11 +134,7 @@ mod tests {
         ] {
             let requirement = Requirement { key: key.into(), operator: operator.into(), values: vec![value.into()] };
             let affinity = vec![NodeTerm::default(), NodeTerm { labels: vec![requirement], names: vec![] }];
-            assert_eq!(
-                DaemonSet { affinity, ..DaemonSet::default() }.belongs_on(&node(None)),
-                matches,
-                "{key} {operator}"
-            );
+            assert_eq!(Placement { affinity, ..Placement::default() }.allows(&node(None)), matches, "{key} {operator}");
         }
     }
 }

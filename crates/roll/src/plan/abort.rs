@@ -1,9 +1,10 @@
 //! `--abort`: gives every surviving instance back to service, and only then forgets the roll.
 
 use super::Planner;
+use super::node_changes::uncordon;
 use super::view::{GroupView, InstanceView};
-use crate::api::keys::UPDATE_TAINT;
-use crate::picture::{InstanceState, Source};
+use crate::api::keys::{NO_SCHEDULE_TAINT, UPDATE_TAINT};
+use crate::picture::InstanceState;
 use crate::reason::Reason;
 use crate::record::Stage;
 use crate::step::{NodeChange, Step};
@@ -17,9 +18,7 @@ impl<'a> Planner<'_, 'a> {
                 self.unmark_node(view, member);
                 self.return_to_group(view, member, &mut room);
             }
-            if cluster_view.picture.source != Source::Command {
-                self.delete_nodes_of_gone_targets(view);
-            }
+            self.delete_nodes_of_gone_targets(view);
         }
         if self.plan.steps.is_empty() {
             if cluster_view.options.selection.is_everything() {
@@ -31,8 +30,10 @@ impl<'a> Planner<'_, 'a> {
 
     fn unmark_node(&mut self, view: &GroupView<'a>, member: InstanceView<'a>) {
         let Some(node) = member.node else { return };
+        self.return_surged_pods(view, node);
         let marks = [
-            (NodeChange::Uncordon, node.draining),
+            (uncordon(node), node.draining),
+            (NodeChange::UntaintNoSchedule, node.has_taint(NO_SCHEDULE_TAINT)),
             (NodeChange::Untaint, node.has_taint(UPDATE_TAINT)),
             (NodeChange::Unshield, node.shielded),
         ];

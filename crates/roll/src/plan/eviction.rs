@@ -2,17 +2,35 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::view::ClusterView;
-use crate::picture::{Budget, Node, Phase, Pod};
+use stanchion_control::hold::Hold;
+
+use super::surge;
+use super::view::{ClusterView, GroupView};
+use crate::picture::{Budget, Node, Phase, Pod, Priority};
 use crate::reason::Reason;
 
-/// Everything but static pods and the pods of a DaemonSet that still exists, which would come straight back.
+/// Everything that runs but static pods and the pods of a DaemonSet that still exists, which would come straight back.
 pub fn must_leave(cluster_view: &ClusterView<'_>, pod: &Pod) -> bool {
+    !pod.mirror && !pod.is_finished() && !is_daemon(cluster_view, pod)
+}
+
+fn is_daemon(cluster_view: &ClusterView<'_>, pod: &Pod) -> bool {
     let mut daemon_sets = cluster_view.picture.cluster.iter().flat_map(|cluster| &cluster.daemon_sets);
-    let of_live_daemon_set = pod.controller.as_ref().is_some_and(|owner| {
-        owner.kind == "DaemonSet" && daemon_sets.any(|set| set.namespace == owner.namespace && set.name == owner.name)
-    });
-    !pod.mirror && (!of_live_daemon_set || pod.is_finished())
+    pod.controller_of_kind("DaemonSet").is_some() && daemon_sets.any(|set| set.controls(pod))
+}
+
+/// A DaemonSet's pod behind a Service. It gets requests for most of a minute after its node has gone down.
+pub fn is_serving_daemon(cluster_view: &ClusterView<'_>, pod: &Pod) -> bool {
+    !pod.is_finished() && is_daemon(cluster_view, pod) && cluster_view.index().services_of(pod).next().is_some()
+}
+
+/// Why a static pod or a DaemonSet's cannot leave before its node goes down.
+pub fn why_it_stays(pod: &Pod) -> Option<&'static str> {
+    match pod.priority {
+        _ if pod.mirror => Some("it is a static pod"),
+        Priority::NodeCritical => Some("it is system-node-critical"),
+        _ => pod.tolerates_no_schedule.then_some("its DaemonSet tolerates the roll's taint"),
+    }
 }
 
 /// Shares out the budgets' headroom, so that the API is asked only for evictions that it can grant.
@@ -23,7 +41,7 @@ pub struct Headroom<'a> {
 
 impl<'a> Headroom<'a> {
     pub fn claim(&mut self, cluster_view: &ClusterView<'a>, pod: &Pod) -> Result<(), Reason> {
-        if pod.phase == Phase::Pending || pod.is_finished() || pod.deleting.is_some() {
+        if pod.phase == Phase::Pending || !pod.is_active() {
             return Ok(());
         }
         let budgets = cluster_view.picture.cluster.iter().flat_map(|cluster| &cluster.budgets);
@@ -31,8 +49,8 @@ impl<'a> Headroom<'a> {
         let path = |budget: &Budget| format!("{}/{}", budget.namespace, budget.name);
         match covering.as_slice() {
             [] => Ok(()),
-            // Whether an unready pod may go depends on the budget's policy, which the API knows best.
-            [_] if !pod.ready => Ok(()),
+            [budget] if !pod.ready && (budget.allows_unready || budget.disruptions_allowed > 0) => Ok(()),
+            [budget] if !pod.ready => Err(Reason::UnreadyBudget { pod: pod.path(), budget: path(budget) }),
             [budget] => {
                 let used = self.used.entry((&budget.namespace, &budget.name)).or_default();
                 *used += 1;
@@ -50,10 +68,19 @@ impl<'a> Headroom<'a> {
     }
 }
 
-/// The budgets that would refuse even the first eviction from this node.
-pub fn budgets_without_headroom(cluster_view: &ClusterView<'_>, node: &Node) -> Vec<Reason> {
+/// The budgets that would refuse even the first eviction from this node. A successor makes room in its pod's budget.
+pub fn budgets_without_headroom(cluster_view: &ClusterView<'_>, view: &GroupView<'_>, node: &Node) -> Vec<Reason> {
     let pods = cluster_view.pods_on(node).filter(|pod| must_leave(cluster_view, pod));
-    pods.filter_map(|pod| Headroom::default().claim(cluster_view, pod).err()).collect()
+    let refusal = |pod| match Headroom::default().claim(cluster_view, pod).err()? {
+        Reason::Budget { .. } if surge::forecast(cluster_view, view, node, pod).is_ok() => None,
+        refusal => Some(refusal),
+    };
+    pods.filter_map(refusal).collect()
+}
+
+/// A controller's hold is normal, and goes soon after the cordon.
+pub fn is_answered_by_cordon(hold: &Hold) -> bool {
+    hold.lease.is_some() && !hold.permanent
 }
 
 pub fn holds(cluster_view: &ClusterView<'_>, node: &Node) -> Vec<Reason> {
@@ -72,16 +99,15 @@ pub fn holds(cluster_view: &ClusterView<'_>, node: &Node) -> Vec<Reason> {
 /// The volumes that evicted pods have left attached. Those of pods that stay will never detach.
 pub fn volumes_still_attached(cluster_view: &ClusterView<'_>, node: &Node) -> Vec<Reason> {
     let Some(cluster) = &cluster_view.picture.cluster else { return Vec::new() };
-    let claims = cluster_view
-        .pods_on(node)
-        .flat_map(|pod| pod.claims.iter().map(move |claim| format!("{}/{claim}", pod.namespace)));
-    let in_use: BTreeSet<&String> = claims.filter_map(|claim| cluster.claims.get(&claim)).collect();
+    let staying = || cluster_view.pods_on(node).filter(|pod| !pod.is_finished());
+    let claims = staying().flat_map(Pod::claim_paths).filter_map(|claim| cluster.claims.get(&claim));
+    let in_use: BTreeSet<&String> = claims.map(|claim| &claim.volume).collect();
     let lingering = cluster
         .attachments
         .iter()
         .filter(|attachment| attachment.node == node.name && !in_use.contains(&attachment.volume));
     // These cannot be traced to a pod, so a mounted one is left alone if any pod that stays has a claim.
-    let some_stay = cluster_view.pods_on(node).any(|pod| !pod.claims.is_empty());
+    let some_stay = staying().any(|pod| !pod.claims.is_empty());
     let in_tree = node.in_tree_volumes.iter().filter(|(_, mounted)| !(*mounted && some_stay)).map(|(volume, _)| volume);
     let volumes = lingering.map(|attachment| &attachment.volume).chain(in_tree);
     volumes.map(|volume| Reason::VolumeAttached { node: node.name.clone(), volume: volume.clone() }).collect()

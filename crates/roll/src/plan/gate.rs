@@ -77,7 +77,8 @@ impl<'a> Planner<'_, 'a> {
         if closed.is_empty() && !pausing && !look_only {
             let before = self.plan.record.clone();
             // What was replaced is stored and reported first, which is also where `--interactive` asks.
-            if !self.forget_gone_targets(&under_way) {
+            let marking = under_way.iter().filter(|view| self.mark_revision(view)).count() > 0;
+            if !marking && !self.forget_gone_targets(&under_way) {
                 closed = group_queues.iter().flat_map(|group_queue| self.start_next(group_queue, overruled)).collect();
             }
             advanced = self.plan.record != before;

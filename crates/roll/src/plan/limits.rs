@@ -1,7 +1,7 @@
 //! How many of a group's instances may be extra, and how many missing.
 
 use crate::api::{Amount, Role, RollingUpdate};
-use crate::picture::Source;
+use crate::picture::Launcher;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
@@ -12,8 +12,8 @@ pub struct Limits {
 
 impl Limits {
     /// kops's rules. `members` counts detached and warm instances too.
-    pub fn resolve(settings: RollingUpdate, role: Role, source: Source, members: usize) -> Self {
-        let can_surge = source != Source::Command && !role.hosts_etcd();
+    pub fn resolve(settings: RollingUpdate, role: Role, launcher: Launcher, members: usize) -> Self {
+        let can_surge = launcher == Launcher::ScalingGroup && !role.hosts_etcd();
         let surge = match settings.max_surge.unwrap_or(Amount::Count(1)) {
             _ if !can_surge => 0,
             Amount::Count(count) => count,
@@ -41,23 +41,23 @@ mod tests {
 
     #[test]
     fn limits_follow_kops() {
-        for (surge, unavailable, role, source, expected) in [
-            ("", "", Role::Node, Source::Kops, (1, 0)),
-            ("0", "", Role::Node, Source::Kops, (0, 1)),
-            ("25%", "25%", Role::Node, Source::Kops, (3, 2)),
-            ("0", "1%", Role::Node, Source::Kops, (0, 1)),
-            ("2", "0%", Role::Node, Source::Tags, (2, 0)),
-            ("3", "3", Role::ControlPlane, Source::Kops, (0, 1)),
-            ("1", "0", Role::ControlPlane, Source::Kops, (0, 1)),
-            ("", "", Role::ApiServer, Source::Kops, (1, 0)),
-            ("", "", Role::Node, Source::Command, (0, 1)),
+        for (surge, unavailable, role, launcher, expected) in [
+            ("", "", Role::Node, Launcher::ScalingGroup, (1, 0)),
+            ("0", "", Role::Node, Launcher::ScalingGroup, (0, 1)),
+            ("25%", "25%", Role::Node, Launcher::ScalingGroup, (3, 2)),
+            ("0", "1%", Role::Node, Launcher::ScalingGroup, (0, 1)),
+            ("2", "0%", Role::Node, Launcher::ScalingGroup, (2, 0)),
+            ("3", "3", Role::ControlPlane, Launcher::ScalingGroup, (0, 1)),
+            ("1", "0", Role::ControlPlane, Launcher::ScalingGroup, (0, 1)),
+            ("", "", Role::ApiServer, Launcher::ScalingGroup, (1, 0)),
+            ("", "", Role::Node, Launcher::Unknown, (0, 1)),
         ] {
             let settings = RollingUpdate {
                 max_surge: surge.parse().ok(),
                 max_unavailable: unavailable.parse().ok(),
                 drain_and_terminate: None,
             };
-            let limits = Limits::resolve(settings, role, source, 10);
+            let limits = Limits::resolve(settings, role, launcher, 10);
             assert_eq!((limits.surge, limits.unavailable), expected, "{surge:?} {unavailable:?} {role}");
         }
     }

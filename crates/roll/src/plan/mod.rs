@@ -8,28 +8,38 @@
 //!    validation, which a half-drained node might fail for ever.
 //! 4. [`gate`] collects the evidence that the cluster has recovered from what was done so far.
 //! 5. Only then does [`start`] disturb more: it surges, or begins to replace the next instances of the [`queue`].
+//! 6. When only [`postponed`] nodes are left, it waits for their work, or stops and names their data.
 //!
 //! The plan's record is stored before its steps are taken, and a step is only planned from a stored intent.
 
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
 mod abort;
+mod balancers;
 mod control_plane;
+mod data;
+mod drain;
 mod eviction;
+mod forecast;
 mod gate;
+mod index;
 mod limits;
 mod node_changes;
+mod postponed;
 mod preview;
 mod queue;
 mod recovery;
 mod replace;
+mod restart;
 mod start;
+mod surge;
 mod targets;
 mod timers;
 mod view;
 
 use std::time::Duration;
 
+pub use forecast::Forecast;
 pub use preview::{GroupPreview, InstancePreview, Preview};
 pub use timers::RunState;
 use view::{ClusterView, GroupView};
@@ -73,7 +83,7 @@ fn in_group<T>(view: &GroupView<'_>, what: T) -> InGroup<T> {
 pub struct Wait {
     pub group: String,
     pub reason: Reason,
-    /// Until the roll stops waiting; `None` only under `--drain-timeout=0`.
+    /// Until the roll stops waiting; `None` under `--drain-timeout=0`, and for work while other nodes can go.
     pub time_left: Option<Duration>,
 }
 
@@ -127,11 +137,13 @@ impl Deadline {
 
 pub fn plan(picture: &Picture, record: &Record, options: &Options, run_state: &mut RunState, now: Duration) -> Plan {
     run_state.begin_plan(now);
-    let cluster_view = ClusterView::new(picture, record, options);
+    let picture = restart::without_old_boots(picture, record);
+    let cluster_view = ClusterView::new(&picture, record, options);
     let mut planner =
         Planner { cluster_view: &cluster_view, run_state, plan: Plan { record: record.clone(), ..Plan::default() } };
-    if let Some(reason) =
-        targets::wrong_cluster(&cluster_view, record).or_else(|| targets::unconfirmed_groups(&cluster_view, record))
+    if let Some(reason) = targets::wrong_cluster(&cluster_view, record)
+        .or_else(|| targets::nothing_selected(&cluster_view, record))
+        .or_else(|| targets::unconfirmed_groups(&cluster_view, record))
     {
         planner.stop(Stop::at_once(reason));
     } else if options.abort {
@@ -155,13 +167,21 @@ impl Planner<'_, '_> {
         targets::update(cluster_view, &mut self.plan.record, self.run_state.is_first_plan());
         let targets_changed = self.plan.record != *stored;
         self.stop_for_bad_replacements();
-        self.reconcile_nodes();
+        let postponed = postponed::all(cluster_view, &self.run_state.deferred);
+        let only_postponed = !postponed.is_empty() && queue::current(cluster_view, &self.run_state.deferred).is_empty();
+        let work_deadline = only_postponed.then(|| self.work_deadline());
+        let is_waiting = work_deadline.is_some_and(|deadline| !deadline.has_passed());
+        let kept_clear = is_waiting.then(|| postponed::node_to_keep_clear(cluster_view, &postponed)).flatten();
+        self.reconcile_nodes(&postponed, kept_clear);
         for view in cluster_view.selected() {
             self.advance_replacements(view);
         }
         // The view shows the stored record, so nothing new is begun from it once it is out of date.
         let settled = self.pass_gate(targets_changed || self.plan.record != *stored);
-        if settled && self.plan.steps.is_empty() && self.plan.record == *stored && !self.announce_closing() {
+        let settled = settled && self.plan.steps.is_empty() && self.plan.record == *stored;
+        if !postponed.is_empty() {
+            self.await_postponed(postponed, work_deadline, settled);
+        } else if settled && !self.announce_closing() {
             self.finish();
         }
     }

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
+use super::forecast::{self, Forecast};
 use super::view::{ClusterView, GroupView, InstanceView};
-use super::{control_plane, gate, queue, start, targets};
+use super::{balancers, control_plane, data, gate, postponed, queue, restart, start, targets};
 use crate::api::Role;
-use crate::api::keys::UPDATE_TAINT;
+use crate::api::keys::{NO_SCHEDULE_TAINT, UPDATE_TAINT};
 use crate::api::options::Options;
-use crate::picture::{Cause, InstanceId, InstanceState, Picture, ProbeResult};
+use crate::picture::{Cause, InstanceId, InstanceState, Node, Picture, ProbeResult};
 use crate::reason::Reason;
 use crate::record::{Record, Stage};
 
@@ -69,15 +70,19 @@ pub struct InstancePreview {
     pub blockers: Vec<Reason>,
     #[serde(serialize_with = "explained")]
     pub warnings: Vec<Reason>,
+    #[serde(flatten)]
+    pub forecast: Forecast,
 }
 
 impl Preview {
-    /// Fails if the cluster is not the groups'.
+    /// Fails if the cluster is not the groups', or if nothing is selected.
     pub fn of(picture: &Picture, stored: &Record, options: &Options) -> Result<Self, Reason> {
+        let picture = &*restart::without_old_boots(picture, stored);
         let mut record = stored.clone();
         {
             let cluster_view = ClusterView::new(picture, stored, options);
             targets::wrong_cluster(&cluster_view, stored).map_or(Ok(()), Err)?;
+            targets::nothing_selected(&cluster_view, stored).map_or(Ok(()), Err)?;
             targets::update(&cluster_view, &mut record, true);
         }
         let cluster_view = ClusterView::new(picture, &record, options);
@@ -87,9 +92,11 @@ impl Preview {
             let returning = group_queue.view.targets().filter(|member| member.is_at(Stage::Returning));
             group_queue.view.in_progress().chain(queued).chain(returning).map(|member| (group_queue.view, member))
         });
-        let in_order: Vec<_> = in_order.collect();
+        let postponed = postponed::all(&cluster_view, &BTreeSet::new());
+        let mut in_order: Vec<_> = in_order.chain(postponed.iter().map(|it| (it.view, it.member))).collect();
+        in_order.sort_by_key(|(view, _)| view.role);
         let nodes = cluster_view.selected().flat_map(|view| &view.members).filter_map(|member| member.node);
-        let rolls_control_plane = group_queues.iter().any(|group_queue| group_queue.view.role.is_control_plane());
+        let rolls_control_plane = in_order.iter().any(|(view, _)| view.role.is_control_plane());
         let first_blockers =
             in_order.first().map(|(view, member)| blockers(&cluster_view, view, *member)).unwrap_or_default();
         Ok(Self {
@@ -98,13 +105,12 @@ impl Preview {
             instances: in_order.iter().filter_map(|(view, member)| instance(&cluster_view, view, *member)).collect(),
             blockers: targets::unconfirmed_groups(&cluster_view, stored).into_iter().chain(first_blockers).collect(),
             control_plane_checks: if rolls_control_plane { checks(&cluster_view) } else { Vec::new() },
-            balanced_service: group_queues
-                .iter()
-                .find_map(|group_queue| cluster_view.balanced_service(group_queue.view))
-                .cloned()
+            balanced_service: in_order
+                .last()
+                .and_then(|(view, _)| balancers::balanced_service(&cluster_view, view))
                 .filter(|_| !options.service_balancer_delay.is_zero()),
             left_out: picture.left_out.clone(),
-            marked_nodes: nodes.filter(|node| node.draining || node.shielded || node.has_taint(UPDATE_TAINT)).count(),
+            marked_nodes: nodes.filter(|node| is_marked(node)).count(),
         })
     }
 
@@ -116,6 +122,10 @@ impl Preview {
     pub fn wants_probes(&self) -> bool {
         !self.control_plane_checks.is_empty()
     }
+}
+
+fn is_marked(node: &Node) -> bool {
+    node.draining || node.shielded || node.has_taint(UPDATE_TAINT) || node.has_taint(NO_SCHEDULE_TAINT)
 }
 
 fn group(cluster_view: &ClusterView<'_>, view: &GroupView<'_>) -> GroupPreview {
@@ -144,6 +154,10 @@ fn instance(cluster_view: &ClusterView<'_>, view: &GroupView<'_>, member: Instan
     let only_target = cluster_view.left_empty_by(view, member, &[]).filter(|_| !start::can_grow(view));
     let only_target =
         only_target.map(|balancer| Reason::OnlyTarget { instance: member.id.clone(), balancer: balancer.clone() });
+    let drained = member.node.filter(|_| view.limits.drain_and_terminate);
+    let mut blockers = drained.map(|node| data::at_risk(cluster_view, node).blockers).unwrap_or_default();
+    blockers.extend(queue::obstacles(cluster_view, view, member));
+    let cordon = drained.and_then(|node| forecast::lasting_cordon(cluster_view, view, node));
     Some(InstancePreview {
         id: member.id.clone(),
         group: view.name.to_owned(),
@@ -151,8 +165,9 @@ fn instance(cluster_view: &ClusterView<'_>, view: &GroupView<'_>, member: Instan
         cause,
         detail,
         in_progress: member.is_in_progress(),
-        blockers: queue::obstacles(cluster_view, member),
-        warnings: Vec::from_iter(only_target),
+        blockers,
+        warnings: only_target.into_iter().chain(cordon).collect(),
+        forecast: drained.map(|node| Forecast::of(cluster_view, view, node)).unwrap_or_default(),
     })
 }
 
@@ -220,6 +235,6 @@ fn checks(cluster_view: &ClusterView<'_>) -> Vec<String> {
     checks
 }
 
-fn explained<S: serde::Serializer>(reasons: &[Reason], serializer: S) -> Result<S::Ok, S::Error> {
+pub(super) fn explained<S: serde::Serializer>(reasons: &[Reason], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_seq(reasons.iter().map(Reason::explained))
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::eviction;
 use super::view::{ClusterView, GroupView, InstanceView};
+use super::{eviction, postponed};
 use crate::api::Role;
 use crate::picture::{InstanceId, InstanceState};
 use crate::reason::Reason;
@@ -25,7 +25,7 @@ pub enum Rank {
     Deferred,
 }
 
-/// The group's targets that have yet to start leaving, first to last.
+/// The group's targets that can start leaving, first to last.
 pub fn of<'a>(
     cluster_view: &ClusterView<'a>,
     view: &GroupView<'a>,
@@ -35,20 +35,25 @@ pub fn of<'a>(
         _ if member.is(InstanceState::Warm) => Rank::Warm,
         _ if deferred.contains(member.id) => Rank::Deferred,
         _ if member.is_unhealthy => Rank::Unhealthy,
-        _ if obstacles(cluster_view, member).iter().any(is_lasting) => Rank::Blocked,
+        _ if obstacles(cluster_view, view, member).iter().any(is_lasting) => Rank::Blocked,
         _ if member.is_extra() => Rank::Extra,
         _ => Rank::Ordinary,
     };
     let waiting = view.targets().filter(|member| member.is_at(Stage::Queued) && !member.is(InstanceState::Terminating));
+    let waiting = waiting.filter(|member| postponed::reasons(cluster_view, view, *member, deferred).is_empty());
     let mut queue: Vec<_> = waiting.map(|member| (rank(member), member)).collect();
     queue.sort_by_key(|(rank, member)| (*rank, member.id));
     queue
 }
 
 /// What a drain of this member would have to wait for.
-pub fn obstacles(cluster_view: &ClusterView<'_>, member: InstanceView<'_>) -> Vec<Reason> {
+pub fn obstacles(cluster_view: &ClusterView<'_>, view: &GroupView<'_>, member: InstanceView<'_>) -> Vec<Reason> {
     let of_node = |node| {
-        eviction::holds(cluster_view, node).into_iter().chain(eviction::budgets_without_headroom(cluster_view, node))
+        eviction::holds(cluster_view, node).into_iter().chain(eviction::budgets_without_headroom(
+            cluster_view,
+            view,
+            node,
+        ))
     };
     member.node.into_iter().flat_map(of_node).collect()
 }
@@ -101,9 +106,12 @@ pub fn group_queues<'s, 'a>(
     group_queues
 }
 
-/// The groups to work on now: all bastions together, or else one group.
+/// The groups to work on now: all bastions together, or else one group. No role goes before an earlier one is done.
 pub fn current<'s, 'a>(cluster_view: &'s ClusterView<'a>, deferred: &BTreeSet<InstanceId>) -> Vec<GroupQueue<'s, 'a>> {
     let mut group_queues = group_queues(cluster_view, deferred);
+    if let Some(role) = postponed::all(cluster_view, deferred).first().map(|first| first.view.role) {
+        group_queues.retain(|it| it.view.role <= role || it.view.in_progress().next().is_some());
+    }
     let bastions = group_queues.iter().filter(|group_queue| group_queue.view.role == Role::Bastion).count();
     group_queues.truncate(bastions.max(1));
     group_queues

@@ -5,7 +5,8 @@ use std::time::Duration;
 use super::Planner;
 use super::timers::Timer;
 use super::view::{ClusterView, GroupView, InstanceView};
-use crate::picture::{InstanceState, Node, Pod, Registration, Workload};
+use crate::api::keys::NO_SCHEDULE_TAINT;
+use crate::picture::{InstanceState, Node, Pod, Registration};
 use crate::reason::Reason;
 use crate::record::Availability;
 use crate::validate::attached_capacity;
@@ -38,7 +39,9 @@ impl<'a> Planner<'_, 'a> {
             missing.extend(self.missing_from_replacement(view, member));
         }
         // A replacement that a second change has made a target counts as capacity too, and may still be starting.
-        for member in view.targets().filter(|member| member.is_serving() && !member.is_unhealthy) {
+        // One that takes no new pods cannot start them.
+        let takes_pods = |member: &InstanceView<'_>| !member.node.is_some_and(|it| it.has_taint(NO_SCHEDULE_TAINT));
+        for member in view.targets().filter(|member| member.is_serving() && !member.is_unhealthy).filter(takes_pods) {
             for reason in member.node.map(|node| starting_pods(cluster_view, view, node)).unwrap_or_default() {
                 missing.extend(self.wait_then_warn(view, member, reason, TARGET_POD_WAIT));
             }
@@ -46,11 +49,19 @@ impl<'a> Planner<'_, 'a> {
         let evicted = view.baseline().into_iter().flat_map(|baseline| &baseline.evicted);
         // Also of a node that was put back: its drain may have got halfway.
         let drains_over = evicted.filter(|(id, _)| view.in_progress().all(|member| member.id != *id));
-        missing.extend(
-            drains_over
-                .flat_map(|(_, workloads)| workloads)
-                .filter_map(|before| still_unavailable(cluster_view, before)),
-        );
+        for (id, workloads) in drains_over {
+            let short = || workloads.iter().filter_map(|it| Some((&it.workload, still_unavailable(cluster_view, it)?)));
+            missing.extend(short().map(|(_, reason)| reason));
+            let is_unplaced = |workload: &&_| {
+                let counts = cluster_view.index().counts(workload);
+                counts.placed < counts.active
+            };
+            let unplaced: Vec<_> = short().map(|(it, _)| it).filter(is_unplaced).map(ToString::to_string).collect();
+            let node = view.members.iter().find(|member| member.id == id).and_then(|member| member.node);
+            if let Some(node) = node.filter(|node| node.cordoned_by_others && !unplaced.is_empty()) {
+                missing.push(Reason::CordonStays { node: node.name.clone(), workloads: unplaced });
+            }
+        }
         missing
     }
 
@@ -124,15 +135,10 @@ fn starting_pods(cluster_view: &ClusterView<'_>, view: &GroupView<'_>, node: &No
 
 /// The DaemonSets and static pods that belong on the node and are not ready there, each by name.
 pub fn unready_node_pods(cluster_view: &ClusterView<'_>, node: &Node) -> Vec<(String, Reason)> {
-    let ready_owners =
-        || cluster_view.pods_on(node).filter(|pod| pod.is_available()).filter_map(|pod| pod.controller.as_deref());
     let daemon_sets = cluster_view.picture.cluster.iter().flat_map(|cluster| &cluster.daemon_sets);
     let daemons = daemon_sets
-        .filter(|set| set.belongs_on(node))
-        .filter(|set| {
-            !ready_owners()
-                .any(|owner| owner.kind == "DaemonSet" && owner.namespace == set.namespace && owner.name == set.name)
-        })
+        .filter(|set| set.placement.allows(node))
+        .filter(|set| !cluster_view.pods_on(node).any(|pod| pod.is_available() && set.controls(pod)))
         .map(|set| (set.path(), Reason::DaemonNotReady { node: node.name.clone(), daemon_set: set.path() }));
     let statics = cluster_view
         .pods_on(node)
@@ -142,25 +148,12 @@ pub fn unready_node_pods(cluster_view: &ClusterView<'_>, node: &Node) -> Vec<(St
     daemons.chain(statics).collect()
 }
 
-/// The workload's pods, without those left behind on a node that no longer exists.
-pub fn pods_of<'a>(cluster_view: &ClusterView<'a>, workload: &Workload) -> impl Iterator<Item = &'a Pod> {
-    cluster_view.picture.cluster.iter().flat_map(move |cluster| {
-        let owned = cluster
-            .pods
-            .iter()
-            .map(AsRef::as_ref)
-            .filter(move |pod: &&Pod| pod.controller.as_deref() == Some(workload));
-        owned.filter(|pod| pod.node.is_empty() || cluster.nodes.contains_key(&pod.node))
-    })
-}
-
 /// A workload that was scaled down meanwhile owes only what it wants now. For a kind without `spec.replicas` that is
 /// the pods it has.
 fn still_unavailable(cluster_view: &ClusterView<'_>, before: &Availability) -> Option<Reason> {
     let workload = &before.workload;
-    let pods = || pods_of(cluster_view, workload).filter(|pod| pod.deleting.is_none() && !pod.is_finished());
-    let wanted =
-        cluster_view.picture.cluster.as_ref()?.replicas.get(workload).copied().unwrap_or_else(|| pods().count());
-    let (ready, needed) = (pods().filter(|pod| pod.ready).count(), before.ready.min(wanted));
+    let counts = cluster_view.index().counts(workload);
+    let wanted = cluster_view.picture.cluster.as_ref()?.replicas.get(workload).copied().unwrap_or(counts.active);
+    let (ready, needed) = (counts.available, before.ready.min(wanted));
     (ready < needed).then(|| Reason::WorkloadUnavailable { workload: workload.clone(), ready, needed })
 }

@@ -6,7 +6,7 @@ use super::queue::{GroupQueue, Rank};
 use super::timers::Timer;
 use super::view::{ClusterView, GroupView, InstanceView};
 use super::{InGroup, Planner, in_group, targets};
-use crate::picture::{InstanceId, InstanceState, Registration, Source};
+use crate::picture::{InstanceId, InstanceState, Launcher, Registration};
 use crate::reason::Reason;
 use crate::record::{Header, Stage};
 use crate::step::Step;
@@ -208,7 +208,7 @@ impl<'a> Planner<'_, 'a> {
     /// Without a cloud, the size to keep is the number of nodes whenever no replacement is in progress. Returns whether
     /// it has changed: it is stored by itself, since a kill can come between it and a node's own mark.
     fn record_size(&mut self, view: &GroupView<'a>) -> bool {
-        let (size, is_ours) = (view.members.len(), self.cluster_view.picture.source == Source::Command);
+        let (size, is_ours) = (view.members.len(), view.group.launcher == Launcher::Unknown);
         self.header(view).filter(|_| is_ours).is_some_and(|header| header.size.replace(size) != Some(size))
     }
 

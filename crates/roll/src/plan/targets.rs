@@ -27,6 +27,14 @@ pub fn wrong_cluster(cluster_view: &ClusterView<'_>, record: &Record) -> Option<
         .then_some(Reason::WrongCluster { nodes: cluster.nodes.len(), instances })
 }
 
+/// A mistyped selector would otherwise look like a cluster that is up to date.
+pub fn nothing_selected(cluster_view: &ClusterView<'_>, stored: &Record) -> Option<Reason> {
+    let is_new = cluster_view.picture.source == Source::Nodes && stored.is_empty() && !cluster_view.options.abort;
+    let mut members = cluster_view.selected().flat_map(|view| &view.members);
+    let selector = cluster_view.groups.first().map(|view| view.group.configuration.clone()).unwrap_or_default();
+    (is_new && members.all(|member| member.instance.drift.is_none())).then_some(Reason::NothingSelected { selector })
+}
+
 /// The cluster's tag is also put on machines that are not nodes, such as databases. Only Kubernetes can tell them from
 /// workers, so under `--cloudonly` the user must name the groups, unless a single one can be the workers.
 pub fn unconfirmed_groups(cluster_view: &ClusterView<'_>, stored: &Record) -> Option<Reason> {
@@ -50,7 +58,7 @@ pub fn update(cluster_view: &ClusterView<'_>, record: &mut Record, fresh: bool) 
         record.groups.retain(|name, _| cluster_view.groups.iter().any(|view| view.name == name));
     }
     let closing = cluster_view.selected().any(|view| view.entry.is_some_and(|entry| entry.header.closing));
-    let forces = cluster_view.options.force && !closing && cluster_view.picture.source != Source::Command;
+    let forces = cluster_view.options.force && !closing && cluster_view.picture.source != Source::Nodes;
     for view in cluster_view.selected() {
         let mut entry = view.entry.cloned().unwrap_or_else(|| GroupRecord::new(new_header(view)));
         adopt(view, &mut entry, forces, fresh);
@@ -59,7 +67,7 @@ pub fn update(cluster_view: &ClusterView<'_>, record: &mut Record, fresh: bool) 
         if view.entry.is_some()
             || !entry.targets.is_empty()
             || entry.header.forced
-            || cluster_view.picture.source == Source::Command
+            || cluster_view.picture.source == Source::Nodes
         {
             record.groups.insert(view.name.to_owned(), entry);
         }
@@ -68,12 +76,23 @@ pub fn update(cluster_view: &ClusterView<'_>, record: &mut Record, fresh: bool) 
 
 fn new_header(view: &GroupView<'_>) -> Header {
     let configuration = view.group.configuration.clone();
-    Header { role: view.role, configuration, forced: false, begun: false, closing: false, grown_from: None, size: None }
+    Header {
+        role: view.role,
+        configuration,
+        forced: false,
+        begun: false,
+        closing: false,
+        grown_from: None,
+        size: None,
+        revision: None,
+    }
 }
 
 fn adopt(view: &GroupView<'_>, entry: &mut GroupRecord, forces: bool, fresh: bool) {
     let forcing = forces && !entry.header.forced;
-    let choosing = forcing || view.entry.is_none() || entry.header.configuration != view.group.configuration;
+    let is_other_change = entry.header.configuration != view.group.configuration
+        || entry.header.revision.as_deref().is_some_and(|revision| view.revision != Some(revision));
+    let choosing = forcing || view.entry.is_none() || is_other_change;
     let was_finished = entry.targets.is_empty();
     for member in view.members.iter().filter(|member| !member.is(InstanceState::Terminating)) {
         let cause = member.outdated().map(|outdated| outdated.cause).or(forcing.then_some(Cause::Force));
@@ -89,6 +108,7 @@ fn adopt(view: &GroupView<'_>, entry: &mut GroupRecord, forces: bool, fresh: boo
         }
     }
     entry.header.forced |= forcing;
+    entry.header.revision = view.revision.map(str::to_owned);
     entry.header.configuration.clone_from(&view.group.configuration);
     entry.header.begun &= !was_finished || entry.targets.is_empty();
 }

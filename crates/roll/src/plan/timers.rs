@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::picture::{InstanceId, Uid};
+use jiff::Timestamp;
+
+use crate::picture::{InstanceId, Uid, Workload};
+use crate::reason::Reason;
 
 /// Validation passes count only this far apart, so that `--validate-count` spans real time.
 const VALIDATION_INTERVAL: Duration = Duration::from_secs(1);
@@ -23,6 +26,12 @@ pub struct RunState {
     pub(super) initial_pods: BTreeMap<String, BTreeSet<Uid>>,
     /// Nodes for which the user's command has succeeded.
     pub commanded: BTreeSet<String>,
+    /// Nodes for which it has lost its connection, with its failure in case they do not reboot.
+    pub disconnected: BTreeMap<String, Reason>,
+    /// The heartbeat that each node must renew to show that it is still up.
+    pub(super) heartbeats: BTreeMap<InstanceId, Timestamp>,
+    /// The workloads whose successors got no node, by the instance that was draining.
+    pub(super) without_room: BTreeSet<(InstanceId, Workload)>,
     /// Instances whose termination the cloud has accepted, though its reads may not show it yet.
     pub terminated: BTreeSet<InstanceId>,
     /// Instances that the cloud keeps refusing to detach.
@@ -35,7 +44,14 @@ pub(super) enum Timer {
     Cordoned(InstanceId),
     Hold(InstanceId),
     Deregistration(InstanceId),
-    Drain(InstanceId),
+    Work,
+    Postponed(InstanceId),
+    /// With the number of pods that are left.
+    Drain(InstanceId, usize),
+    Room(InstanceId, Workload),
+    /// A surged pod whose successor is ready.
+    Spare(Uid),
+    StaysUp(InstanceId),
     Blocked(InstanceId),
     Volumes(InstanceId),
     Drained(InstanceId),

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use super::index::Index;
 use super::limits::Limits;
 use crate::api::Role;
 use crate::api::keys;
@@ -19,6 +20,7 @@ pub struct ClusterView<'a> {
     pub groups: Vec<GroupView<'a>>,
     pub validation: Validation<'a>,
     pods_by_node: HashMap<&'a str, Vec<&'a Pod>>,
+    index: Index<'a>,
 }
 
 pub struct GroupView<'a> {
@@ -29,6 +31,8 @@ pub struct GroupView<'a> {
     pub limits: Limits,
     pub desired: usize,
     pub entry: Option<&'a GroupRecord>,
+    /// The name of the change, given now or when the roll began.
+    pub revision: Option<&'a str>,
     pub members: Vec<InstanceView<'a>>,
     /// Targets whose machine is gone or has restarted. They stay in the record until the cluster has recovered.
     pub gone: BTreeMap<&'a InstanceId, &'a Target>,
@@ -45,6 +49,8 @@ pub struct InstanceView<'a> {
     pub needs_node: bool,
     /// Validation fails on this machine, or its own API server or etcd member is unhealthy.
     pub is_unhealthy: bool,
+    /// Its node has had the roll's revision.
+    pub has_revision: bool,
 }
 
 impl<'a> ClusterView<'a> {
@@ -60,7 +66,7 @@ impl<'a> ClusterView<'a> {
         for pod in picture.cluster.iter().flat_map(|cluster| &cluster.pods) {
             pods_by_node.entry(&pod.node).or_default().push(pod);
         }
-        Self { picture, options, groups, validation, pods_by_node }
+        Self { picture, options, groups, validation, pods_by_node, index: Index::new(picture.cluster.as_ref()) }
     }
 
     pub fn selected(&self) -> impl Iterator<Item = &GroupView<'a>> {
@@ -71,11 +77,8 @@ impl<'a> ClusterView<'a> {
         self.pods_by_node.get(node.name.as_str()).into_iter().flatten().copied()
     }
 
-    /// A Service whose load balancer sends to the group's nodes. Such balancers belong to no group, so we cannot ask
-    /// them.
-    pub fn balanced_service(&self, view: &GroupView<'_>) -> Option<&'a String> {
-        let cluster = self.picture.cluster.as_ref().filter(|_| view.role == Role::Node)?;
-        cluster.services.iter().find_map(|service| service.balanced_to_nodes.as_ref())
+    pub fn index(&self) -> &Index<'a> {
+        &self.index
     }
 
     /// A balancer of the group that would send traffic nowhere without `member` and those `also_gone`.
@@ -98,13 +101,14 @@ impl<'a> GroupView<'a> {
         group: &'a Group,
         picture: &'a Picture,
         record: &'a Record,
-        options: &Options,
+        options: &'a Options,
         unhealthy: &HashSet<&InstanceId>,
     ) -> Self {
         let entry = record.groups.get(&group.name);
         let role = entry
             .filter(|_| picture.source == Source::Tags)
             .map_or(group.role, |entry| entry.header.role.min(group.role));
+        let revision = options.revision.as_deref().or_else(|| entry?.header.revision.as_deref());
         let mut gone: BTreeMap<&InstanceId, &Target> = entry.iter().flat_map(|entry| &entry.targets).collect();
         let member = |instance: &'a Instance| {
             let id = &instance.id;
@@ -113,14 +117,14 @@ impl<'a> GroupView<'a> {
                 .as_ref()
                 .and_then(|cluster| cluster.nodes.get(instance.node.as_ref()?))
                 .map(AsRef::as_ref);
-            let restarted = |target: &&Target| {
-                target.incarnation.as_ref().zip(node).is_some_and(|(before, node)| *before != Node::incarnation(node))
-            };
+            let restarted = |target: &&Target| target.finished || node.is_some_and(|node| target.has_rebooted(node));
             let target = if gone.get(id).is_some_and(restarted) { None } else { gone.remove(id) };
             let needs_node = picture.cluster.is_some() && role != Role::Bastion;
             let fails_probe =
                 picture.probes.as_ref().zip(node).is_some_and(|(probes, node)| probes.reports_unhealthy(&node.name));
-            InstanceView { id, instance, node, target, needs_node, is_unhealthy: fails_probe || unhealthy.contains(id) }
+            let is_unhealthy = fails_probe || unhealthy.contains(id);
+            let has_revision = revision.is_some() && node.is_some_and(|node| node.revision.as_deref() == revision);
+            InstanceView { id, instance, node, target, needs_node, is_unhealthy, has_revision }
         };
         let members: Vec<_> = group.instances.iter().map(member).collect();
         let size = members.iter().filter(|member| !member.is(InstanceState::Terminating)).count();
@@ -129,9 +133,10 @@ impl<'a> GroupView<'a> {
             name: &group.name,
             role,
             selected: options.selection.includes(&group.name, role),
-            limits: Limits::resolve(options.rolling_update.or(group.settings), role, picture.source, size),
+            limits: Limits::resolve(options.rolling_update.or(group.settings), role, group.launcher, size),
             desired: entry.and_then(|entry| entry.header.size).unwrap_or(group.desired),
             entry,
+            revision,
             members,
             gone,
         }
@@ -208,6 +213,7 @@ impl InstanceView<'_> {
         self.instance
             .drift
             .clone()
+            .filter(|_| !self.has_revision)
             .or_else(|| {
                 self.is(InstanceState::Detached).then(|| because(Cause::Detached, "detached from its group".into()))
             })

@@ -13,7 +13,7 @@ pub use fragments::{FragmentWrite, Fragments, Layout, Mark};
 
 use crate::Error;
 use crate::api::Role;
-use crate::picture::{Balancer, Cause, InstanceId, Workload};
+use crate::picture::{Balancer, Cause, InstanceId, Node, Workload};
 use crate::reason::Reason;
 
 const FORMAT: u64 = 1;
@@ -55,6 +55,9 @@ pub struct Header {
     /// The number of nodes to get back to, where no cloud keeps a desired capacity.
     #[serde(default, skip_serializing_if = "is_default")]
     pub size: Option<usize>,
+    /// The `--revision` that its nodes are marked with once they are done.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub revision: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,6 +71,23 @@ pub struct Target {
     /// The node's incarnation when the user's command was started.
     #[serde(default, skip_serializing_if = "is_default")]
     pub incarnation: Option<String>,
+    /// The node's kubelet at that time.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kubelet: Option<KubeletBefore>,
+    /// The containers of its ready pods before any reboot. Afterwards, a status that names one is of the old boot.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub containers: BTreeSet<String>,
+    /// The command has done its work without a reboot.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub finished: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KubeletBefore {
+    pub version: String,
+    /// In seconds since 1970.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub started: Option<i64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -158,7 +178,20 @@ impl GroupRecord {
 
 impl Target {
     pub fn queued(cause: Cause) -> Self {
-        Self { cause, stage: Stage::Queued, surged: false, incarnation: None }
+        Self {
+            cause,
+            stage: Stage::Queued,
+            surged: false,
+            incarnation: None,
+            kubelet: None,
+            containers: BTreeSet::new(),
+            finished: false,
+        }
+    }
+
+    /// Whether `node` was rebooted or rebuilt after the user's command was started.
+    pub fn has_rebooted(&self, node: &Node) -> bool {
+        self.incarnation.as_ref().is_some_and(|before| *before != node.incarnation())
     }
 
     /// Whether the roll has taken it out of service.

@@ -189,6 +189,11 @@ impl<W: Environment, O: ProgressSink> Run<'_, W, O> {
             Ok(()) => None,
             Err(Error::Transient(error)) => Some(error.to_string()),
             Err(Error::Fatal(reason)) => return Some(reason),
+            Err(Error::Disconnected(reason)) => {
+                let Step::RunCommand { node, .. } = step else { return Some(reason) };
+                self.run_state.disconnected.insert(node.clone(), reason);
+                return None;
+            }
         };
         let failed = error.is_some();
         let tries = self.attempts.note(step, error);
@@ -218,7 +223,7 @@ impl<W: Environment, O: ProgressSink> Run<'_, W, O> {
     async fn retry(&mut self, what: &str, error: Error) -> Result<(), Outcome> {
         let reason = match error {
             Error::Transient(cause) => Reason::Failed { what: what.to_owned(), error: cause.to_string() },
-            Error::Fatal(reason) => return Err(Outcome::Stopped(Stop::at_once(reason))),
+            Error::Fatal(reason) | Error::Disconnected(reason) => return Err(Outcome::Stopped(Stop::at_once(reason))),
         };
         self.run_state.reset_passes();
         let failing_for = self.failing_since.get_or_insert_with(Instant::now).elapsed();

@@ -56,7 +56,7 @@ pub struct ClusterFlags {
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "18h", value_name = "DURATION", value_parser = parse_duration)]
     admin: Option<Duration>,
 
-    /// How much to log; 2 adds what each look at the cluster took
+    /// How much to show: -v adds taints and other marks, and 2 what each look at the cluster took
     #[arg(short = 'v', long = "v", default_value_t = 0, value_name = "LEVEL")]
     pub verbosity: u8,
     /// Logs always go to stderr.

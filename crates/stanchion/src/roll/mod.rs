@@ -38,12 +38,22 @@ impl Validate {
     }
 }
 
+/// kops's `-v` always has a level. Without one it means 1, also where the cluster's name follows.
+fn with_levels(arguments: &[OsString]) -> Vec<OsString> {
+    let is_level = |text: &OsString| text.to_str().is_some_and(|text| text.parse::<u8>().is_ok());
+    let following = arguments.iter().skip(1).map(Some).chain([None]);
+    let complete = |(argument, next): (&OsString, Option<&OsString>)| {
+        if argument == "-v" && !next.is_some_and(is_level) { "-v=1".into() } else { argument.clone() }
+    };
+    arguments.iter().zip(following).map(complete).collect()
+}
+
 /// kops takes its global flags anywhere, as in `kops --name NAME rolling-update cluster`. This moves them behind the
 /// two command words, so that no other command has to know them.
 pub fn with_commands_first(arguments: Vec<OsString>) -> Vec<OsString> {
     const WITH_VALUE: [&str; 7] = ["--state", "--name", "--config", "--kubeconfig", "--context", "-v", "--v"];
     let (mut words, mut flags) = (Vec::new(), Vec::new());
-    let mut rest = arguments.iter().cloned();
+    let mut rest = with_levels(&arguments).into_iter();
     while words.len() < 3
         && let Some(argument) = rest.next()
     {

@@ -1,6 +1,7 @@
 //! The preview as text: kops's table and closing line, and between them what kops does not say.
 
-use stanchion_roll::plan::{GroupPreview, InstancePreview, Preview};
+use stanchion_roll::plan::{Forecast, GroupPreview, InstancePreview, Preview};
+use stanchion_roll::reason::Reason;
 
 use crate::terminal::table;
 
@@ -50,10 +51,32 @@ fn instances(preview: &Preview) -> Vec<String> {
         lines.extend(group.map(heading));
         for instance in run {
             lines.push(format!("  {}", describe(instance)));
-            lines.extend(instance.blockers.iter().map(|blocker| format!("    waits: {blocker}")));
-            lines.extend(instance.warnings.iter().map(|warning| format!("    warning: {warning}")));
+            lines.extend(details(instance).into_iter().map(|detail| format!("    {detail}")));
         }
     }
+    lines
+}
+
+/// The worst comes first.
+fn details(instance: &InstancePreview) -> Vec<String> {
+    let Forecast { surges, waits_for, downtime, losses, staying } = &instance.forecast;
+    let is_data = |reason: &&Reason| matches!(reason, Reason::BarePod { .. } | Reason::LocalVolume { .. });
+    let (data, obstacles): (Vec<_>, Vec<_>) = instance.blockers.iter().partition(is_data);
+    let mut lines: Vec<_> = data.iter().map(|reason| format!("blocked: {reason}")).collect();
+    lines.extend(losses.iter().map(|reason| format!("loses: {reason}")));
+    lines.extend(downtime.iter().map(|reason| format!("downtime: {reason}")));
+    lines.extend(obstacles.into_iter().chain(waits_for).map(|reason| format!("waits: {reason}")));
+    lines.extend(instance.warnings.iter().map(|reason| format!("warning: {reason}")));
+    let mut unserved = Vec::new();
+    for reason in staying {
+        match reason {
+            Reason::CannotLeave { pod, service: None, .. } => unserved.push(pod.as_str()),
+            _ => lines.push(format!("stays: {reason}")),
+        }
+    }
+    lines.extend((!unserved.is_empty()).then(|| format!("stays: the static pods {}", unserved.join(", "))));
+    let surges: Vec<_> = surges.iter().map(ToString::to_string).collect();
+    lines.extend((!surges.is_empty()).then(|| format!("surges: {}", surges.join(", "))));
     lines
 }
 

@@ -22,12 +22,13 @@ pub struct Console {
     started: Instant,
     replaced: usize,
     always_yes: bool,
+    verbose: bool,
 }
 
 impl Console {
-    pub fn new(format: Format) -> Self {
+    pub fn new(format: Format, verbosity: u8) -> Self {
         let bars = (format == Format::Table && terminal::is_interactive()).then(Bars::default);
-        Self { format, bars, started: Instant::now(), replaced: 0, always_yes: false }
+        Self { format, bars, started: Instant::now(), replaced: 0, always_yes: false, verbose: verbosity > 0 }
     }
 
     pub fn preview(&self, preview: &Preview) {
@@ -70,6 +71,7 @@ impl Console {
 
     fn line(&mut self, group: &str, event: &Event) {
         let text = match event {
+            Event::Step(step) if step.is_bookkeeping() && self.bars.is_some() && !self.verbose => return,
             // The bars show these.
             Event::Waiting { .. } if self.bars.is_some() => return,
             Event::Waiting { reason, time_left } => format!("waiting: {reason}{}", left(*time_left)),

@@ -3,13 +3,14 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
+use anyhow::Context;
 use stanchion_control::retry_transient;
 use stanchion_roll::Error;
 use stanchion_roll::api::options::Options;
 use stanchion_roll::plan::Preview;
 use stanchion_roll::reason::Reason;
 use stanchion_roll::record::Record;
-use stanchion_roll::run::live::{LiveEnvironment, ObserveError};
+use stanchion_roll::run::live::{GroupSource, LiveEnvironment, ObserveError, Setup};
 use stanchion_roll::run::{self, Outcome};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
@@ -27,10 +28,10 @@ const EXIT_DECLINED: u8 = 3;
 pub async fn run(flags: UpdateFlags) -> anyhow::Result<ExitCode> {
     logging::init(flags.cluster.verbosity);
     let options = flags.options()?;
-    let mut environment = LiveEnvironment::open(flags.setup()?).await?;
+    let mut environment = open(&flags).await?;
     let record =
         retry_transient(async || environment.peek().await, |error| matches!(error, Error::Transient(_))).await?;
-    let mut console = Console::new(flags.output);
+    let mut console = Console::new(flags.output, flags.cluster.verbosity);
 
     // The AWS client retries by itself.
     let is_of_kubernetes = |error: &ObserveError| matches!(error, ObserveError::Kubernetes { .. });
@@ -72,6 +73,21 @@ pub async fn run(flags: UpdateFlags) -> anyhow::Result<ExitCode> {
         Outcome::Declined => ExitCode::from(EXIT_DECLINED),
         Outcome::Interrupted | Outcome::Stopped(_) => ExitCode::FAILURE,
     })
+}
+
+/// A plain `--abort` means the cloud's roll if there is a state store. Otherwise the nodes may have one, or be all
+/// that there is.
+async fn open(flags: &UpdateFlags) -> anyhow::Result<LiveEnvironment> {
+    let setup = flags.setup();
+    let has_state_store = matches!(setup, Ok(Setup { group_source: GroupSource::Kops { .. }, .. }));
+    let of_cloud = async { Ok(LiveEnvironment::open(setup?).await?) };
+    let Some(of_nodes) = flags.setup_for_plain_abort()?.filter(|_| !has_state_store) else { return of_cloud.await };
+    let of_nodes = LiveEnvironment::open(of_nodes).await?;
+    let record = retry_transient(async || of_nodes.peek().await, |error| matches!(error, Error::Transient(_))).await?;
+    if !record.is_empty() {
+        return Ok(of_nodes);
+    }
+    of_cloud.await.context("the nodes have no unfinished roll of --replace-with, and the cloud cannot be asked for one")
 }
 
 async fn print_how_to_resume(environment: &mut LiveEnvironment, options: &Options) {

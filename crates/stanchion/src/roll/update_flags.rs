@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use clap::Args;
+use clap::{Args, ValueEnum};
 use stanchion_input::go::parse_duration;
-use stanchion_roll::api::options::{Intervals, Options};
+use stanchion_roll::api::options::{Action, AllowedLosses, DoneWhen, Intervals, Options};
 use stanchion_roll::api::{Amount, RollingUpdate};
 use stanchion_roll::run::live::{Command, EtcdTls, GroupSource, ProbeSettings, Setup};
 
@@ -75,12 +75,18 @@ struct Pace {
     /// How long to wait for the cluster to recover, and to retry any error
     #[arg(long, default_value = "15m", value_name = "DURATION", value_parser = parse_duration)]
     validation_timeout: Duration,
-    /// How long to wait for a node's holds, and then for its pods; 0 waits for ever
+    /// How long to wait for a node's holds, and then for its next pod to leave; 0 waits for ever
     #[arg(long, default_value = "15m", value_name = "DURATION", value_parser = parse_duration)]
     drain_timeout: Duration,
     /// How long to wait for an instance to leave its load balancers
     #[arg(long, default_value = "15m", value_name = "DURATION", value_parser = parse_duration)]
     deregister_timeout: Duration,
+    /// How long a pod's successor may be without a node, before the pod is evicted without one
+    #[arg(long, default_value = "2m", value_name = "DURATION", value_parser = parse_duration)]
+    surge_timeout: Duration,
+    /// How long to wait for Jobs and do-not-disrupt pods once only their nodes are left
+    #[arg(long, default_value = "1h", value_name = "DURATION", value_parser = parse_duration)]
+    work_timeout: Duration,
 }
 
 #[derive(Args)]
@@ -95,6 +101,9 @@ struct Safety {
     /// With false, go on after --validation-timeout, unless etcd is at risk
     #[arg(long, go_bool = true)]
     fail_on_validate_error: bool,
+    /// Destroy these pods without a controller, and the local volumes of these claims; with no names, all of them
+    #[arg(long, num_args = 0..=1, require_equals = true, value_delimiter = ',', value_name = "NAMESPACE/NAME", value_parser = parse_path)]
+    allow_data_loss: Option<Vec<String>>,
     /// Drain nodes in spite of the annotation hold.stanchion.dev/NAME
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     ignore_hold: Vec<String>,
@@ -118,7 +127,7 @@ struct Safety {
 #[derive(Args)]
 #[command(next_help_heading = "Without AWS")]
 struct Replacement {
-    /// A shell command that reboots, rebuilds or replaces the drained node $STANCHION_NODE_NAME
+    /// A shell command that upgrades, reboots, rebuilds or replaces the drained node $STANCHION_NODE_NAME
     #[arg(long, value_name = "COMMAND", requires = "selector")]
     replace_with: Option<String>,
     /// The label selector of the nodes to replace; '' selects all
@@ -127,11 +136,47 @@ struct Replacement {
     /// How long the command may run
     #[arg(long, default_value = "30m", value_name = "DURATION", value_parser = parse_duration)]
     replace_timeout: Duration,
+    /// The command leaves a node's disks as they are, so local volumes survive it
+    #[arg(long, go_bool = false, requires = "replace_with")]
+    keeps_disks: bool,
+    /// What shows that the command has done its work, besides a reboot or a rebuild
+    #[arg(long, value_enum, default_value_t = Evidence::Auto, value_name = "EVIDENCE")]
+    done_when: Evidence,
+    /// A name for this change. Each node that is done is marked with it, and nodes that have it are skipped
+    #[arg(long, value_name = "NAME", requires = "replace_with", value_parser = parse_revision)]
+    revision: Option<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Evidence {
+    /// A restart of the kubelet that no reboot follows within 70 seconds
+    Auto,
+    /// Nothing else, and the command is never cut short after the reboot
+    Reboot,
+    /// A restart of the kubelet
+    Kubelet,
+    /// The command's success
+    Command,
+}
+
+fn parse_path(text: &str) -> anyhow::Result<String> {
+    let (namespace, name) = text.trim().split_once('/').unwrap_or_default();
+    ensure!(
+        !namespace.is_empty() && !name.is_empty() && !name.contains('/'),
+        "name a pod or a claim with its namespace, as in default/data"
+    );
+    Ok(text.trim().to_owned())
+}
+
+fn parse_revision(text: &str) -> anyhow::Result<String> {
+    const LONGEST: usize = 253;
+    ensure!((1..=LONGEST).contains(&text.trim().len()), "give a name of 1 to {LONGEST} characters");
+    Ok(text.trim().to_owned())
 }
 
 impl UpdateFlags {
     pub fn options(&self) -> anyhow::Result<Options> {
-        let (pace, safety) = (&self.pace, &self.safety);
+        let (pace, safety, replacement) = (&self.pace, &self.safety, &self.replacement);
         let is_zero = |amount| matches!(amount, Some(Amount::Count(0) | Amount::Percent(0)));
         ensure!(
             !(is_zero(pace.max_surge) && is_zero(pace.max_unavailable)),
@@ -149,6 +194,14 @@ impl UpdateFlags {
                 max_unavailable: pace.max_unavailable,
                 drain_and_terminate: None,
             },
+            action: if replacement.replace_with.is_some() { Action::RunCommand } else { Action::Terminate },
+            done_when: match replacement.done_when {
+                Evidence::Auto => DoneWhen::Auto,
+                Evidence::Reboot => DoneWhen::Reboot,
+                Evidence::Kubelet => DoneWhen::Kubelet,
+                Evidence::Command => DoneWhen::Command,
+            },
+            revision: replacement.revision.clone(),
             force: self.force,
             interactive: self.interactive,
             abort: self.abort,
@@ -163,6 +216,13 @@ impl UpdateFlags {
             validate_count: safety.validate_count,
             drain_timeout: pace.drain_timeout,
             deregister_timeout: pace.deregister_timeout,
+            surge_timeout: pace.surge_timeout,
+            work_timeout: pace.work_timeout,
+            keeps_disks: replacement.keeps_disks,
+            allowed_losses: match &safety.allow_data_loss {
+                Some(paths) if paths.is_empty() => AllowedLosses::All,
+                paths => AllowedLosses::Only(paths.iter().flatten().cloned().collect()),
+            },
             fail_on_drain_error: safety.fail_on_drain_error,
             fail_on_validate_error: safety.fail_on_validate_error,
             ignored_holds: safety
@@ -173,8 +233,17 @@ impl UpdateFlags {
         })
     }
 
+    /// Where a roll of `--replace-with` would be, for an `--abort` that does not say which kind of roll it means.
+    pub fn setup_for_plain_abort(&self) -> anyhow::Result<Option<Setup>> {
+        if !self.abort || self.cloudonly || self.replacement.replace_with.is_some() {
+            return Ok(None);
+        }
+        self.setup_of(GroupSource::Nodes { cluster: self.cluster.given_name()?, selector: None, command: None })
+            .map(Some)
+    }
+
     pub fn setup(&self) -> anyhow::Result<Setup> {
-        let Replacement { replace_with, selector, replace_timeout } = &self.replacement;
+        let Replacement { replace_with, selector, replace_timeout, .. } = &self.replacement;
         let group_source = match replace_with {
             Some(line) => {
                 ensure!(!self.cloudonly, "--replace-with finds its nodes in Kubernetes, so it cannot be --cloudonly");
@@ -188,6 +257,10 @@ impl UpdateFlags {
             }
             None => self.cluster.cloud_group_source()?,
         };
+        self.setup_of(group_source)
+    }
+
+    fn setup_of(&self, group_source: GroupSource) -> anyhow::Result<Setup> {
         let read =
             |path: &Path| std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()));
         let etcd_tls = match (&self.safety.etcd_cacert, &self.safety.etcd_cert, &self.safety.etcd_key) {

@@ -48,10 +48,22 @@ fn the_selected_node_is_drained_and_handed_to_the_command_as_data() -> Result<()
             command
         };
         let roll_command = |line: &str| {
-            let mut command = rolling_update(stanchion(), "-l os=old");
+            let mut command = rolling_update(stanchion(), "-l os=old --allow-data-loss=default/unowned-with-data");
             command.args(["--replace-with", line]);
             command
         };
+        run(stanchion().args(["rolling-update", "cluster", "-l", "os=odl", "--replace-with", "true"]))
+            .await?
+            .fails_with(r#"no node matches the selector "os=odl""#)?;
+        run(stanchion().args(["rolling-update", "cluster", "-v", "-l", "os=old", "--replace-with", "true"]))
+            .await?
+            .says("blocked: pod default/unowned-with-data on node old has no controller")?;
+        run(stanchion().args(["rolling-update", "cluster", "-l", "os=old", "--replace-with", "true", "--yes"]))
+            .await?
+            .fails_with("--allow-data-loss=default/unowned-with-data accepts that")?;
+        run(stanchion().args(["rolling-update", "cluster", "--abort"])).await?.says("The roll is aborted")?;
+        assert_eq!(marks_left(&cluster).await?, [""; 0]);
+
         let mut roll = Roll::start(roll_command("exit 7"))?;
         assert_eq!(roll.until("overlapping-budgets").await?["budgets"], json!(["default/one", "default/two"]));
         Api::<PodDisruptionBudget>::default_namespaced(cluster.client()).delete("two", &Default::default()).await?;
@@ -60,10 +72,10 @@ fn the_selected_node_is_drained_and_handed_to_the_command_as_data() -> Result<()
         let evicted =
             events.iter().filter(|event| event["action"] == "evict").map(|event| event["pod"].as_str().unwrap());
         let evicted: BTreeSet<_> = evicted.collect();
-        assert_eq!(first_words(evicted), ["boomerang", "covered", "finished", "unowned"]);
+        assert_eq!(first_words(evicted), ["boomerang", "covered", "unowned"]);
         let left = Api::<Pod>::all(cluster.client()).list(&ListParams::default().fields("spec.nodeName=old")).await?;
         let left = left.iter().filter_map(|pod| pod.metadata.name.as_deref());
-        assert_eq!(first_words(left), ["boomerang", "daemon", "static"]);
+        assert_eq!(first_words(left), ["boomerang", "daemon", "finished", "static"]);
         run(roll_command("sleep 600").args(["--yes", "--replace-timeout=1s"]))
             .await?
             .fails_with("it was killed after 1s")?;

@@ -4,7 +4,7 @@ use crate::support::*;
 
 #[test]
 fn masters_go_one_at_a_time_whatever_the_limits_and_never_as_leader() {
-    for source in [Source::Kops, Source::Tags, Source::Command] {
+    for source in [Source::Kops, Source::Tags, Source::Nodes] {
         scenario(Cluster::new(source).masters(3).outdated(), async |simulation| {
             let mut options = Options::default();
             options.rolling_update.max_unavailable = Some(Amount::Count(3));

@@ -54,17 +54,34 @@ fn forced_and_cloud_only() {
 fn with_the_users_command() {
     for command in [Command::Reboots, Command::Replaces] {
         survives_every_fault(
-            || serving(Cluster { command, ..Cluster::new(Source::Command) }, 2).running(),
+            || serving(Cluster { command, ..Cluster::new(Source::Nodes) }, 2).running(),
             &Options::default(),
         );
     }
 }
 
 #[test]
+fn surges_daemons_and_a_revision() {
+    for has_no_room in [false, true] {
+        let cluster = || {
+            let mut cluster = Cluster::new(Source::Nodes).workers("nodes", 2).deployment("solo", 1, surging).running();
+            let solo = &mut cluster.deployments[0];
+            (solo.has_no_room, solo.never_below, cluster.daemon.has_service) =
+                (has_no_room, (!has_no_room).into(), true);
+            cluster
+        };
+        let options =
+            Options { revision: Some("a".into()), surge_timeout: Duration::from_secs(3), ..Options::default() };
+        survives_every_fault(cluster, &options);
+    }
+}
+
+#[test]
 fn an_abort() {
-    for source in [Source::Kops, Source::Tags] {
+    for source in [Source::Kops, Source::Tags, Source::Nodes] {
         sweep(async |injector| {
-            let simulation = Simulation::new(serving(Cluster::new(source), 2).outdated(), injector);
+            let cluster = serving(Cluster::new(source), 2).deployment("solo", 1, surging);
+            let simulation = Simulation::new(cluster.outdated(), injector);
             simulation.roll_until(&Options::default(), |event| matches!(event, Event::Step(Step::Evict { .. }))).await;
             assert_eq!(simulation.roll(&aborting()).await.outcome, Outcome::Done);
             assert_unmarked(&simulation);
@@ -78,12 +95,12 @@ fn random_clusters_under_many_faults_at_once() {
     let restarts = std::cell::Cell::new(0);
     random_faults(400..600, async |injector, seed| {
         let mut random = fastrand::Rng::with_seed(seed);
-        let source = random.choice([Source::Kops, Source::Kops, Source::Tags, Source::Command]).unwrap();
+        let source = random.choice([Source::Kops, Source::Kops, Source::Tags, Source::Nodes]).unwrap();
         let command = random.choice([Command::Reboots, Command::Replaces]).unwrap();
         let mut cluster = Cluster { command, ..Cluster::new(source) }.masters(3 * random.usize(..2));
         for name in ["a", "b"].into_iter().take(random.usize(1..=2)) {
             cluster = cluster.pool(name, Role::Node, random.usize(2..=5), |pool| {
-                let surge = if source == Source::Command { 0 } else { random.usize(..3) };
+                let surge = if source == Source::Nodes { 0 } else { random.usize(..3) };
                 pool.limit(surge, random.usize(usize::from(surge == 0)..pool.desired));
                 pool.balancer = random.bool().then(|| name.to_owned());
             });
@@ -94,6 +111,7 @@ fn random_clusters_under_many_faults_at_once() {
             2,
             |db| (db.min_available, db.detach, db.startup) = (Some(1), Some(3), 6),
         );
+        let cluster = cluster.deployment("api", random.usize(1..4), surging);
         let (cluster, options) =
             if random.bool() { (cluster.running(), forced()) } else { (cluster.outdated(), Options::default()) };
         let report = roll_cleanly(&Simulation::new(cluster, injector), &options).await;

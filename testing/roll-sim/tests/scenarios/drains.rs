@@ -75,7 +75,7 @@ fn a_workload_that_cannot_come_back_stops_the_roll_until_it_is_scaled_down() {
     let cluster = kops().workers("nodes", 3).deployment("local", 1, |local| local.pinned_to = Some("i-01".into()));
     scenario(cluster.outdated(), async |simulation| {
         let (_, reasons) = stop(&simulation.roll(&short_timeouts()).await);
-        assert_eq!(reasons, "ReplicaSet default/local has 0 of 1 pods ready");
+        assert_eq!(reasons, "ReplicaSet default/local-5d has 0 of 1 pods ready");
         simulation.cluster().deployments[0].replicas = 0;
         roll_cleanly(simulation, &short_timeouts()).await;
     });
@@ -148,19 +148,57 @@ fn what_a_deferred_drain_has_evicted_is_back_before_the_next_begins() {
             .await;
         simulation.cluster().deployments[0].min_available = Some(1);
         let (_, reasons) = stop(&simulation.roll(&options).await);
-        assert_eq!(reasons, "ReplicaSet default/web has 2 of 3 pods ready");
+        assert_eq!(reasons, "ReplicaSet default/web-5d has 2 of 3 pods ready");
         assert!(!has_written(&simulation.cluster(), "cordon node i-02"));
     });
 }
 
 #[test]
 fn a_worker_outlasts_its_cordon_where_a_services_balancer_sends_to_nodes() {
-    let cluster = Cluster { balanced_service: Some("default/ingress".into()), ..kops() }.masters(3).workers("nodes", 1);
+    let cluster = Cluster { balanced_service: Some("ingress".into()), ..kops() }.masters(3).workers("nodes", 1);
     scenario(cluster.outdated(), async |simulation| {
         assert_eq!(simulation.preview(&Options::default()).unwrap().balanced_service.unwrap(), "default/ingress");
         roll_cleanly(simulation, &Options::default()).await;
         let stay =
             |id| time_of(simulation, &format!("terminate {id}")) - time_of(simulation, &format!("cordon node {id}"));
         assert!(stay("i-01") < 10 && stay("i-04") >= 120, "{}", write_log(simulation));
+    });
+}
+
+#[test]
+fn a_budget_that_keeps_an_unready_pod_is_named_in_the_preview_and_at_the_stop() {
+    let mut cluster =
+        bare_metal().deployment("crash", 1, |it| (it.min_available, it.keeps_unready) = (Some(1), true)).running();
+    cluster.deployments[0].startup = u64::MAX;
+    scenario(cluster, async |simulation| {
+        let named =
+            "PodDisruptionBudget default/crash allows no eviction of pod default/crash-4, though it is not ready";
+        let preview = simulation.preview(&Options::default()).unwrap();
+        assert!(preview.instances[2].blockers[0].to_string().starts_with(named));
+        assert!(stop(&simulation.roll(&short_timeouts()).await).1.starts_with(named));
+        assert!(!has_written(&simulation.cluster(), "evict"));
+    });
+}
+
+#[test]
+fn a_daemon_sets_pod_leaves_its_service_last_and_is_back_before_the_next_node_goes() {
+    let mut cluster = bare_metal().deployment("web", 3, |_| {}).running();
+    (cluster.daemon.has_service, cluster.daemon.startup) = (true, 15);
+    scenario(cluster, async |simulation| {
+        roll_cleanly(simulation, &Options::default()).await;
+        assert!(time_of(simulation, "evict pod default/agent-i-01") > time_of(simulation, "evict pod default/web"));
+    });
+}
+
+#[test]
+fn a_node_critical_pod_is_never_evicted_and_the_preview_names_it() {
+    let mut cluster = bare_metal().running();
+    (cluster.daemon.has_service, cluster.daemon.is_node_critical) = (true, true);
+    scenario(cluster, async |simulation| {
+        let preview = simulation.preview(&Options::default()).unwrap();
+        let expected = "pod default/agent-i-01 stays until the node goes down, so requests to Service default/agent may \
+                        fail: it is system-node-critical";
+        assert_eq!(texts(&preview.instances[0].forecast.staying), [expected]);
+        roll_cleanly(simulation, &Options::default()).await;
     });
 }

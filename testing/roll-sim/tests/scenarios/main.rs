@@ -4,6 +4,7 @@
 
 mod control_plane;
 mod crashes;
+mod data;
 mod drains;
 mod field_reports;
 mod moving_cluster;
@@ -11,5 +12,7 @@ mod pace;
 mod preview;
 mod stopping;
 mod support;
+mod surges;
 mod validation;
 mod without_aws;
+mod work;

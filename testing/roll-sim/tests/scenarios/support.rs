@@ -2,16 +2,31 @@ pub use std::time::Duration;
 
 pub use stanchion_control::hold::Hold;
 pub use stanchion_fault_injection::FaultInjector;
-pub use stanchion_roll::api::options::Options;
+pub use stanchion_roll::api::options::{AllowedLosses, DoneWhen, Options};
 pub use stanchion_roll::api::{Amount, Role};
 pub use stanchion_roll::picture::{InstanceId, Source};
 pub use stanchion_roll::reason::Reason;
 pub use stanchion_roll::run::{Event, Outcome};
 pub use stanchion_roll::step::{NodeChange, Step};
-pub use stanchion_roll_sim::{Cluster, Command, Defect, Place, Report, Simulation};
+pub use stanchion_roll_sim::{Cluster, Command, Defect, Deployment, Kind, Place, Report, Simulation};
 
 pub fn kops() -> Cluster {
     Cluster::new(Source::Kops)
+}
+
+/// Three workers that the command reboots.
+pub fn bare_metal() -> Cluster {
+    Cluster::new(Source::Nodes).workers("nodes", 3)
+}
+
+/// A Deployment with the default strategy, which must keep all its pods ready.
+pub fn surging(deployment: &mut Deployment) {
+    deployment.kind = Kind::Surging { max_surge: 1 };
+    (deployment.never_below, deployment.startup) = (deployment.replicas, 5);
+}
+
+pub fn texts<T: ToString>(list: &[T]) -> Vec<String> {
+    list.iter().map(T::to_string).collect()
 }
 
 pub fn forced() -> Options {
@@ -60,6 +75,7 @@ pub fn assert_unmarked(simulation: &Simulation) {
     let write_log = write_log(simulation);
     assert!(!simulation.has_record(), "{write_log}");
     let cluster = simulation.cluster();
+    assert!(cluster.pods.iter().all(|pod| !pod.surged || pod.deleted.is_some()), "{write_log}");
     for machine in cluster.machines.iter().filter(|machine| machine.is_on()) {
         assert!(!machine.detach_tag && machine.deregistered.is_none(), "{machine:?}\n{write_log}");
         if let Some(node) = cluster.nodes.get(&machine.id) {

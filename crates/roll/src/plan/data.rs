@@ -1,0 +1,56 @@
+//! What would be lost with a node: pods that nothing creates again, and data on its disks.
+
+use super::eviction;
+use super::view::ClusterView;
+use crate::api::options::Action;
+use crate::picture::{Claim, Node, Pod};
+use crate::reason::Reason;
+
+#[derive(Default)]
+pub struct AtRisk {
+    /// What nobody has given up. It keeps the node from going.
+    pub blockers: Vec<Reason>,
+    /// What its owner or the user has given up.
+    pub losses: Vec<Reason>,
+}
+
+pub fn at_risk(cluster_view: &ClusterView<'_>, node: &Node) -> AtRisk {
+    let (options, mut at_risk) = (cluster_view.options, AtRisk::default());
+    for pod in cluster_view.pods_on(node).filter(|pod| pod.controller.is_none() && pod.is_active() && !pod.mirror) {
+        let path = pod.path();
+        if pod.disposable || options.allowed_losses.includes(&path) {
+            at_risk.losses.push(Reason::PodLost { pod: path });
+        } else {
+            at_risk.blockers.push(Reason::BarePod { node: node.name.clone(), pod: path });
+        }
+    }
+
+    let terminated = options.action == Action::Terminate;
+    if !terminated && options.keeps_disks {
+        return at_risk;
+    }
+    for path in cluster_view.index().local_claims(node, cluster_view.pods_on(node)) {
+        let claim = claim(cluster_view, path);
+        if claim.is_some_and(|claim| claim.ephemeral) {
+            continue;
+        }
+        if claim.is_some_and(|claim| claim.disposable) || options.allowed_losses.includes(path) {
+            at_risk.losses.push(Reason::VolumeLost { claim: path.to_owned() });
+        } else {
+            at_risk.blockers.push(Reason::LocalVolume { node: node.name.clone(), claim: path.to_owned(), terminated });
+        }
+    }
+    at_risk
+}
+
+/// Kubernetes deletes these with their pods, so no eviction can keep them.
+pub fn temporary_files(cluster_view: &ClusterView<'_>, node: &Node) -> Vec<Reason> {
+    let is_ephemeral = |path: String| claim(cluster_view, &path).is_some_and(|claim| claim.ephemeral);
+    let has_some = |pod: &&Pod| pod.has_empty_dir || pod.claim_paths().any(is_ephemeral);
+    let leaving = cluster_view.pods_on(node).filter(|pod| pod.is_active() && eviction::must_leave(cluster_view, pod));
+    leaving.filter(has_some).map(|pod| Reason::TemporaryFilesLost { pod: pod.path() }).collect()
+}
+
+fn claim<'a>(cluster_view: &ClusterView<'a>, path: &str) -> Option<&'a Claim> {
+    cluster_view.picture.cluster.as_ref()?.claims.get(path).map(AsRef::as_ref)
+}
