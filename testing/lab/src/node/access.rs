@@ -24,6 +24,13 @@ impl Node {
         tokio::task::spawn_blocking(move || output(&mut import)).await?.map(drop)
     }
 
+    /// Ends the kubelet, which starts again a second later. Containers go on, and the boot ID stays.
+    pub async fn restart_kubelet(&self) -> Result<()> {
+        let mut kill = self.command("sh")?;
+        kill.args(["-c", r#"kill "$(cat /run/kubelet.pid)""#]);
+        tokio::task::spawn_blocking(move || output(&mut kill)).await?.map(drop)
+    }
+
     /// Where the rest of the lab finds the node's `/var/lib`.
     pub fn var_lib(&self) -> PathBuf {
         self.folder.join("lib")

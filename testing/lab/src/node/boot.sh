@@ -39,6 +39,10 @@ for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/p
   [ ! -e "/proc/sys/${setting%=*}" ] || mount --bind "${setting##*/}" "/proc/sys/${setting%=*}"
 done
 
+# A node shares the machine's kernel, but each of its boots has an ID of its own.
+cat /proc/sys/kernel/random/uuid >boot_id
+mount --bind boot_id /proc/sys/kernel/random/boot_id
+
 mkdir -p lib run/lab
 mount --bind lib /var/lib
 mount --bind "$NODE_LOGS" /var/log
@@ -50,5 +54,11 @@ containerd --config containerd.toml >/var/log/containerd.log 2>&1 &
 "$KUBE_PROXY" --config kube-proxy.yaml >/var/log/kube-proxy.log 2>&1 &
 timeout 120 sh -c 'until [ -S /run/containerd/containerd.sock ]; do sleep 0.05; done'
 while read -r archive; do ctr --namespace k8s.io images import "$archive"; done <archives
-"$KUBELET" --config kubelet.yaml --kubeconfig "$KUBECONFIG" --node-ip "$NODE_ADDRESS" >/var/log/kubelet.log 2>&1 &
+# As under systemd, a kubelet that ends is started again.
+while :; do
+  "$KUBELET" --config kubelet.yaml --kubeconfig "$KUBECONFIG" --node-ip "$NODE_ADDRESS" &
+  echo $! >/run/kubelet.pid
+  wait $! || true
+  sleep 1
+done >>/var/log/kubelet.log 2>&1 &
 exec catatonit -P

@@ -1,6 +1,7 @@
 //! A node: containerd, kube-proxy and a kubelet in namespaces of their own.
 
 mod access;
+mod remote;
 mod settings;
 
 use std::fs;
@@ -15,6 +16,7 @@ use crate::lab::{IMAGES, LOGS, ip};
 use crate::sandbox::cgroup::Cgroup;
 use crate::tools::{self, Tool};
 use crate::{Cluster, Lab, wait};
+pub use remote::RemoteControl;
 
 #[derive(Default)]
 pub struct NodeSpec {
@@ -71,7 +73,7 @@ impl Node {
         Ok(())
     }
 
-    /// Cuts the power, and starts to boot again at the same address and with what was in `/var/lib`.
+    /// Cuts the power, and starts to boot again at the same address, with what was in `/var/lib` and a new boot ID.
     pub async fn power_cycle(&mut self) -> Result<()> {
         self.cut_power().await?;
         tokio::fs::remove_dir_all(self.folder.join("run")).await?;
