@@ -10,6 +10,7 @@ mod doc_commands;
 mod etcd;
 mod fed;
 mod fip;
+mod footer;
 mod go_bool;
 mod job;
 mod logging;

@@ -1,6 +1,7 @@
 //! `rolling-update cluster` and `validate cluster`.
 
 mod cluster_flags;
+mod live_view;
 mod preview;
 mod progress;
 mod update;
