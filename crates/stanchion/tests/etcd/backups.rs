@@ -49,9 +49,13 @@ pub async fn a_restore_touches_nothing_until_it_is_verified_and_confirmed(fixtur
     assert_eq!(etcd.keys().await?, ["before"]);
     let member = &etcd.members().await?[0];
     assert!(member.status().await?.revision > 1_000_000_000 && !member.has_revision(2).await?);
-    let mut claims = etcd.claims().await?;
-    claims.retain(|claim| claim.labels().contains_key("etcd.stanchion.dev/spare"));
-    assert_eq!(names(&claims), names(&pods));
+    wait::until("the old member's claim to be the only spare", || async {
+        let mut claims = etcd.claims().await?;
+        claims.retain(|claim| claim.labels().contains_key("etcd.stanchion.dev/spare"));
+        ensure!(names(&claims) == names(&pods), "they are {:?}", names(&claims));
+        Ok(())
+    })
+    .await?;
 
     // As a GitOps tool would.
     let spec = restore.api().get("go-back").await?.data["spec"].clone();

@@ -174,7 +174,13 @@ async fn drains_a_reboot_and_a_minority(fixture: &Fixture<'_>, images: &[PathBuf
     };
     etcd.create(json!({"size": 1, "version": "3.4.16", "pod": pod, "recovery": {"replaceAfterInSecond": 600}})).await?;
     let (first, write_checker) = (node_of(&leader_of(&etcd).await?), WriteChecker::start(&etcd, 10).await?);
-    assert_eq!(fixture.held_nodes("example").await?, [first.as_str()]);
+    // A hold that meets a newer version of its node is written by a later reconcile.
+    wait::until("the hold", || async {
+        let held = fixture.held_nodes("example").await?;
+        ensure!(held == [first.as_str()], "it is on {held:?}");
+        Ok(())
+    })
+    .await?;
 
     // The only member's data cannot follow it, so a replacement comes first.
     cordon(&first, true).await?;

@@ -9,6 +9,7 @@ use kube::ResourceExt;
 use kube::api::ListParams;
 use serde_json::{Value, json};
 use stanchion_lab::etcd_fixture::{EtcdCluster, WriteChecker};
+use stanchion_lab::program::contains;
 use stanchion_lab::{Lab, wait};
 
 use crate::fixture::*;
@@ -35,13 +36,15 @@ pub async fn a_cluster_is_created_paused_scaled_healed_and_deleted(fixture: &Fix
         assert_eq!(status[field], value);
     }
     assert!(message(&status, "Robust").contains("emptyDir"), "{status}");
-    let table = fixture.kubectl("get etcd").await?.says("VERSION")?;
-    assert!(
-        table.split_whitespace().collect::<Vec<_>>().join(" ").contains("example True Healthy 3 3 3.5.16"),
-        "{table}"
-    );
-    let report = fixture.cli("status").await?.says("Quorum:       yes")?;
-    assert_eq!((report.matches("\tleader").count(), report.matches("\tfollower").count()), (1, 2), "{report}");
+    // These read again, and may come upon an election.
+    wait::until("`kubectl get` and `etcd status` to agree", || async {
+        let table = fixture.kubectl("get etcd").await?.says("VERSION")?;
+        contains(&table.split_whitespace().collect::<Vec<_>>().join(" "), "example True Healthy 3 3 3.5.16")?;
+        let report = fixture.cli("status").await?.says("Quorum:       yes")?;
+        ensure!((report.matches("\tleader").count(), report.matches("\tfollower").count()) == (1, 2), "{report}");
+        Ok(())
+    })
+    .await?;
 
     let pods = etcd.pods().await?;
     let peer_url = format!("http://{}.example.{}.svc.cluster.local:2380", names(&pods)[0], fixture.namespace);

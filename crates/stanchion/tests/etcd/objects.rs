@@ -7,6 +7,7 @@ use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 use stanchion_lab::etcd_fixture::{EtcdCluster, EtcdFixture};
+use stanchion_lab::program::contains;
 use stanchion_lab::{Cluster, requirements, wait};
 use tokio::process::Command;
 
@@ -18,6 +19,10 @@ async fn fetch(port: u16, path: &str) -> Result<String> {
         Ok(reqwest::get(format!("http://127.0.0.1:{port}{path}")).await?.error_for_status()?.text().await?)
     };
     wait::until(path, get).await
+}
+
+async fn until_metric(port: u16, words: &str) -> Result<()> {
+    wait::until("a metric", || async { contains(&fetch(port, "/metrics").await?, words) }).await
 }
 
 #[test]
@@ -39,7 +44,7 @@ fn objects_are_checked_one_by_one_and_a_settled_operator_writes_nothing() -> Res
                 if let Some(folder) = &samples {
                     every_sample(&fixture, folder).await?;
                 }
-                ensure!(fetch(8080, "/metrics").await?.contains(r#"name="stored",reason="InvalidSpec"} 1"#));
+                until_metric(8080, r#"name="stored",reason="InvalidSpec"} 1"#).await?;
 
                 let _standby = shared.operator("standby", "--listen-addr 127.0.0.1:8081")?;
                 wait::until("the standby", || async {
@@ -49,11 +54,7 @@ fn objects_are_checked_one_by_one_and_a_settled_operator_writes_nothing() -> Res
                 .await?;
                 fetch(8081, "/readyz").await?;
                 operator.kill().await?;
-                wait::until("the standby to look at every object", || async {
-                    ensure!(fetch(8081, "/metrics").await?.contains(r#"name="unplaced",reason="MemberStuck"} 1"#));
-                    Ok(())
-                })
-                .await?;
+                until_metric(8081, r#"name="unplaced",reason="MemberStuck"} 1"#).await?;
                 tokio::time::sleep(Duration::from_secs(2)).await;
                 let metrics = fetch(8081, "/metrics").await?;
                 ensure!(

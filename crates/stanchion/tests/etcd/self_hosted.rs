@@ -151,7 +151,8 @@ async fn story(fixture: &Fixture<'_>, nodes: &mut Vec<Node>, boot: &str) -> Resu
     follow_on(fixture, &nodes[0], "Self-hosted: afterwards", &[""]).await?;
     etcd.until_healthy().await?;
     until_members(&nodes[1], 1).await?;
-    fixture.kubectl("get secret precious").await?.says("precious")?;
+    // The API server may still be connected to the member that has just been removed.
+    wait::until("the Secret", || async { fixture.kubectl("get secret precious").await?.says("precious") }).await?;
 
     let expected = ["Stopped it", "from survivor.db"];
     cluster.without_api_server(follow_on(fixture, &nodes[1], "Self-hosted: the data is wrong", &expected)).await?;

@@ -128,7 +128,9 @@ pub async fn the_old_operators_cluster_is_adopted_under_its_role(fixture: &Fixtu
 
     let (write_checker, pods) = (WriteChecker::start(&etcd, 10).await?, etcd.pods().await?);
     until_event(&etcd, "StorageUnstated").await?;
-    assert!(fixture.log().contains("emptyDir") && fixture.log().contains("never restart"));
+    for warning in ["emptyDir", "never restart"] {
+        fixture.until_logged(warning).await?;
+    }
     for lacking in ["Leases", "NetworkPolicies", "Nodes", "PodDisruptionBudgets", "the status subresource"] {
         assert_eq!(fixture.log().matches(&format!("the role does not allow {lacking}")).count(), 1);
     }

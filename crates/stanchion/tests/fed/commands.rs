@@ -24,7 +24,7 @@ pub async fn types_are_enabled_and_disabled_while_running(fixture: &Fixture) -> 
     .await?;
     contains(&fixture.fed.run("enable widget --dry-run").await?, "would create FederatedTypeConfig")?;
     assert!(!fixture.host.exists(&config).await?);
-    fixture.fed.run("enable widgets.example.com --version v1").await?;
+    fixture.enable("widgets.example.com --version v1", "Widget").await?;
     come_and_go(fixture, "Widget", "/w", json!({"spec": {"size": 1}})).await?;
 
     let object = fixture.put("Widget", "/kept", json!({"template": {"spec": {"size": 1}}})).await?;

@@ -14,8 +14,7 @@ pub async fn a_namespace_goes_only_with_nothing_of_the_members_in_it(fixture: &F
     // Kubernetes adds a ReplicaSet, a pod, Endpoints and Events to these.
     let service = json!({"spec": {"selector": {"app": "web"}, "ports": [{"port": 80}]}});
     let claim = json!({"spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}}});
-    fixture.fed.run("enable persistentvolumeclaims").await?;
-    until("the type", || fixture.host.list("federatedpersistentvolumeclaims/shop-own")).await?;
+    fixture.enable("persistentvolumeclaims", "PersistentVolumeClaim").await?;
     for (kind, template) in [("Deployment", workload("web", 1)), ("Service", service), ("PersistentVolumeClaim", claim)]
     {
         let spec = json!({"placement": on(&["cluster1"]), "template": template});
@@ -42,8 +41,7 @@ pub async fn a_namespace_goes_only_with_nothing_of_the_members_in_it(fixture: &F
 
 pub async fn deleting_a_federated_crd_releases_the_copies(fixture: &Fixture) -> Result<()> {
     fixture.namespace("uninstall").await?;
-    fixture.fed.run("enable podtemplates").await?;
-    until("the type", || fixture.host.list("federatedpodtemplates/uninstall")).await?;
+    fixture.enable("podtemplates", "PodTemplate").await?;
     let object =
         fixture.put("PodTemplate", "uninstall/a", json!({"template": {"template": pod_template("a")}})).await?;
     fixture.state(&object, EVERYWHERE).await?;

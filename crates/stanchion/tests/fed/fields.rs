@@ -108,7 +108,7 @@ pub async fn replicas_are_retained(fixture: &Fixture) -> Result<()> {
 
 pub async fn a_bound_claim_grows(fixture: &Fixture) -> Result<()> {
     fixture.namespace("claims").await?;
-    fixture.fed.run("enable pvc").await?;
+    fixture.enable("pvc", "PersistentVolumeClaim").await?;
     let volume = json!({
         "storageClassName": "local",
         "accessModes": ["ReadWriteOnce"],

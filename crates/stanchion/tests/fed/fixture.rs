@@ -125,6 +125,13 @@ impl Fixture {
         Ok(format!("federated{}/{key}", plural(kind)))
     }
 
+    /// Runs `fed enable`, and waits until the host serves the federated type.
+    pub async fn enable(&self, arguments: &str, kind: &str) -> Result<()> {
+        self.fed.run(&format!("enable {arguments}")).await?;
+        let objects = format!("federated{}/", plural(kind));
+        until("the type", || self.host.list(&objects)).await.map(drop)
+    }
+
     /// Merges into the spec of an object on the host.
     pub async fn edit(&self, object: &str, spec: Value) -> Result<()> {
         self.host.merge(object, &json!({"spec": spec})).await.map(drop)

@@ -14,7 +14,7 @@ pub async fn a_member_without_the_type_catches_up(fixture: &Fixture) -> Result<(
     install(&fixture.host, &crd).await?;
     install(&fixture.members[0], &crd).await?;
     until("discovery", || fixture.fed.run("enable gadgets -o yaml")).await?;
-    fixture.fed.run("enable gadgets").await?;
+    fixture.enable("gadgets", "Gadget").await?;
     let object = fixture.put("Gadget", "lack/a", json!({"placement": on(&["cluster1", "cluster3"])})).await?;
     fixture.state(&object, "CheckClusters: cluster1 cluster3=CachedRetrievalFailed").await?;
     fixture.says(&object, "gadgets.example.com is not served there").await?;

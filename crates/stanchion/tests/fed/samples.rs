@@ -39,7 +39,7 @@ pub async fn all_of_them_run(fixture: &Fixture) -> Result<()> {
     for name in ["test-namespace", "test-ns", "kubesphere-monitoring-federated"] {
         fixture.host.create(&plain("Namespace", &format!("/{name}"), json!({}))).await?;
     }
-    fixture.fed.run("enable clusterrolebindings").await?;
+    fixture.enable("clusterrolebindings", "ClusterRoleBinding").await?;
     fixture.fed.run(&format!("enable -f {}", sample("kubefed-enabletypedirective").display())).await?;
 
     let refusal = fixture.apply(&sample("no-spec")).await.unwrap_err().to_string();

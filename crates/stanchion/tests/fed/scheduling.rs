@@ -102,9 +102,14 @@ pub async fn replicas_leave_a_full_cluster_and_return(fixture: &Fixture) -> Resu
         Ok(())
     })
     .await?;
-    fixture.says(&preference, "3 more in case it finds room").await?;
-    let shares = field(&fixture.host, &preference, "/status/clusters").await?;
-    assert_eq!(shares[0]["replicas"].as_u64().unwrap() + shares[2]["replicas"].as_u64().unwrap(), 9, "{shares}");
+    until("the other clusters to take all the replicas", || async {
+        let status = field(&fixture.host, &preference, "/status").await?;
+        contains(&status.to_string(), "3 more in case it finds room")?;
+        let share = |index: usize| status["clusters"][index]["replicas"].as_u64().unwrap();
+        ensure!(share(0) + share(2) == 9, "{status}");
+        Ok(())
+    })
+    .await?;
 
     full.merge("nodes//cluster2", &json!({"spec": {"unschedulable": false}})).await?;
     fixture.state(&preference, "Scheduled: cluster1=3 cluster2=3 cluster3=3").await?;

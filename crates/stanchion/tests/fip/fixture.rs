@@ -4,6 +4,7 @@ use std::fs;
 use std::net::Ipv4Addr;
 
 use anyhow::Result;
+use k8s_openapi::api::authorization::v1::SubjectAccessReview;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{Api, PostParams};
 use serde_json::{Value, json};
@@ -82,13 +83,21 @@ impl Fixture {
         self.cloud.calls().iter().filter(|call| call.is_assignment()).count()
     }
 
-    /// Gives a user these rules of a ClusterRole.
+    /// Gives a user these rules of a ClusterRole, of which one is [`READ_NODES`].
     pub async fn allow(&self, user: &str, rules: &[&str]) -> Result<()> {
         let (group, rules) = ("rbac.authorization.k8s.io", rules.join(", "));
         let head = |kind| format!("apiVersion: {group}/v1\nkind: {kind}\nmetadata: {{name: {user}}}");
         let binding = format!("roleRef: {{kind: ClusterRole, name: {user}}}\nsubjects: [{{kind: User, name: {user}}}]");
         let role = format!("{}\nrules: [{rules}]\n---\n{}\n{binding}", head("ClusterRole"), head("ClusterRoleBinding"));
-        self.cluster.apply(&role).await
+        self.cluster.apply(&role).await?;
+        // The API server learns of a role through a watch, and a replica asks at once what it may do.
+        let spec = json!({"user": user, "resourceAttributes": {"verb": "list", "resource": "nodes"}});
+        let review: SubjectAccessReview = serde_json::from_value(json!({"spec": spec}))?;
+        eventually("the role to take effect", async || {
+            let reply = Api::all(self.cluster.client()).create(&PostParams::default(), &review).await;
+            reply.is_ok_and(|reply| reply.status.is_some_and(|status| status.allowed))
+        })
+        .await
     }
 }
 

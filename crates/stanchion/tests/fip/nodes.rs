@@ -181,7 +181,8 @@ impl Fixture {
         let has_stopped = async || leaders_metrics().await.is_ok_and(|it| it.contains("fip_controller_leader 0"));
         eventually("the leader to stop", has_stopped).await?;
         in_the_lab(OPEN).await?;
-        eventually("it to lead again", async || !has_stopped().await).await?;
+        let leads = async || leaders_metrics().await.is_ok_and(|it| it.contains("\nfip_controller_leader 1"));
+        eventually("it to lead again", leads).await?;
         self.wait_until_stable().await?;
 
         let report = load.stop().await?;
@@ -214,6 +215,10 @@ impl Fixture {
     }
 
     async fn a_power_cut_is_over_before_kubernetes_notices(&mut self) -> Result<()> {
+        // The record is stored after the move, so it can still show the calm before the cordon.
+        let moves = self.assignments();
+        let is_current = |record: &Record| moves == 0 || record.addresses[0].last_move.is_some();
+        record_where(&self.client, "fip", "the record of the last move", is_current).await?;
         let holder = self.wait_until_stable().await?.addresses[0].node.clone().unwrap();
         // The new leader trusts a node after three passes.
         quiet_period().await;

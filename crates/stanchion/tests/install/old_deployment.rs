@@ -1,8 +1,10 @@
 //! The three commands of coreos/etcd-operator, from our image and under the old role.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::json;
 use stanchion_lab::etcd_fixture::EtcdCluster;
+use stanchion_lab::program::contains;
+use stanchion_lab::wait;
 
 use crate::fixture::{Fixture, IMAGE};
 use crate::rollback::is_refused;
@@ -21,12 +23,22 @@ pub async fn needs_only_our_image(fixture: &Fixture) -> Result<()> {
     let s3 = json!({"path": "bucket/key", "awsSecret": "absent", "endpoint": "http://127.0.0.1:1"});
     backup.create(json!({"clusterName": "example", "storageType": "S3", "s3": s3})).await?;
     backup.until("to miss its Secret", |status| status.to_string().contains("Secret absent")).await?;
-    let log = fixture.run("kubectl -n old logs deployment/etcd-operator -c backup").await?;
-    assert!(log.contains("EtcdBackup old/nightly") && !log.contains("EtcdCluster"), "{log}");
+    // The line is logged after the status is written.
+    let log = wait::until("the failure to be logged", || async {
+        let log = fixture.run("kubectl -n old logs deployment/etcd-operator -c backup").await?;
+        contains(&log, "EtcdBackup old/nightly").map(|()| log)
+    })
+    .await?;
+    assert!(!log.contains("EtcdCluster"), "{log}");
 
-    let pods = fixture.pods("old").await?;
-    let statuses = pods.iter().flat_map(|pod| pod.status.iter().flat_map(|it| it.container_statuses.iter().flatten()));
-    assert_eq!(statuses.map(|it| (it.ready, it.restart_count)).collect::<Vec<_>>(), [(true, 0); 4]);
+    wait::until("the kubelets to report every container", || async {
+        let pods = fixture.pods("old").await?;
+        let statuses = pods.iter().filter_map(|pod| pod.status.as_ref()?.container_statuses.as_ref()).flatten();
+        let states: Vec<_> = statuses.map(|it| (it.ready, it.restart_count)).collect();
+        ensure!(states == [(true, 0); 4], "{states:?}");
+        Ok(())
+    })
+    .await?;
     // Here it has no Lease, and leads by the old lock.
     is_refused(fixture, "etcd").await
 }

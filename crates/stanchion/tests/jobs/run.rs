@@ -35,10 +35,18 @@ async fn node_watches(fixture: &Fixture) -> Result<(u32, u32)> {
     Ok((fewest, most))
 }
 
+async fn until_node_watches(fixture: &Fixture, expected: u32) -> Result<()> {
+    until(&format!("{expected} watches on nodes"), || async {
+        let open = node_watches(fixture).await?;
+        ensure!(open == (expected, expected), "there are {open:?}");
+        Ok(())
+    })
+    .await
+}
+
 pub async fn three_jobs_share_a_listener_and_a_node_watch_and_sigterm_frees_each_lease(
     fixture: &Fixture,
 ) -> Result<()> {
-    let (watches, _) = node_watches(fixture).await?;
     let variables = [fixture.variables(), vec![("HEALTH_CHECK_ADDRESS", "127.0.0.1:0".to_owned())]].concat();
     let process = support::start("run etcd fip fed fip", &variables)?;
     try_join_all(JOBS.map(|job| leads(&process, job))).await?;
@@ -52,13 +60,15 @@ pub async fn three_jobs_share_a_listener_and_a_node_watch_and_sigterm_frees_each
     fixture.until_held("node-0", HOLD, true).await?;
     fixture.address_leaves_a_cordoned_node().await?;
     fixture.until_held("node-2", "hold.stanchion.dev/etcd.default.gone", false).await?;
-    assert_eq!(node_watches(fixture).await?.1, watches + 1);
+    let (_, watches) = node_watches(fixture).await?;
     let metrics = process.serves("/metrics", "# EOF").await?;
     for name in metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
         ensure!(include_str!("../../../../docs/monitoring.md").contains(&format!("| `{name}")), "{name} has no row");
     }
 
     let log = process.terminate().await?.with(0)?;
+    // Counted afterwards, since the watches of the cluster's own controllers may still have been open at the start.
+    until_node_watches(fixture, watches - 1).await?;
     assert_eq!(try_join_all(LEASES.map(|lease| fixture.holder_of(lease))).await?, ["", "", ""]);
     assert_eq!(log.matches("serving /healthz").count(), 1, "{log}");
     for job in JOBS {
@@ -128,10 +138,7 @@ pub async fn a_job_without_permission_stops_no_other_and_starts_once_it_is_grant
     fixture.user("narrow", &["{apiGroups: ['*'], resources: ['*'], verbs: ['*']}"]).await?;
     leads(&process, "etcd").await?;
     process.serves("/readyz", "200 OK").await?;
-    until("etcd's permission to end the polling", || async {
-        ensure!(node_watches(fixture).await?.1 == watches + 1);
-        Ok(())
-    })
-    .await?;
+    // etcd's permission ends the polling.
+    until_node_watches(fixture, watches + 1).await?;
     contains(&process.terminate().await?.with(0)?, "etcd: failed, and starts again in 1s")
 }
