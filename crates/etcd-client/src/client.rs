@@ -10,9 +10,8 @@ use tonic::metadata::MetadataValue;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 use tonic_prost::ProstCodec;
 
-use crate::error::root_cause;
 use crate::socket::Socket;
-use crate::{Alarm, Error, Hash, Login, Member, MemberId, Status, Tls, wire};
+use crate::{Alarm, Cause, Error, Hash, Login, Member, MemberId, Status, Tls, wire};
 
 /// Connects on the first call, and again after a connection breaks. Clones share the connection.
 #[derive(Clone)]
@@ -32,7 +31,7 @@ impl Client {
         let endpoint = match (endpoint.uri().scheme_str(), tls) {
             (Some("http"), None) => endpoint,
             (Some("https"), Some(tls)) => {
-                endpoint.tls_config(tls_config(tls)).map_err(|error| Error::InvalidTls(root_cause(&error)))?
+                endpoint.tls_config(tls_config(tls)).map_err(|error| Error::InvalidTls(Cause::new(error)))?
             }
             (Some("http"), Some(_)) => return Err(invalid("certificates were given, so use https://")),
             (Some("https"), None) => return Err(invalid("https:// needs a CA, a client certificate and its key")),
@@ -240,14 +239,14 @@ impl Client {
         if matches!(result, Err(Error::Unreachable(_)))
             && let Ok(Some(why)) = tokio::time::timeout_at(deadline, Box::pin(self.socket.rejected_certificate())).await
         {
-            return Err(Error::CertificateRejected(why));
+            return Err(Error::CertificateRejected(Cause::new(why)));
         }
         result
     }
 
     async fn ready(&self) -> Result<Grpc<Channel>, Error> {
         let mut grpc = Grpc::new(self.channel.clone());
-        grpc.ready().await.map_err(|error| Error::Unreachable(root_cause(&error)))?;
+        grpc.ready().await.map_err(|error| Error::Unreachable(Cause::new(error)))?;
         Ok(grpc)
     }
 }

@@ -1,5 +1,7 @@
 //! Why a call failed, in the classes that callers act on.
 
+use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tonic::Code;
@@ -9,13 +11,13 @@ pub enum Error {
     #[error("{url:?} is not an etcd endpoint: {remedy}")]
     InvalidEndpoint { url: String, remedy: &'static str },
     #[error("cannot use the etcd certificates: {0}")]
-    InvalidTls(String),
+    InvalidTls(Cause),
     /// The connection failed, or broke.
     #[error("cannot reach etcd: {0}")]
-    Unreachable(String),
+    Unreachable(Cause),
     /// The member runs, and either end rejects the other's certificate.
     #[error("the TLS handshake with etcd failed: {0}")]
-    CertificateRejected(String),
+    CertificateRejected(Cause),
     /// A change may still take effect.
     #[error("etcd did not answer within {0:?}")]
     TimedOut(Duration),
@@ -59,8 +61,8 @@ impl Error {
 impl From<tonic::Status> for Error {
     fn from(status: tonic::Status) -> Self {
         // Only a status that tonic made up for a transport error has a cause.
-        if let Some(cause) = std::error::Error::source(&status) {
-            return Self::Unreachable(root_cause(cause));
+        if std::error::Error::source(&status).is_some() {
+            return Self::Unreachable(Cause::new(status));
         }
         let message = status.message().to_owned();
         match status.code() {
@@ -90,7 +92,38 @@ fn is_denial(message: &str) -> bool {
     cause.is_some_and(|cause| DENIALS.iter().any(|denial| cause.starts_with(denial)))
 }
 
-/// The outer layers say only "transport error".
-pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
+/// An error of the network or of TLS. It is shown and compared by its innermost cause, since the outer ones say only
+/// "transport error".
+#[derive(Clone)]
+pub struct Cause(Arc<dyn std::error::Error + Send + Sync>);
+
+impl Cause {
+    pub fn new(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self(error.into().into())
+    }
+
+    pub fn innermost(&self) -> &(dyn std::error::Error + 'static) {
+        let outermost: &(dyn std::error::Error + 'static) = &*self.0;
+        std::iter::successors(Some(outermost), |&error| error.source()).last().unwrap_or(outermost)
+    }
 }
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self.innermost(), f)
+    }
+}
+
+impl fmt::Debug for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.to_string(), f)
+    }
+}
+
+impl PartialEq for Cause {
+    fn eq(&self, other: &Self) -> bool {
+        self.to_string() == other.to_string()
+    }
+}
+
+impl Eq for Cause {}

@@ -10,7 +10,7 @@ mod socket;
 mod wire;
 
 pub use client::{Client, Snapshot};
-pub use error::Error;
+pub use error::{Cause, Error};
 pub use login::Login;
 pub use member::{Alarm, AlarmKind, Hash, Member, MemberId, Status};
 pub use socket::Tls;

@@ -13,7 +13,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use crate::Error;
+use crate::{Cause, Error};
 
 /// A server that rejects a certificate does so one round trip after the handshake.
 const REJECTION_TIMEOUT: Duration = Duration::from_secs(1);
@@ -75,19 +75,18 @@ impl Socket {
     ///
     /// In TLS 1.3 the server objects after the handshake, and a gRPC call often sees only a closed connection. This
     /// connection sends nothing more, and so reads the server's alert.
-    pub async fn rejected_certificate(&self) -> Option<String> {
+    pub async fn rejected_certificate(&self) -> Option<rustls::Error> {
         let error = match self.connect_with(self.tls.as_ref()?).await {
             Ok(mut stream) => tokio::time::timeout(REJECTION_TIMEOUT, stream.read_u8()).await.ok()?.err()?,
             Err(error) => error,
         };
         let error = error.get_ref()?.downcast_ref()?;
-        matches!(error, rustls::Error::InvalidCertificate(_) | rustls::Error::AlertReceived(_))
-            .then(|| error.to_string())
+        matches!(error, rustls::Error::InvalidCertificate(_) | rustls::Error::AlertReceived(_)).then(|| error.clone())
     }
 
     /// The status and the start of the reply to a GET. Fails with [`Error::Unsupported`] if the port serves no HTTP/1.
     pub async fn get(&self, path: &str) -> Result<(u16, String), Error> {
-        let unreachable = |error: io::Error| Error::Unreachable(error.to_string());
+        let unreachable = |error: io::Error| Error::Unreachable(Cause::new(error));
         let reply = match &self.tls {
             Some(tls) => exchange(self.connect_with(tls).await.map_err(unreachable)?, path).await,
             None => exchange(self.connect().await.map_err(unreachable)?, path).await,

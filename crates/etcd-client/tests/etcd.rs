@@ -150,7 +150,10 @@ async fn both_ends_check_certificates() -> Result<()> {
         (Tls { ca: ours.ca.clone(), ..theirs }, "received fatal alert"),
     ] {
         let refused = Client::new(&etcd.url(0), Some(&tls), DEADLINE)?.status().await;
-        assert!(matches!(&refused, Err(Error::CertificateRejected(why)) if why.contains(cause)), "{refused:?}");
+        assert!(
+            matches!(&refused, Err(Error::CertificateRejected(why)) if why.to_string().contains(cause)),
+            "{refused:?}"
+        );
         assert!(refused.is_err_and(|error| error.is_access_denied() && !error.follows_consensus()));
     }
     Ok(())

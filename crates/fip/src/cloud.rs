@@ -94,7 +94,7 @@ impl CloudError {
 
 impl From<hetzner::Error> for CloudError {
     fn from(error: hetzner::Error) -> Self {
-        match error.kind {
+        match error.kind() {
             hetzner::ErrorKind::Denied => Self::new(ErrorKind::Denied, error),
             hetzner::ErrorKind::RateLimited => Self::new(ErrorKind::RateLimited, error),
             _ => Self::new(ErrorKind::Failed, error),

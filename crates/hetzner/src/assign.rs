@@ -31,7 +31,7 @@ impl Client {
         let (path, body) = (format!("floating_ips/{}/actions/assign", floating_ip.0), json!({"server": server.0}));
         let outcome = match self.retrying(|| self.send(self.post(&path, &body))).await {
             Ok(reply) => self.await_action(parse(&reply)).await,
-            Err(error) if matches!(error.kind, ErrorKind::Transient | ErrorKind::Refused) => Err(error),
+            Err(error) if matches!(error.kind(), ErrorKind::Transient | ErrorKind::Refused) => Err(error),
             Err(error) => return Err(error),
         };
         // Reading the address back decides: `floating_ip_assigned`, or a lost reply, can hide a success.
@@ -61,11 +61,12 @@ impl Client {
         let (deadline, mut pauses) = (Instant::now() + ACTION_TIMEOUT, POLLS.build());
         loop {
             let field = |name| text(&reply, &format!("/action/{name}")).unwrap_or_default();
-            let failed = |how| Err(Error::new(ErrorKind::Transient, format!("Hetzner's action {id} {how}")));
             match field("status").as_str() {
                 "success" => return Ok(()),
-                "error" => return failed(format!("failed: {} ({})", field("error/message"), field("error/code"))),
-                _ if Instant::now() >= deadline => return failed(format!("has not ended after {ACTION_TIMEOUT:?}")),
+                "error" => {
+                    return Err(Error::ActionFailed { id, code: field("error/code"), message: field("error/message") });
+                }
+                _ if Instant::now() >= deadline => return Err(Error::ActionTimedOut { id, after: ACTION_TIMEOUT }),
                 _ => sleep(pauses.next().unwrap_or(SLOWEST_POLL)).await,
             }
             match self.send(self.get(&format!("actions/{id}"), &[])).await {

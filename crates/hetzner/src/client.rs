@@ -12,7 +12,7 @@ use reqwest::{RequestBuilder, Url};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::{Error, ErrorKind, FloatingIp, Result, Server, ServerId};
+use crate::{ApiError, Error, ErrorKind, FloatingIp, Result, Server, ServerId};
 
 pub const DEFAULT_ENDPOINT: &str = "https://api.hetzner.cloud/v1";
 
@@ -71,12 +71,10 @@ pub struct Client {
 
 impl Client {
     pub fn new(endpoint: &str, token: &str, backoff: Backoff) -> Result<Self> {
-        let unusable = |message: String| Error::new(ErrorKind::Refused, message);
         let url = Url::parse(endpoint).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let url = url.ok_or_else(|| unusable(format!("Hetzner's endpoint must be a URL like {DEFAULT_ENDPOINT}")))?;
+        let url = url.ok_or(Error::InvalidEndpoint)?;
         // A Secret made with `echo` ends in a newline.
-        let mut bearer = HeaderValue::try_from(format!("Bearer {}", token.trim()))
-            .map_err(|_| unusable("the Hetzner API token has a line break or control character in it".into()))?;
+        let mut bearer = HeaderValue::try_from(format!("Bearer {}", token.trim())).map_err(|_| Error::InvalidToken)?;
         bearer.set_sensitive(true);
 
         // An error only means that a provider is installed already.
@@ -96,7 +94,7 @@ impl Client {
             http = http.tls_certs_only([]).no_proxy();
         }
         Ok(Self {
-            http: http.build().map_err(|error| unusable(format!("cannot set up HTTPS: {error:?}")))?,
+            http: http.build().map_err(Error::Https)?,
             endpoint: url,
             backoff,
             permit: Arc::new(|| true),
@@ -165,7 +163,7 @@ impl Client {
                 result => return result,
             };
             let Some(pause) = pauses.next() else { return Err(error) };
-            let pause = if error.kind == ErrorKind::RateLimited { REFILL } else { pause };
+            let pause = if error.kind() == ErrorKind::RateLimited { REFILL } else { pause };
             tracing::debug!("{error}; trying again in {pause:.1?}");
             tokio::time::sleep(pause).await;
         }
@@ -192,15 +190,15 @@ impl Client {
     /// The one place where a request goes out.
     pub(crate) async fn send(&self, request: RequestBuilder) -> Result<Vec<u8>> {
         if !(self.permit)() {
-            return Err(Error::new(ErrorKind::NotPermitted, "no longer the leader"));
+            return Err(Error::NotPermitted);
         }
-        let mut response = request.send().await.map_err(Error::unanswered)?;
+        let mut response = request.send().await.map_err(Error::Unanswered)?;
         let remaining = response.headers().get("ratelimit-remaining");
         if let Some(remaining) = remaining.and_then(|value| value.to_str().ok()?.parse().ok()) {
             self.remaining.store(remaining, Ordering::Relaxed);
         }
         let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(Error::unanswered)? {
+        while let Some(chunk) = response.chunk().await.map_err(Error::Unanswered)? {
             body.extend_from_slice(&chunk);
             if body.len() > MAX_REPLY_BYTES {
                 return Err(Error::bad_reply(&format!("is longer than {} MiB", MAX_REPLY_BYTES >> 20)));
@@ -208,7 +206,7 @@ impl Client {
         }
         match response.status() {
             status if status.is_success() => Ok(body),
-            status => Err(Error::from_reply(status.as_u16(), &body)),
+            status => Err(Error::Api(ApiError::from_reply(status.as_u16(), &body))),
         }
     }
 }

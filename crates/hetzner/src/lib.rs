@@ -14,7 +14,7 @@ mod error;
 mod model;
 
 pub use client::{Backoff, Client, DEFAULT_ENDPOINT};
-pub use error::{Error, ErrorKind};
+pub use error::{ApiError, Error, ErrorKind};
 pub use model::{FloatingIp, FloatingIpId, Server, ServerId};
 
 pub type Result<T> = std::result::Result<T, Error>;

@@ -60,7 +60,7 @@ async fn a_damaged_list_is_an_error_and_not_an_empty_list() {
     ];
     for damage in damages {
         cloud.inject("GET /servers", 1, Fault::Rewrite(damage));
-        assert_eq!(client.servers().await.unwrap_err().kind, ErrorKind::Transient);
+        assert_eq!(client.servers().await.unwrap_err().kind(), ErrorKind::Transient);
     }
 }
 
@@ -97,7 +97,7 @@ async fn only_an_error_about_the_token_blames_the_token() {
     {
         cloud.inject("GET /floating_ips", 1, Fault::Refuse(403, code));
         let error = client.check_token().await.unwrap_err();
-        assert_eq!((error.kind, error.to_string().contains("HCLOUD_API_TOKEN")), (kind, kind == ErrorKind::Denied));
+        assert_eq!((error.kind(), error.to_string().contains("HCLOUD_API_TOKEN")), (kind, kind == ErrorKind::Denied));
     }
 }
 
@@ -143,7 +143,7 @@ async fn a_bad_token_is_explained_not_quoted_and_not_retried() {
     for token in ["hunter2", READ_ONLY_TOKEN] {
         let client = Client::new(&cloud.endpoint(), token, QUICK_RETRIES).unwrap();
         let error = client.assign(address.into(), servers[1].into()).await.unwrap_err();
-        assert_eq!(error.kind, ErrorKind::Denied);
+        assert_eq!(error.kind(), ErrorKind::Denied);
         assert!(error.to_string().contains("HCLOUD_API_TOKEN") && !error.to_string().contains(token), "{error}");
     }
     assert_eq!(cloud.calls().len(), 2);
@@ -161,7 +161,7 @@ async fn no_retry_or_poll_goes_out_after_the_permit_has_ended() {
         cloud.inject("/assign", refusals, Fault::Refuse(423, "locked"));
         let seen = cloud.clone();
         let client = client.permitted_while(Arc::new(move || seen.calls().is_empty()));
-        assert_eq!(client.assign(address.into(), servers[1].into()).await.unwrap_err().kind, ErrorKind::NotPermitted);
+        assert_eq!(client.assign(address.into(), servers[1].into()).await.unwrap_err().kind(), ErrorKind::NotPermitted);
         assert_eq!(cloud.calls().len(), 1);
     }
 }
