@@ -25,6 +25,11 @@ impl Error {
         Self { message: message.to_string(), cause: Some(Arc::new(cause)) }
     }
 
+    /// For a cause whose own message says enough.
+    pub fn from_cause(cause: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self::caused_by(cause.to_string(), cause)
+    }
+
     /// The nearest cause that has this type.
     pub fn cause_of_type<E: std::error::Error + 'static>(&self) -> Option<&E> {
         let cause = self.cause.as_deref()?;
@@ -39,7 +44,7 @@ impl Error {
 
 impl From<stanchion_etcd_client::Error> for Error {
     fn from(cause: stanchion_etcd_client::Error) -> Self {
-        Self::caused_by(cause.to_string(), cause)
+        Self::from_cause(cause)
     }
 }
 

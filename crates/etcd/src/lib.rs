@@ -13,6 +13,7 @@
 pub mod act;
 pub mod api;
 mod error;
+mod ids;
 pub mod manifest;
 pub mod observe;
 pub mod offline;

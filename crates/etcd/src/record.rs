@@ -14,17 +14,18 @@ use serde::{Deserialize, Serialize};
 use crate::api::Source;
 use crate::api::Storage;
 use crate::api::names::{DATA_DIR, HOST_FOLDER, RECORD_ANNOTATION};
+use crate::ids::{RequestId, Uid};
 use crate::version::Version;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Record {
     /// Of the object. A copy of the object must not act on the members of the original.
-    pub uid: String,
+    pub uid: Uid,
     /// Once this is set, the cluster is never founded again.
     #[serde(rename = "clusterID", skip_serializing_if = "Option::is_none")]
     pub cluster_id: Option<ClusterId>,
-    /// When we founded it. Older backups under its name are of another cluster.
+    /// When 0.1.0 founded it. Nothing sets or reads this, but a stored record is written back whole.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub founded: Option<Timestamp>,
     #[serde(skip_serializing_if = "is_default")]
@@ -62,15 +63,15 @@ pub struct Record {
     pub restored: Option<Restored>,
     /// Requests that found the cluster healthy. They must not fire at its next outage.
     #[serde(skip_serializing_if = "is_default")]
-    pub refused: BTreeSet<String>,
+    pub refused: BTreeSet<RequestId>,
     /// Requests that were carried out, until their objects say so.
     #[serde(skip_serializing_if = "is_default")]
-    pub fulfilled: BTreeSet<String>,
+    pub fulfilled: BTreeSet<RequestId>,
 }
 
 impl Record {
     pub fn of(object: &DynamicObject) -> Self {
-        let uid = object.uid().unwrap_or_default();
+        let uid = Uid::of(object);
         let written = object.annotations().get(RECORD_ANNOTATION).and_then(|text| serde_json::from_str(text).ok());
         written.filter(|record: &Self| record.uid == uid).unwrap_or(Self { uid, ..Self::default() })
     }
@@ -234,7 +235,7 @@ impl TryFrom<String> for ClusterId {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Restore {
-    pub request: String,
+    pub request: RequestId,
     pub since: Timestamp,
     /// `None` while the survivors are being compared.
     pub source: Option<Source>,
@@ -246,7 +247,7 @@ pub struct Restore {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Restored {
-    pub request: String,
+    pub request: RequestId,
     pub origin: String,
     /// The last revision that it has.
     pub revision: i64,

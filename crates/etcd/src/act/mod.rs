@@ -13,13 +13,14 @@ pub use step::StepError;
 pub(crate) use step::{Updated, set_hold};
 
 use crate::api::{Grants, Key};
+use crate::ids::Uid;
 
 /// Makes the writes for one object.
 pub(crate) struct Executor<'a> {
     pub client: &'a Client,
     pub writer: &'a Writer,
     pub key: Key,
-    pub uid: String,
+    pub uid: Uid,
     pub grants: &'a Grants,
     pub helper_image: Option<&'a str>,
     /// Whether we still hold the old operator's locks for this object.

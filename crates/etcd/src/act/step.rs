@@ -19,6 +19,7 @@ use crate::observe::Observation;
 use crate::picture::Uid;
 use crate::plan::{Call, Step};
 use crate::record::Record;
+use crate::{Context, Error};
 
 const MEMBERSHIP_DEADLINE: Duration = Duration::from_secs(10);
 const MAINTENANCE_DEADLINE: Duration = Duration::from_mins(10);
@@ -33,18 +34,21 @@ const EXPECTED_REFUSALS: [&str; 6] = [
     "been compacted",
 ];
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub enum StepError {
     /// The object has changed since it was read, or etcd is not ready. The next reconcile tries again.
-    Expected(String),
-    Failed(String),
+    #[error(transparent)]
+    Expected(Error),
+    #[error(transparent)]
+    Failed(#[from] Error),
 }
 
 impl From<RequestError> for StepError {
     fn from(error: RequestError) -> Self {
         // A UID that no longer matches is reported as an attempt to change it.
         let is_stale = matches!(error.code(), Some(404 | 409)) || error.to_string().contains("metadata.uid");
-        if is_stale { Self::Expected(error.to_string()) } else { Self::Failed(error.to_string()) }
+        let error = Error::from_cause(error);
+        if is_stale { Self::Expected(error) } else { Self::Failed(error) }
     }
 }
 
@@ -54,13 +58,7 @@ impl From<EtcdError> for StepError {
         let is_expected = error.is_transient()
             || error == EtcdError::NotLeader
             || EXPECTED_REFUSALS.iter().any(|it| words.contains(it));
-        if is_expected { Self::Expected(words) } else { Self::Failed(words) }
-    }
-}
-
-impl From<crate::Error> for StepError {
-    fn from(error: crate::Error) -> Self {
-        Self::Failed(error.to_string())
+        if is_expected { Self::Expected(error.into()) } else { Self::Failed(error.into()) }
     }
 }
 
@@ -84,7 +82,7 @@ impl Executor<'_> {
         let (budget, clients) = (names::budget(cluster), names::client_service(cluster));
         let policy = names::network_policy(cluster);
         let connection =
-            |via| seen.connections.get(via).ok_or_else(|| StepError::Expected(format!("{via} is out of reach")));
+            |via| seen.connections.get(via).context(format_args!("{via} is out of reach")).map_err(StepError::Expected);
         match step {
             Step::Record(record) => self.save(object, step, record).await,
             Step::Service { for_clients, exists: false } => {

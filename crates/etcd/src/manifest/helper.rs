@@ -6,7 +6,7 @@ use super::volumes::{claim_volume, tls_volume};
 use super::{DATA_VOLUME, Launch, Mount, PodContext, merged, on_node};
 use crate::api::Source;
 use crate::api::names::{self, HELPER_LABEL, MEMBER_LABEL, VOLUME_PATH};
-use crate::picture::Picture;
+use crate::picture::{Picture, RequestId};
 use crate::plan::PodRequest;
 use crate::restore_helper::{self, Command};
 
@@ -49,7 +49,7 @@ pub(super) fn seed_containers(
 
 /// Whether the seed may start from data that leaves keys of the v2 store behind.
 fn ignores_v2_keys(picture: &Picture, source: &Source) -> bool {
-    let is_under_way = |id: &String| picture.record.restore.as_ref().is_none_or(|restore| restore.request == *id);
+    let is_under_way = |id: &RequestId| picture.record.restore.as_ref().is_none_or(|restore| restore.request == *id);
     let is_allowed = match picture.requests.iter().find(|request| is_under_way(&request.id)) {
         Some(request) => request.ignores_v2_keys,
         None => picture.backups.iter().any(|schedule| schedule.ignores_v2_keys),

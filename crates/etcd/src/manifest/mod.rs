@@ -33,7 +33,7 @@ pub fn labels(cluster: &str) -> Value {
     json!({"app": "etcd", CLUSTER_LABEL: cluster})
 }
 
-pub fn owner(key: &crate::api::Key, uid: &str) -> Value {
+pub fn owner(key: &crate::api::Key, uid: &crate::ids::Uid) -> Value {
     let resource = key.kind.resource();
     json!({"apiVersion": resource.api_version, "kind": resource.kind, "name": key.name, "uid": uid, "controller": true})
 }

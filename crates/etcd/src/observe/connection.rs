@@ -8,7 +8,7 @@ use stanchion_control::tunnel::{PodPort, Tunnel};
 use stanchion_etcd_client::{Client, Login};
 
 use crate::api::names::{self, CLIENT_PORT};
-use crate::picture::Pod;
+use crate::picture::{Pod, Uid};
 use crate::tls::ClientCredentials;
 use crate::{Context, Error, Result};
 
@@ -18,7 +18,7 @@ const TUNNEL_DEADLINE: Duration = Duration::from_secs(10);
 const TOKEN_LIFETIME: Duration = Duration::from_mins(5);
 
 /// By the UID of a member's pod, with the time of the last use. Without it, each reconcile would log in again.
-static LOGINS: Mutex<BTreeMap<String, (Login, Instant)>> = Mutex::new(BTreeMap::new());
+static LOGINS: Mutex<BTreeMap<Uid, (Login, Instant)>> = Mutex::new(BTreeMap::new());
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DialMode {
@@ -54,7 +54,7 @@ impl Connection {
         let to = |host: &str, port| Self::to_url(&names::url(credentials.tls.is_some(), host, port), credentials);
         if dial_mode == DialMode::Direct {
             let connection = to(pod.ip.as_ref().context("its pod has no address")?, CLIENT_PORT)?;
-            let login = credentials.login.as_ref().map(|login| with_last_token(&pod.uid.0, login));
+            let login = credentials.login.as_ref().map(|login| with_last_token(&pod.uid, login));
             return Ok(Self { client: connection.client.with_login(login), ..connection });
         }
         let target = PodPort { namespace: namespace.to_owned(), pod: pod.name.clone(), port: CLIENT_PORT };
@@ -72,11 +72,11 @@ impl Connection {
     }
 }
 
-fn with_last_token(pod_uid: &str, login: &Login) -> Login {
+fn with_last_token(pod_uid: &Uid, login: &Login) -> Login {
     let mut logins = LOGINS.lock();
     logins.retain(|_, (_, used)| used.elapsed() < TOKEN_LIFETIME);
     let known = logins.remove(pod_uid).map(|(known, _)| known).filter(|known| known == login);
     let login = known.unwrap_or_else(|| login.without_token());
-    logins.insert(pod_uid.to_owned(), (login.clone(), Instant::now()));
+    logins.insert(pod_uid.clone(), (login.clone(), Instant::now()));
     login
 }

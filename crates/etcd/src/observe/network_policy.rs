@@ -14,7 +14,7 @@ pub(super) fn state(policies: &[networking::NetworkPolicy], picture: &Picture) -
     let (cluster, name) = (&picture.key.name, names::network_policy(&picture.key.name));
     if let Some(ours) = policies.iter().find(|it| it.name_any() == name && it.labels().contains_key(CLUSTER_LABEL)) {
         let is_current = ours.annotations().get(TEMPLATE_ANNOTATION) == Some(&network_policy_fingerprint(picture));
-        return NetworkPolicy::Ours { uid: Uid(ours.uid().unwrap_or_default()), is_current };
+        return NetworkPolicy::Ours { uid: Uid::of(ours), is_current };
     }
     let guards_members = |spec: &networking::NetworkPolicySpec| {
         spec.policy_types.as_ref().is_none_or(|types| types.iter().any(|it| it == "Ingress"))

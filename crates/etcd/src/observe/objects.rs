@@ -22,7 +22,7 @@ const ABANDONED_AFTER: SignedDuration = SignedDuration::from_secs(30);
 const LONGEST_MESSAGE: usize = 400;
 
 /// With the member's name. `owner` is the cluster's UID.
-pub fn pod(pod: &core::Pod, owner: &str, now: Timestamp) -> Option<(String, Pod)> {
+pub fn pod(pod: &core::Pod, owner: &Uid, now: Timestamp) -> Option<(String, Pod)> {
     let (spec, status) = (pod.spec.as_ref()?, pod.status.clone().unwrap_or_default());
     let container = spec.containers.iter().find(|container| ["etcd", "survey"].contains(&container.name.as_str()))?;
     let annotation = |key| pod.annotations().get(key).cloned();
@@ -32,8 +32,8 @@ pub fn pod(pod: &core::Pod, owner: &str, now: Timestamp) -> Option<(String, Pod)
     };
     let is_final = pod.metadata.deletion_grace_period_seconds == Some(0);
     let deletion = pod.metadata.deletion_timestamp.as_ref().map(|due| Deletion { due: due.0, is_final });
-    let has_other_owner =
-        role != Role::Static && pod.owner_references().iter().any(|it| it.uid != owner && it.controller == Some(true));
+    let has_other_owner = role != Role::Static
+        && pod.owner_references().iter().any(|it| it.uid != owner.0 && it.controller == Some(true));
     if has_other_owner && deletion.is_some_and(|deletion| now.duration_since(deletion.due) > ABANDONED_AFTER) {
         return None;
     }
@@ -67,7 +67,7 @@ pub fn pod(pod: &core::Pod, owner: &str, now: Timestamp) -> Option<(String, Pod)
         member_of: pod.labels().contains_key(MEMBER_OF_LABEL),
         safe_to_evict: annotation(SAFE_TO_EVICT_ANNOTATION).is_some_and(|value| value == "true"),
         serving: pod.labels().contains_key(SERVING_LABEL),
-        owned: pod.owner_references().iter().any(|it| it.uid == owner),
+        owned: pod.owner_references().iter().any(|it| it.uid == owner.0),
         finalizer: pod.finalizers().iter().any(|it| it == EVIDENCE_FINALIZER),
         founding: annotation(STATE_ANNOTATION).is_some_and(|state| state == "new"),
         peers: annotation(PEERS_ANNOTATION),
@@ -167,18 +167,18 @@ fn fatal_line(log: &str) -> Option<String> {
     Some(["msg", "error"].iter().filter_map(|name| fields.get(*name)?.as_str()).collect::<Vec<_>>().join(": "))
 }
 
-pub(super) fn claim(claim: &PersistentVolumeClaim, owner: &str, can_move: bool) -> Claim {
+pub(super) fn claim(claim: &PersistentVolumeClaim, owner: &Uid, can_move: bool) -> Claim {
     let owners = claim.owner_references();
     // The garbage collector is about to delete it with the object that had this name before.
-    let is_being_deleted = owners.iter().any(|it| it.uid != owner && it.kind.ends_with("Cluster"));
+    let is_being_deleted = owners.iter().any(|it| it.uid != owner.0 && it.kind.ends_with("Cluster"));
     Claim {
-        uid: Uid(claim.uid().unwrap_or_default()),
+        uid: Uid::of(claim),
         is_deleting: claim.metadata.deletion_timestamp.is_some() || is_being_deleted,
         can_move,
         metadata: ClaimMetadata {
             version: claim.annotations().get(VERSION_ANNOTATION).and_then(|version| version.parse().ok()),
             spare: claim.labels().contains_key(SPARE_LABEL),
-            owned: owners.iter().any(|it| it.uid == owner),
+            owned: owners.iter().any(|it| it.uid == owner.0),
         },
     }
 }
@@ -228,7 +228,7 @@ pub(super) fn budget(budgets: &[PodDisruptionBudget], cluster: &str, spec: &Spec
     };
     let least = |it: &PodDisruptionBudget| serde_json::json!(it.spec.as_ref()?.min_available).as_u64()?.try_into().ok();
     Budget {
-        ours: budgets.iter().find(is_ours).map(|it| (Uid(it.uid().unwrap_or_default()), least(it).unwrap_or(0))),
+        ours: budgets.iter().find(is_ours).map(|it| (Uid::of(it), least(it).unwrap_or(0))),
         other: budgets.iter().filter(|it| !is_ours(it)).find(covers).map(ResourceExt::name_any),
     }
 }
@@ -261,7 +261,7 @@ mod tests {
 
     fn seen(status: Value) -> Pod {
         let object = json!({"metadata": {"name": "a", "uid": "1"}, "spec": {"containers": [{"name": "etcd"}]}, "status": status});
-        pod(&serde_json::from_value(object).unwrap(), "owner", Timestamp::UNIX_EPOCH).unwrap().1
+        pod(&serde_json::from_value(object).unwrap(), &Uid("owner".into()), Timestamp::UNIX_EPOCH).unwrap().1
     }
 
     #[test]

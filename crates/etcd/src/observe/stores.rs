@@ -22,7 +22,7 @@ pub async fn open_store(client: &Client, namespace: &str, grants: &Grants, locat
 }
 
 /// A restore's pod reads its source with its node's credentials if the source has no Secret, which needs a grant.
-pub(super) fn check_restore_sources(grants: &Grants, picture: &mut Picture) -> Result<()> {
+pub fn check_restore_sources(grants: &Grants, picture: &mut Picture) -> Result<()> {
     let check = |location: &Location| grants.check_store(&picture.key.namespace, location);
     // The record is an annotation, which the cluster's owner may write too.
     picture

@@ -12,6 +12,7 @@ use super::config::NewMember;
 use super::{POLL, StaticPodConfig, set_aside};
 use crate::api::names::{self, HOST_FOLDER};
 use crate::error::fail;
+use crate::ids::RequestId;
 use crate::observe::{ProbedEndpoints, most_advanced, probe_endpoints};
 use crate::picture::Report;
 use crate::record::Restored;
@@ -100,7 +101,7 @@ impl<'a> Recovery<'a> {
         config.start(new_member)?;
         report(format!("Wrote {}.", config.manifest().display()));
         self.wait_until_serving(timeout).await?;
-        Ok(Restored { request: String::new(), origin, revision, seen, bumped_to, is_complete: true })
+        Ok(Restored { request: RequestId::Offline, origin, revision, seen, bumped_to, is_complete: true })
     }
 
     async fn wait_until_serving(&self, timeout: Duration) -> Result<()> {

@@ -1,6 +1,6 @@
 //! The defaults that depend on the cluster: one that has data keeps its version and its storage.
 
-use super::{NetworkPolicy, Picture, Role};
+use super::{NetworkPolicy, Picture, Pod, Role};
 use crate::api::{Kind, Storage};
 use crate::record::{MemberRecord, Record, Stage};
 use crate::version::Version;
@@ -23,26 +23,31 @@ impl Picture {
         self.record.members.get(name).is_none_or(|member| !self.is_discardable(member))
     }
 
+    fn members_with_data(&self) -> impl Iterator<Item = &MemberRecord> {
+        self.record.members.values().filter(|member| member.is_active() && !self.is_discardable(member))
+    }
+
+    fn pods_with_data(&self) -> impl Iterator<Item = &Pod> {
+        self.pods.iter().filter(|(name, pod)| pod.role == Role::Member && self.has_data(name)).map(|(_, pod)| pod)
+    }
+
     fn version_in_use(&self, in_status: Option<Version>) -> Option<Version> {
-        let recorded = self.record.members.values().filter(|member| member.is_active() && !self.is_discardable(member));
-        let pods = self.pods.iter().filter(|(name, pod)| pod.role == Role::Member && self.has_data(name));
         let claims =
             self.claims.iter().filter(|(name, it)| !it.metadata.spare && !it.is_deleting && self.has_data(name));
         let has_run = claims.clone().next().is_some() || !self.members_in_status.is_empty();
         // Data that says nothing of its version was written by the old operator's default.
         let old_default = if self.key.kind == Kind::Cluster { Version::new(1, 0) } else { Version::new(2, 13) };
         (self.record.version.clone())
-            .or_else(|| recorded.map(|member| member.version.clone()).max())
-            .or_else(|| pods.filter_map(|(_, pod)| pod.version.clone()).max())
+            .or_else(|| self.members_with_data().map(|member| member.version.clone()).max())
+            .or_else(|| self.pods_with_data().filter_map(|pod| pod.version.clone()).max())
             .or_else(|| claims.filter_map(|(_, claim)| claim.metadata.version.clone()).max())
             .or_else(|| has_run.then(|| in_status.unwrap_or(old_default)))
     }
 
     /// Claims, unless the members have none and keep their data in their pods.
     fn storage_in_use(&self) -> Storage {
-        let recorded = self.record.members.values().filter(|member| member.is_active() && !self.is_discardable(member));
-        let pods = self.pods.iter().filter(|(name, pod)| pod.role == Role::Member && self.has_data(name));
-        let locations = recorded.map(|member| &member.data_location).chain(pods.map(|(_, pod)| &pod.data_location));
+        let recorded = self.members_with_data().map(|member| &member.data_location);
+        let locations = recorded.chain(self.pods_with_data().map(|pod| &pod.data_location));
         let in_use: Vec<_> = locations.filter_map(|location| location.storage()).collect();
         let has_claim = in_use.contains(&Storage::Claim) || self.claims.values().any(|claim| !claim.metadata.spare);
         let is_on_empty_dir = in_use.contains(&Storage::EmptyDir) || !self.members_in_status.is_empty();

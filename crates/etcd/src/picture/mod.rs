@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stanchion_control::hold::{Hold, LeaseName};
 
+pub use crate::ids::{RequestId, Uid};
 pub use probe::{Probe, V2Keys};
 
 use crate::Result;
@@ -97,10 +98,6 @@ impl Picture {
         names::url(self.spec.tls.server.is_some(), host, names::CLIENT_PORT)
     }
 }
-
-/// Tells an object from an earlier or later one of the same name. Every patch and deletion is conditional on it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Uid(pub String);
 
 #[derive(Clone, Debug)]
 pub struct Pod {
@@ -327,7 +324,7 @@ pub struct Backup {
 /// A request to replace the cluster's data.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Request {
-    pub id: String,
+    pub id: RequestId,
     /// `None` asks for the most advanced copy that can be found.
     pub source: Option<Source>,
     pub confirmation: Option<String>,

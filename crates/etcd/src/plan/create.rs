@@ -52,7 +52,6 @@ impl Planner<'_> {
     fn start_first_member(&mut self) -> Reason {
         let founder = self.member_where(|_, recorded| recorded.stage == Stage::Founding);
         let (name, recorded) = founder.unwrap_or_else(|| self.add_member_record(Stage::Founding));
-        self.record.founded.get_or_insert(self.picture.now);
         let pod = self.pod(&name);
         if self.is_outdated(&name) && self.record.cluster_id.is_none() {
             let has_run = pod.is_some_and(|pod| pod.is_prepared);

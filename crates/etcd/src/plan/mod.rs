@@ -38,7 +38,7 @@ use jiff::Timestamp;
 pub use step::{Call, PodRequest, Purpose, Step};
 
 use crate::api::Storage;
-use crate::picture::{Picture, Pod, Probe, State};
+use crate::picture::{Picture, Pod, Probe, RequestId, State};
 use crate::reason::{Reason, ReasonCode};
 use crate::record::{DataLocation, MemberRecord, Record, Stage};
 
@@ -65,8 +65,7 @@ pub struct Plan {
     pub is_storage_unstated: bool,
     /// Why the spec's version is not being rolled out.
     pub upgrade_blocker: Option<String>,
-    /// By the request's ID.
-    pub restores: BTreeMap<String, Reason>,
+    pub restores: BTreeMap<RequestId, Reason>,
     pub has_quorum: bool,
     pub leader: Option<String>,
     /// The operator's members, and whether each is healthy.
@@ -115,7 +114,7 @@ struct Planner<'a> {
     independent_steps: Vec<Step>,
     steps: Vec<Step>,
     upgrade_blocker: Option<String>,
-    restores: BTreeMap<String, Reason>,
+    restores: BTreeMap<RequestId, Reason>,
 }
 
 /// The probe of a member that has just served a linearizable read: the leader's, if the leader has.

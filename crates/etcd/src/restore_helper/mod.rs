@@ -20,7 +20,7 @@ use crate::error::fail;
 use crate::picture::Report;
 use crate::snapshot::data_dir::DataDir;
 use crate::snapshot::{self, Store, V2_KEYS_ARE_LEFT_OUT, has_v2_keys};
-use crate::tls::{Keys, SecretData, Use, read_folder};
+use crate::tls::{Keys, Use, read_folder};
 use crate::{Context, Result};
 
 /// Where the Secret or claim that the source needs is mounted.
@@ -80,7 +80,7 @@ pub async fn run(command: Command) -> Result<Report> {
         }
         Command::Fetch { source, seen, ignores_v2_keys } => {
             clean_up()?;
-            let origin = fetch(&source, ignores_v2_keys, SNAPSHOT.as_ref()).await?;
+            let origin = fetch(&source, SOURCE_PATH.as_ref(), ignores_v2_keys, SNAPSHOT.as_ref()).await?;
             let report = snapshot::bump(SNAPSHOT.as_ref(), seen, origin)?;
             fs::write(REPORT, serde_json::json!(report).to_string()).context("cannot write the report")?;
             Ok(report)
@@ -95,15 +95,15 @@ pub async fn run(command: Command) -> Result<Report> {
     }
 }
 
-/// Returns where the data came from, in words.
-async fn fetch(source: &Source, ignores_v2_keys: bool, to: &Path) -> Result<String> {
+/// `mounted` is the folder with the source's Secret or claim. Returns where the data came from, in words.
+pub async fn fetch(source: &Source, mounted: &Path, ignores_v2_keys: bool, to: &Path) -> Result<String> {
     let check_v2 = |has_keys: bool| match has_keys {
         true => fail!("{V2_KEYS_ARE_LEFT_OUT}: to go on without them, ask again with ignoreV2Keys or --ignore-v2-keys"),
         false => Ok(()),
     };
     match source {
         Source::Object(location) | Source::Newest(location) => {
-            let store = Store::open(location, location.secret.as_ref().map(|_| mounted_secret()).as_ref()).await?;
+            let store = Store::open(location, location.secret.as_ref().map(|_| read_folder(mounted)).as_ref()).await?;
             let object =
                 if matches!(source, Source::Newest(_)) { newest(&store, location).await? } else { location.clone() };
             check_v2(!ignores_v2_keys && store.provenance(&object).await?.is_some_and(|it| it.lacks_v2_keys))?;
@@ -111,7 +111,8 @@ async fn fetch(source: &Source, ignores_v2_keys: bool, to: &Path) -> Result<Stri
             return Ok(object.to_string());
         }
         Source::Member { url, server_name, .. } => {
-            let keys = url.starts_with("https:").then(|| Keys::parse("the operator's", &mounted_secret(), Use::Client));
+            let keys =
+                url.starts_with("https:").then(|| Keys::parse("the operator's", &read_folder(mounted), Use::Client));
             let tls = keys.transpose()?.map(|keys| Tls { server_name: server_name.clone(), ..keys.tls });
             let client = Client::new(url, tls.as_ref(), STALL_TIMEOUT)?;
             let status = client.status().await.context("cannot reach the survivor")?;
@@ -119,7 +120,7 @@ async fn fetch(source: &Source, ignores_v2_keys: bool, to: &Path) -> Result<Stri
             snapshot::save(snapshot::from_member(&client).await?, to).await?
         }
         Source::Claim { .. } => {
-            let data = DataDir::find(SOURCE_PATH.as_ref())?;
+            let data = DataDir::find(mounted)?;
             check_v2(!ignores_v2_keys && data.has_v2_keys()?)?;
             snapshot::save(data.snapshot()?, to).await?
         }
@@ -130,8 +131,4 @@ async fn fetch(source: &Source, ignores_v2_keys: bool, to: &Path) -> Result<Stri
 
 async fn newest(store: &Store, series: &Location) -> Result<Location> {
     Ok(store.series(true).await?.pop().context(format_args!("there is no backup at {series}*"))?.location)
-}
-
-fn mounted_secret() -> SecretData {
-    read_folder(SOURCE_PATH.as_ref())
 }

@@ -44,7 +44,7 @@ impl LiveEnvironment<'_> {
             nodes: operator.cache.nodes(),
             reads_budgets: operator.permissions.budgets,
             reads_network_policies: operator.permissions.network_policies,
-            operator_pod: operator.own_pod.clone(),
+            operator_pod: operator.settings.own_pod.clone(),
             allows_self_hosted: key.namespace == "kube-system"
                 || operator.settings.self_hosted_namespaces.contains(&key.namespace),
             backups: if has_backups { backup::schedules_of(&operator.client, key).await? } else { Vec::new() },
@@ -57,7 +57,7 @@ impl LiveEnvironment<'_> {
         if operator.writer.is_dry_run() {
             // Otherwise each reconcile would announce a member of another name.
             let picture = &mut observation.picture;
-            picture.nonce = u64::from_str_radix(&fingerprint(&picture.record.uid), 16).unwrap_or_default();
+            picture.nonce = u64::from_str_radix(&fingerprint(&picture.record.uid.0), 16).unwrap_or_default();
         }
         Ok(observation)
     }

@@ -30,13 +30,13 @@ pub use crate::act::StepError;
 pub use backup::{SECTION as BACKUP_SECTION, last_backup, schedules_of};
 pub use endpoints_lock::EndpointsLock;
 pub use reconcile::{Environment, reconcile};
-pub use setup::{Permissions, install, own_image};
+pub use setup::{OwnPod, Permissions, install};
 pub use status::conditions;
 
 use crate::act::Executor;
 use crate::api::names::SCOPE_ANNOTATION;
 use crate::api::{Defaults, Grants, Key, Kind};
-use crate::picture::OperatorPeer;
+use crate::picture::{OperatorPeer, Uid};
 use endpoints_lock::{EndpointsLocks, Permit};
 
 pub const LEASE: &str = "stanchion-etcd";
@@ -61,6 +61,8 @@ pub struct Settings {
     /// Where its lock is.
     pub namespace: String,
     pub helper_image: Option<String>,
+    /// See [`OwnPod::selector`].
+    pub own_pod: Option<OperatorPeer>,
     pub defaults: Defaults,
     pub grants: Grants,
     /// Besides `kube-system`.
@@ -90,7 +92,6 @@ struct Operator {
     client: Client,
     settings: Settings,
     permissions: Permissions,
-    own_pod: Option<OperatorPeer>,
     writer: Writer,
     events: Events,
     telemetry: Telemetry,
@@ -115,7 +116,6 @@ pub async fn run(
     writer: Writer,
 ) {
     let operator = Operator {
-        own_pod: setup::own_pod_selector(&client).await,
         events: Events::new(client.clone(), "stanchion-etcd", writer.clone()),
         endpoints_locks: EndpointsLocks::new(client.clone(), &settings, &permissions),
         queue: Queue::default(),
@@ -189,7 +189,7 @@ impl<'a> Reconcile<'a> {
             client,
             writer,
             key: self.key.clone(),
-            uid: self.object.uid().unwrap_or_default(),
+            uid: Uid::of(&self.object),
             grants: &settings.grants,
             helper_image: settings.helper_image.as_deref(),
             holds_locks: Box::new(move || permit.is_valid()),

@@ -12,7 +12,7 @@ use super::{Reconcile, status};
 use crate::api::names::SCOPE_ANNOTATION;
 use crate::api::{Grants, Key, Kind, RestoreSpec, Source};
 use crate::observe::list;
-use crate::picture::Request;
+use crate::picture::{Request, RequestId, Uid};
 use crate::reason::{Reason, ReasonCode};
 use crate::record::Restored;
 use crate::{Context, Result};
@@ -76,7 +76,7 @@ impl<'a> Reconcile<'a> {
                 continue;
             };
             let RestoreSpec { source, confirmation, ignores_v2_keys, .. } = spec;
-            let request = Request { id: object.uid().unwrap_or_default(), source, confirmation, ignores_v2_keys };
+            let request = Request { id: RequestId::Object(Uid::of(&object)), source, confirmation, ignores_v2_keys };
             let mut reconcile = Reconcile { operator, key, object, permit: self.permit.clone() };
             if !reconcile.has_succeeded() {
                 // The old restore operator may be about to delete the cluster, so nothing is done until it has gone.

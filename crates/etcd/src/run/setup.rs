@@ -165,23 +165,33 @@ async fn install_crd(
     with_timeout(DEADLINE, established).await
 }
 
-/// The pod that this process runs in, if it runs in one.
-async fn own_pod(client: &Client) -> Option<Pod> {
+/// What the operator needs to know of the pod that it runs in. Outside a pod it is empty.
+#[derive(Default)]
+pub struct OwnPod {
+    pub image: Option<String>,
+    /// Selects this pod and its successors. `None` on the node's network, where no selector matches.
+    pub selector: Option<OperatorPeer>,
+}
+
+impl OwnPod {
+    pub async fn read(client: &Client) -> Self {
+        let Some(pod) = read_own_pod(client).await else { return Self::default() };
+        let Some(spec) = &pod.spec else { return Self::default() };
+        let is_stable =
+            |key: &str| ["app.kubernetes.io/name", "app.kubernetes.io/component", "app", "name"].contains(&key);
+        let labels = pod.labels().clone().into_iter().filter(|(key, _)| is_stable(key)).collect();
+        let namespace = pod.namespace().filter(|_| spec.host_network != Some(true));
+        Self {
+            image: spec.containers.first().and_then(|container| container.image.clone()),
+            selector: namespace.map(|namespace| OperatorPeer::Pod { namespace, labels }),
+        }
+    }
+}
+
+async fn read_own_pod(client: &Client) -> Option<Pod> {
     std::env::var_os("KUBERNETES_SERVICE_HOST")?;
     let name = ["MY_POD_NAME", "HOSTNAME"].into_iter().find_map(|variable| std::env::var(variable).ok())?;
     let pods = Api::<Pod>::default_namespaced(client.clone());
     let is_transient = |error: &RequestError| error.code().is_none_or(|code| code == 429 || code >= 500);
     retry_transient(|| with_timeout(DEADLINE, pods.get(&name)), is_transient).await.ok()
-}
-
-pub async fn own_image(client: &Client) -> Option<String> {
-    own_pod(client).await?.spec?.containers.into_iter().next()?.image
-}
-
-/// Selects this pod and its successors. `None` outside a pod, or on the node's network, where no selector matches.
-pub(super) async fn own_pod_selector(client: &Client) -> Option<OperatorPeer> {
-    let pod = own_pod(client).await.filter(|pod| pod.spec.as_ref().is_some_and(|it| it.host_network != Some(true)))?;
-    let is_stable = |key: &str| ["app.kubernetes.io/name", "app.kubernetes.io/component", "app", "name"].contains(&key);
-    let labels = pod.labels().clone().into_iter().filter(|(key, _)| is_stable(key)).collect();
-    Some(OperatorPeer::Pod { namespace: pod.namespace()?, labels })
 }

@@ -57,7 +57,7 @@ async fn s3(location: &Location, secret: Fields<'_>) -> Result<Arc<dyn ObjectSto
     if let Some(endpoint) = &location.endpoint {
         settings = settings.with_endpoint(Service::S3, endpoint);
     }
-    stanchion_aws::s3_store(&settings, &location.bucket).await.map_err(with_own_message)
+    stanchion_aws::s3_store(&settings, &location.bucket).await.map_err(Error::from_cause)
 }
 
 fn default_profile(file: &str, wanted: &str) -> Option<String> {
@@ -88,7 +88,7 @@ fn gcs(location: &Location, secret: Fields<'_>) -> Result<Arc<dyn ObjectStore>> 
     }
     let (client, retry) = options(location);
     let store = builder.with_bucket_name(&location.bucket).with_client_options(client).with_retry(retry).build();
-    Ok(Arc::new(store.map_err(with_own_message)?))
+    Ok(Arc::new(store.map_err(Error::from_cause)?))
 }
 
 /// The fields that sign a token. The error quotes nothing from the file.
@@ -128,9 +128,5 @@ fn azure(location: &Location, secret: Fields<'_>) -> Result<Arc<dyn ObjectStore>
     }
     let (client, retry) = options(location);
     let store = builder.with_container_name(&location.bucket).with_client_options(client).with_retry(retry).build();
-    Ok(Arc::new(store.map_err(with_own_message)?))
-}
-
-fn with_own_message(error: impl std::error::Error + Send + Sync + 'static) -> Error {
-    Error::caused_by(error.to_string(), error)
+    Ok(Arc::new(store.map_err(Error::from_cause)?))
 }

@@ -7,8 +7,9 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::json;
 use stanchion_etcd::act::backup::{Saved, back_up, prune};
-use stanchion_etcd::api::{Cloud, Defaults, Key, Kind, Location, Schedule, Spec};
+use stanchion_etcd::api::{Cloud, Defaults, Key, Kind, Location, Schedule, Source, Spec};
 use stanchion_etcd::record::ClusterId;
+use stanchion_etcd::restore_helper::fetch;
 use stanchion_etcd::snapshot::data_dir::DataDir;
 use stanchion_etcd::snapshot::{self, Database, Provenance, Pruned, Store};
 use stanchion_lab::etcd_fixture::VERSIONS;
@@ -176,6 +177,36 @@ async fn keys_of_the_v2_store_are_found_on_a_member_and_in_its_data() -> Result<
         assert_eq!(has_keys(&series).await?, [false; 3], "{tool:?}");
     }
     Ok(())
+}
+
+#[tokio::test]
+async fn a_restores_pod_fetches_nothing_that_lacks_v2_keys_unless_it_is_told_to() -> Result<()> {
+    let Some(program) = requirements::tool(Tool::Etcd)? else { return Ok(()) };
+    let (series, folder) = (Series::new().await?, tempfile::tempdir()?);
+    // One folder stands for both the claim and the Secret.
+    let (mounted, fetched) = (folder.path(), folder.path().join("fetched.db"));
+    std::fs::write(mounted.join("access-token"), "token")?;
+    let mut etcd = LocalEtcd::start(&program, &mounted.join("data"), &["--enable-v2"]).await?;
+    let save = async || anyhow::Ok(Location { secret: Some("gcs".into()), ..series.save(&etcd).await?.location });
+    let member = Source::Member { name: "a".into(), url: etcd.url.clone(), server_name: None };
+    let whole = save().await?;
+    fetch(&member, mounted, false, &fetched).await?;
+
+    etcd.etcdctl(2, "set /network/config value")?;
+    let incomplete = save().await?;
+    fetch(&Source::Object(whole), mounted, false, &fetched).await?;
+    let needs_consent = async |source: Source| {
+        std::fs::remove_file(&fetched)?;
+        let refusal = fetch(&source, mounted, false, &fetched).await.unwrap_err().to_string();
+        assert!(refusal.contains("--ignore-v2-keys") && !fetched.exists(), "{source}: {refusal}");
+        fetch(&source, mounted, true, &fetched).await?;
+        assert_eq!(Database::open(&fetched)?.revision()?, 3, "{source}");
+        anyhow::Ok(())
+    };
+    needs_consent(Source::Object(incomplete)).await?;
+    needs_consent(member).await?;
+    etcd.kill().await?;
+    needs_consent(Source::Claim { name: "a".into(), node: None }).await
 }
 
 #[test]

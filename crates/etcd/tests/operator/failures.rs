@@ -85,7 +85,7 @@ fn a_restore_and_a_resume_on_kept_claims_raise_no_alarm() {
         let mut world = World::healthy(size, on_volumes(json!({"size": size}))).with_backup(5);
         (world.reasons, world.allows_outage) = (Vec::new(), true);
         let source = Some(Source::Object("s3://backups/one".parse().unwrap()));
-        let restore = Request { id: "a".into(), source, confirmation: Some("0".into()), ignores_v2_keys: false };
+        let restore = Request { id: request_id(), source, confirmation: Some("0".into()), ignores_v2_keys: false };
         for (world, plan) in
             [after(world.clone(), World::recreate_object, 90), after(world, |it| it.requests = vec![restore], 90)]
         {

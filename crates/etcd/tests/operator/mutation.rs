@@ -13,6 +13,7 @@ use stanchion_etcd::record::Record;
 use stanchion_fault_injection::mutation::{documents_in, every_field, examples};
 use stanchion_lab::requirements;
 
+use crate::support::request_id;
 use crate::world::World;
 
 /// Two plans, since the first may only record an intent.
@@ -38,7 +39,7 @@ fn applied(kind: Kind, object: &Value, mut picture: Picture) -> stanchion_etcd::
         Kind::EtcdBackup => picture.backups.push(BackupSpec::read(&key, object)?.schedule),
         Kind::EtcdRestore => {
             let RestoreSpec { source, confirmation, .. } = RestoreSpec::read(&key, object)?;
-            picture.requests.push(Request { id: "a".into(), source, confirmation, ignores_v2_keys: false });
+            picture.requests.push(Request { id: request_id(), source, confirmation, ignores_v2_keys: false });
         }
         Kind::EtcdCluster | Kind::Cluster => {
             picture.spec = Spec::read(&key, object, &Defaults::default())?;

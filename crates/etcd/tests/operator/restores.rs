@@ -4,14 +4,16 @@ use std::cell::RefCell;
 
 use serde_json::json;
 use stanchion_etcd::Error;
-use stanchion_etcd::api::Source;
-use stanchion_etcd::picture::{Picture, Probe, Request, V2Keys};
-use stanchion_etcd::plan::{Call, Plan, Step, plan};
+use stanchion_etcd::api::{Grants, Source};
+use stanchion_etcd::observe::check_restore_sources;
+use stanchion_etcd::picture::{Picture, Probe, Request, RequestId, V2Keys};
+use stanchion_etcd::plan::{Call, Plan, Purpose, Step, plan};
 use stanchion_etcd::reason::ReasonCode;
 use stanchion_etcd::record::{Restore, Stage};
 use stanchion_etcd_client::{Alarm, AlarmKind, MemberId};
 use stanchion_fault_injection::run;
 
+use crate::support::request_id;
 use crate::world::{World, operate_for};
 
 fn healthy() -> World {
@@ -21,7 +23,7 @@ fn healthy() -> World {
 
 fn restore(confirmation: Option<&str>) -> Request {
     let source = Some(Source::Object("s3://backups/a".parse().unwrap()));
-    Request { id: "request".into(), source, confirmation: confirmation.map(str::to_owned), ignores_v2_keys: false }
+    Request { id: request_id(), source, confirmation: confirmation.map(str::to_owned), ignores_v2_keys: false }
 }
 
 fn recovery() -> Request {
@@ -40,7 +42,7 @@ fn plan_with(mut picture: Picture, request: Request, change: impl Fn(&mut Probe)
 
 /// The reason of the request, and whether the restore has begun.
 fn outcome(plan: &Plan) -> (ReasonCode, bool) {
-    (plan.restores["request"].code, plan.record.restore.is_some())
+    (plan.restores[&request_id()].code, plan.record.restore.is_some())
 }
 
 #[test]
@@ -87,7 +89,7 @@ fn a_survivor_that_needs_a_login_is_read_from_its_volume() {
     let mut picture = healthy().observe();
     picture.probes.values_mut().skip(1).for_each(|probe| *probe = Err(Error::new("no answer")));
     picture.newest_backup = Some(Ok(None));
-    picture.record.restore = Some(Restore { request: "request".into(), since: picture.now, source: None, seen: 0 });
+    picture.record.restore = Some(Restore { request: request_id(), since: picture.now, source: None, seen: 0 });
     let volumes_read = |withholds_snapshot| {
         let without_quorum =
             |probe: &mut Probe| (probe.is_healthy, probe.withholds_snapshot) = (false, withholds_snapshot);
@@ -95,6 +97,24 @@ fn a_survivor_that_needs_a_login_is_read_from_its_volume() {
         steps.iter().filter(|step| step.to_string().contains("to read the volume")).count()
     };
     assert_eq!((volumes_read(false), volumes_read(true)), (2, 3));
+}
+
+#[test]
+fn a_source_that_the_owner_wrote_into_the_record_needs_a_grant_too() {
+    let seeds_from_it = |grant: &str| {
+        let mut picture = healthy().observe();
+        picture.probes.values_mut().for_each(|probe| *probe = Err(Error::new("no answer")));
+        let source = Some(Source::Object("s3://backups/others/a".parse().unwrap()));
+        picture.record.restore = Some(Restore { request: request_id(), since: picture.now, source, seen: 0 });
+        let grants = Grants { stores: vec![grant.parse().unwrap()], ..Grants::default() };
+        check_restore_sources(&grants, &mut picture).unwrap();
+        let is_seed = |step: &Step| matches!(step, Step::CreatePod(pod) if matches!(pod.purpose, Purpose::Seed { .. }));
+        let plan = plan_with(picture, recovery(), |_| {});
+        (plan.steps.iter().any(is_seed), plan.record.restore.unwrap().source.is_some())
+    };
+    assert_eq!(seeds_from_it("default=s3://backups/others"), (true, true));
+    assert_eq!(seeds_from_it("default=s3://backups/own"), (false, false));
+    assert_eq!(seeds_from_it("others=s3://backups/others"), (false, false));
 }
 
 /// The picture at the first moment at which a seed could take over, and the seed's name.
@@ -126,7 +146,7 @@ fn the_old_members_stop_only_for_a_seed_that_can_take_writes() {
         plan
     };
     let fails_with = |words: &str, change: &dyn Fn(&mut Probe)| {
-        let reason = &with(change).restores["request"];
+        let reason = &with(change).restores[&request_id()];
         assert!(reason.code == ReasonCode::RestoreFailing && reason.message.contains(words), "{reason}");
     };
     let alarm = |kind| Alarm { member: MemberId(7), kind };
@@ -138,4 +158,13 @@ fn the_old_members_stop_only_for_a_seed_that_can_take_writes() {
     // The snapshot was taken under NOSPACE, and the quota has been raised since.
     let disarm = Step::Etcd { via: seed.clone(), call: Call::Disarm(alarm(AlarmKind::NoSpace)) };
     assert!(with(&|probe| probe.alarms = vec![alarm(AlarmKind::NoSpace)]).independent_steps.contains(&disarm));
+}
+
+#[test]
+fn a_request_is_stored_as_one_string() {
+    for (id, stored) in
+        [(RequestId::Automatic, "automatic"), (RequestId::InSpec, "spec.restore"), (request_id(), "request")]
+    {
+        assert_eq!((json!(id), serde_json::from_value(json!(stored)).unwrap()), (json!(stored), id));
+    }
 }

@@ -171,7 +171,7 @@ fn defragmentation_goes_one_member_at_a_time_and_is_opt_in_after_adoption() {
 
 fn request(confirmation: Option<&str>) -> Request {
     let source = Some(Source::Object("s3://backups/one".parse().unwrap()));
-    Request { id: "request".into(), source, confirmation: confirmation.map(str::to_owned), ignores_v2_keys: false }
+    Request { id: request_id(), source, confirmation: confirmation.map(str::to_owned), ignores_v2_keys: false }
 }
 
 #[test]
@@ -184,7 +184,7 @@ fn a_restore_keeps_the_old_volumes_and_happens_once() {
         ReasonCode::Healthy,
         |world, plan| {
             assert_eq!(
-                (world.clusters.len(), world.current(), plan.restores["request"].code),
+                (world.clusters.len(), world.current(), plan.restores[&request_id()].code),
                 (2, 1, ReasonCode::Succeeded)
             );
             assert!(old.iter().all(|name| world.claims[name].metadata.spare && world.disks.contains_key(name)));
@@ -196,7 +196,7 @@ fn a_restore_keeps_the_old_volumes_and_happens_once() {
 fn a_failing_restore_touches_no_member_and_does_not_hold_up_repairs() {
     let world = World::healthy(4, on_empty_dir(json!({"size": 3})));
     let (world, plan) = after(world, |world| world.requests = vec![request(Some("0"))], 30);
-    assert_eq!((plan.state.code, plan.restores["request"].code), (ReasonCode::Healthy, ReasonCode::RestoreFailing));
+    assert_eq!((plan.state.code, plan.restores[&request_id()].code), (ReasonCode::Healthy, ReasonCode::RestoreFailing));
     let (world, plan) = after(world, |world| world.delete_pod(&world.members()[1]), 30);
     assert_eq!((plan.state.code, world.current()), (ReasonCode::Healthy, 0));
     heals(world, |world| world.requests.clear());
@@ -207,7 +207,7 @@ fn a_restore_that_was_refused_does_not_fire_at_the_next_outage() {
     let world = World::healthy(3, on_empty_dir(json!({"size": 3}))).with_backup(5);
     let (world, _) = after(world, |world| world.requests = vec![request(None)], 2);
     let (world, plan) = after(world, |world| world.members()[..2].iter().for_each(|name| world.delete_pod(name)), 100);
-    assert_eq!((plan.restores["request"].code, world.clusters.len()), (ReasonCode::ConfirmationRequired, 1));
+    assert_eq!((plan.restores[&request_id()].code, world.clusters.len()), (ReasonCode::ConfirmationRequired, 1));
 }
 
 #[test]
@@ -277,7 +277,7 @@ fn volumes_that_are_out_of_reach_for_a_while_are_not_given_up_for_a_backup() {
         world.requests = vec![request(None)];
     };
     let (world, plan) = after(world, strand, 400);
-    assert_eq!((world.clusters.len(), plan.restores["request"].code), (1, ReasonCode::ConfirmationRequired));
+    assert_eq!((world.clusters.len(), plan.restores[&request_id()].code), (1, ReasonCode::ConfirmationRequired));
     let free = |world: &mut World| world.nodes.values_mut().for_each(|node| node.seen.is_leaving = false);
     after(world, free, 200).0.assert_whole();
 }

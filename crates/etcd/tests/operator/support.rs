@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 
 use serde_json::{Value, json};
+use stanchion_etcd::picture::{RequestId, Uid};
 use stanchion_etcd::plan::Plan;
 use stanchion_etcd::reason::ReasonCode;
 use stanchion_fault_injection::{run, sweep};
@@ -48,6 +49,10 @@ pub fn after(world: World, disturb: impl FnOnce(&mut World), seconds: u32) -> (W
     disturb(&mut world.borrow_mut());
     let plan = run("a calm run", operate_for(&world, seconds));
     (world.into_inner(), plan)
+}
+
+pub fn request_id() -> RequestId {
+    RequestId::Object(Uid("request".into()))
 }
 
 pub fn versions(world: &World) -> Vec<String> {

@@ -12,6 +12,7 @@ use stanchion_control::task::termination;
 use stanchion_control::tunnel::{PodPort, Tunnel};
 use stanchion_control::write::{DEADLINE, with_timeout};
 use stanchion_etcd::api::{Kind, Location};
+use stanchion_etcd::picture::{RequestId, Uid};
 use stanchion_etcd::reason::ReasonCode;
 use stanchion_etcd::record::{Record, Stage};
 use stanchion_etcd::restore_helper::{self, UPLOAD_PORT};
@@ -112,9 +113,8 @@ pub async fn request(
         () = interrupted => Err(anyhow::anyhow!("interrupted")),
     };
     if outcome.is_err() {
-        let has_taken_over = async || {
-            record(cluster).await.map(|record| record.restored.is_some_and(|it| Some(it.request) == object.uid()))
-        };
+        let has_taken_over =
+            async || record(cluster).await.map(|record| record.restored.is_some_and(|it| it.request == id_of(&object)));
         let is_withdrawn = matches!(has_taken_over().await, Ok(false))
             && with_timeout(DEADLINE, restores.delete(&name, &DeleteParams::default())).await.is_ok()
             && matches!(has_taken_over().await, Ok(false));
@@ -125,6 +125,10 @@ pub async fn request(
         });
     }
     outcome
+}
+
+fn id_of(restore: &DynamicObject) -> RequestId {
+    RequestId::Object(Uid::of(restore))
 }
 
 async fn record(cluster: &Found) -> Result<Record> {
@@ -188,7 +192,7 @@ async fn follow(cluster: &Found, restore: &DynamicObject, file: Option<&Path>) -
             _ => {}
         }
         let (Some(file), Ok(record)) = (file, record(cluster).await) else { continue };
-        let is_ours = record.restore.is_some_and(|it| Some(it.request) == restore.uid());
+        let is_ours = record.restore.is_some_and(|it| it.request == id_of(restore));
         let seed = record
             .members
             .into_iter()

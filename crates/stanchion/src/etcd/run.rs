@@ -5,7 +5,7 @@ use clap::ArgAction;
 use kube::Client;
 use stanchion_control::lease::{KubernetesLease, Timing};
 use stanchion_etcd::api::{Defaults, EndpointGrant, Grants, StoreGrant};
-use stanchion_etcd::run::{self as operator, EndpointsLock, Permissions, Scope, Settings};
+use stanchion_etcd::run::{self as operator, EndpointsLock, OwnPod, Permissions, Scope, Settings};
 use stanchion_input::given;
 use stanchion_input::go::parse_bool;
 
@@ -192,6 +192,7 @@ impl Job {
         let (namespace, mut grants) = (given(self.namespace), self.grants);
         grants.host_network.clone_from(&self.self_hosted_namespaces);
         grants.stores.extend(self.defaults.s3_bucket.as_deref().map(StoreGrant::for_default_bucket));
+        let own_pod = OwnPod::read(client).await;
         let settings = Settings {
             scope: match &namespace {
                 _ if self.cluster_wide => Scope::Annotated,
@@ -199,10 +200,8 @@ impl Job {
                 _ => Scope::Everything,
             },
             namespace: namespace.unwrap_or_else(|| OWN_NAMESPACE.to_owned()),
-            helper_image: match given(self.helper_image) {
-                None => operator::own_image(client).await,
-                image => image,
-            },
+            helper_image: given(self.helper_image).or(own_pod.image),
+            own_pod: own_pod.selector,
             defaults: self.defaults,
             self_hosted_namespaces: self.self_hosted_namespaces,
             grants,

@@ -14,13 +14,10 @@ use stanchion_etcd_client::AlarmKind;
 
 use super::{Call, Planner, Purpose, Step};
 use crate::api::names;
-use crate::picture::{Pod, Probe, Request, State};
+use crate::picture::{Pod, Probe, Request, RequestId, State};
 use crate::reason::{Reason, ReasonCode};
 use crate::record::{Restore, Restored, Stage, Volume};
 use crate::snapshot::fits_quota;
-
-/// The ID of the request that `spec.recovery.automatic` makes.
-const AUTOMATIC: &str = "automatic";
 
 /// For a volume to be read, and for a chosen survivor to hand over its data.
 const SURVIVOR_TIMEOUT: Duration = Duration::from_mins(2);
@@ -30,7 +27,7 @@ const DELETION_TIMEOUT: Duration = Duration::from_secs(5);
 impl Planner<'_> {
     /// Returns a reason when nothing else is to be done for the cluster.
     pub(super) fn restore(&mut self) -> Option<Reason> {
-        let is_open = |id: &String| self.picture.requests.iter().any(|request| request.id == *id);
+        let is_open = |id: &RequestId| self.picture.requests.iter().any(|request| request.id == *id);
         self.record.refused = self.record.refused.iter().filter(|id| is_open(id)).cloned().collect();
         self.record.fulfilled = self.record.fulfilled.iter().filter(|id| is_open(id)).cloned().collect();
         if let Some(reason) = self.wait_for_old_members() {
@@ -204,8 +201,8 @@ impl Planner<'_> {
     }
 
     /// What each request's object should say. Success is reported only for a healthy cluster.
-    pub(super) fn restore_reasons(&self, state: &Reason) -> BTreeMap<String, Reason> {
-        let reason = |id: &String| match &self.record.restored {
+    pub(super) fn restore_reasons(&self, state: &Reason) -> BTreeMap<RequestId, Reason> {
+        let reason = |id: &RequestId| match &self.record.restored {
             _ if !self.record.fulfilled.contains(id) => ReasonCode::Restoring.because(format!("queued: {state}")),
             Some(restored) if restored.request != *id => {
                 ReasonCode::RestoreRefused.because("a later restore has replaced it")

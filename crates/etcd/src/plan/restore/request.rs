@@ -1,15 +1,12 @@
 //! Which request for a restore goes ahead, and why the others do not.
 
-use super::AUTOMATIC;
 use crate::api::Source;
-use crate::picture::{Request, V2Keys};
+use crate::picture::{Request, RequestId, V2Keys};
 use crate::plan::Planner;
 use crate::reason::{Reason, ReasonCode};
 use crate::record::{MemberRecord, Stage};
 use crate::snapshot::V2_KEYS_ARE_LEFT_OUT;
 
-/// The ID of the request that `spec.restore` makes.
-const IN_SPEC: &str = "spec.restore";
 /// What a confirmation must say when no member has ever answered.
 const UNKNOWN_ID: &str = "unknown";
 
@@ -23,11 +20,11 @@ impl Planner<'_> {
         let has_data =
             self.members().any(|(name, recorded)| recorded.stage == Stage::Member && !self.is_lost(name, recorded));
         // A seed without a volume may be lost before any other member has its data.
-        let interrupted = unfinished.as_ref().filter(|_| !has_data).map(|restored| restored.request.as_str());
+        let interrupted = unfinished.as_ref().filter(|_| !has_data).map(|restored| &restored.request);
 
         let mut chosen = None;
         for request in &self.picture.requests {
-            let is_interrupted = interrupted == Some(request.id.as_str());
+            let is_interrupted = interrupted == Some(&request.id);
             if self.record.fulfilled.contains(&request.id) && !is_interrupted {
                 continue;
             }
@@ -36,12 +33,16 @@ impl Planner<'_> {
                 None => chosen = chosen.or(Some(request.clone())),
             }
         }
-        let own = |id: &str, source| Request { id: id.to_owned(), source, confirmation: None, ignores_v2_keys: false };
-        let in_spec =
-            self.picture.spec.restore.clone().filter(|_| self.is_new_cluster() || interrupted == Some(IN_SPEC));
+        let own = |id, source| Request { id, source, confirmation: None, ignores_v2_keys: false };
+        let in_spec = self
+            .picture
+            .spec
+            .restore
+            .clone()
+            .filter(|_| self.is_new_cluster() || interrupted == Some(&RequestId::InSpec));
         chosen
-            .or_else(|| in_spec.map(|series| own(IN_SPEC, Some(Source::Newest(series)))))
-            .or_else(|| (self.may_recover() && !self.is_refused_by_quorum()).then(|| own(AUTOMATIC, None)))
+            .or_else(|| in_spec.map(|series| own(RequestId::InSpec, Some(Source::Newest(series)))))
+            .or_else(|| (self.may_recover() && !self.is_refused_by_quorum()).then(|| own(RequestId::Automatic, None)))
     }
 
     fn is_refused_by_quorum(&self) -> bool {

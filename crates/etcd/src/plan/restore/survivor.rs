@@ -1,7 +1,8 @@
 //! Finds the most advanced copy of the data of a cluster that has lost its quorum.
 
-use super::{AUTOMATIC, DELETION_TIMEOUT, SURVIVOR_TIMEOUT};
+use super::{DELETION_TIMEOUT, SURVIVOR_TIMEOUT};
 use crate::api::{Source, names};
+use crate::ids::RequestId;
 use crate::picture::{Pod, State};
 use crate::plan::{Planner, Purpose, delete};
 use crate::reason::{Reason, ReasonCode};
@@ -26,7 +27,7 @@ impl Planner<'_> {
         found.extend(backup.map(|backup| ((backup.revision, 0), Source::Object(backup.location.clone()))));
 
         // Only a person may decide to go on without a copy that could be the best.
-        let is_asked_for = restore.request != AUTOMATIC;
+        let is_asked_for = restore.request != RequestId::Automatic;
         let mut unread = listing.err().map(ToString::to_string).filter(|_| !is_asked_for);
         for (name, recorded) in
             self.record.members.clone().into_iter().filter(|(_, recorded)| recorded.is_active() && recorded.is_ours())

@@ -12,6 +12,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use stanchion_control::write::RequestError;
+use stanchion_etcd::Error;
 use stanchion_etcd::api::{Defaults, Key, Kind, Spec};
 use stanchion_etcd::picture::{self, Budget, ClaimMetadata, NetworkPolicy, Picture, Request, ResourceState};
 use stanchion_etcd::plan::{Plan, PodRequest, Step};
@@ -304,8 +305,8 @@ impl Environment for Simulated<'_> {
         self.has_written = true;
         match self.injector.write(|| self.world.borrow_mut().apply(step)).await {
             Ok(true) => Ok(()),
-            Ok(false) => Err(StepError::Expected("refused".into())),
-            Err(_) => Err(StepError::Failed("no answer".into())),
+            Ok(false) => Err(StepError::Expected(Error::new("refused"))),
+            Err(_) => Err(StepError::Failed(Error::new("no answer"))),
         }
     }
 
