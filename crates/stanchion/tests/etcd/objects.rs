@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
-use stanchion_lab::etcd_fixture::{EtcdCluster, EtcdFixture};
+use stanchion_lab::etcd_fixture::{EtcdCluster, EtcdFixture, HELPER_IMAGE};
 use stanchion_lab::program::contains;
 use stanchion_lab::{Cluster, requirements, wait};
 use tokio::process::Command;
@@ -36,8 +36,9 @@ fn objects_are_checked_one_by_one_and_a_settled_operator_writes_nothing() -> Res
             .guard(async {
                 let stored = objects_from_the_old_crd(&fixture).await?;
                 scopes(&fixture).await?;
-                let mut operator = shared
-                    .operator(&fixture.namespace, &format!("--listen-addr 127.0.0.1:8080 {}", tenants::GRANTS))?;
+                let flags = format!("-v 2 --helper-image {HELPER_IMAGE} --listen-addr 127.0.0.1:8080");
+                let mut command = shared.command(&format!("run {flags} {}", tenants::GRANTS));
+                let mut operator = lab.spawn(&fixture.namespace, command.envs(tenants::VARIABLES))?;
                 stored.until_reason("InvalidSpec", "spec.size: expected a whole number").await?;
                 bad_specs(&fixture).await?;
                 tenants::a_backup_reaches_only_pods_of_its_own_namespace(&fixture).await?;

@@ -1,16 +1,33 @@
 //! What one namespace's objects may borrow of the operator's rights. It needs an API server and no node.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use axum::Router;
+use axum::http::{HeaderMap, StatusCode, header};
 use k8s_openapi::api::core::v1::{Pod, Service};
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
+use stanchion_etcd::api::names::RECORD_ANNOTATION;
+use stanchion_etcd::record::ClusterId;
+use stanchion_etcd_client::Client;
+use stanchion_lab::aws::ACCESS_KEY_ID;
+use stanchion_lab::program::contains;
 use stanchion_lab::tools::{self, Tool};
+use stanchion_lab::wait;
+use tokio::net::TcpListener;
 use tokio::process::Command;
+use tokio::sync::mpsc;
+use tokio::time::timeout;
 
 use crate::fixture::*;
 
 /// What the operator that serves all namespaces is started with.
 pub const GRANTS: &str = "--grant-endpoint team-a=127.0.0.9:23790 --grant-store team-a=s3://backups/team-a";
+/// In its environment, as for a kops state store.
+pub const VARIABLES: [(&str, &str); 3] = [
+    ("S3_ENDPOINT", "http://127.0.0.1:9000"),
+    ("S3_ACCESS_KEY_ID", "operators-key"),
+    ("S3_SECRET_ACCESS_KEY", "dummy"),
+];
 /// One etcd listens on all of these addresses, so only the operator's check tells them apart.
 const ADDRESSES: [&str; 5] = ["127.0.0.2", "127.0.0.3", "127.0.0.4", "127.0.0.5", "127.0.0.9"];
 
@@ -31,7 +48,7 @@ async fn service(fixture: &Fixture<'_>, name: &str, mut spec: Value) -> Result<(
 }
 
 pub async fn a_backup_reaches_only_pods_of_its_own_namespace(fixture: &Fixture<'_>) -> Result<()> {
-    let (shared, urls) = (fixture.shared, ADDRESSES.map(|ip| format!("http://{ip}:23790")).join(","));
+    let (shared, urls) = (fixture.shared, ADDRESSES.map(|ip| format!("http://{ip}:23790,http://{ip}:2379")).join(","));
     let mut etcd = Command::new(tools::path(Tool::Etcd)?);
     etcd.arg("--data-dir").arg(shared.lab.folder("tenants")?).args(["--listen-peer-urls", "http://127.0.0.2:23800"]);
     let _etcd = shared
@@ -76,7 +93,59 @@ pub async fn a_backup_reaches_only_pods_of_its_own_namespace(fixture: &Fixture<'
         backup.delete().await
     });
     futures::future::try_join_all(checks).await?;
+    a_cluster_on_the_hosts_network_is_not_backed_up(&ours).await?;
+    a_secret_is_never_replaced_by_the_operators_key(&ours).await?;
     cloud_credentials_need_a_grant(&ours, &theirs).await
+}
+
+/// Its owner can write a pod and a record by which the node's own etcd passes for a member.
+async fn a_cluster_on_the_hosts_network_is_not_backed_up(fixture: &Fixture<'_>) -> Result<()> {
+    let id = Client::new("http://127.0.0.2:2379", None, wait::DEFAULT_TIMEOUT)?.status().await?.cluster_id;
+    for (name, ip, on_host, words) in [
+        ("in-pod", "127.0.0.2", false, "Secret absent does not exist"),
+        ("in-node", "127.0.0.4", true, "--grant-endpoint"),
+    ] {
+        let (etcd, member) = (fixture.etcd(name), format!("{name}-0000"));
+        etcd.create(json!({"size": 1, "paused": true})).await?;
+        pod(fixture, &member, ip, "Running", on_host).await?;
+        let labels = Patch::Merge(json!({"metadata": {"labels": {"app": "etcd", "etcd_cluster": name}}}));
+        fixture.api::<Pod>().patch(&member, &PatchParams::default(), &labels).await?;
+        let record = json!({"uid": etcd.api().get(name).await?.metadata.uid, "clusterID": ClusterId(id)});
+        let annotations = Patch::Merge(json!({"metadata": {"annotations": {RECORD_ANNOTATION: record.to_string()}}}));
+        etcd.api().patch(name, &PatchParams::default(), &annotations).await?;
+
+        let backup = etcd.sibling("EtcdBackup", name);
+        backup.create(json!({"clusterName": name, "s3": {"path": "backups/a", "awsSecret": "absent"}})).await?;
+        backup.until_reason("BackupFailed", words).await?;
+        tokio::try_join!(backup.delete(), etcd.delete())?;
+        fixture.api::<Pod>().delete(&member, &Default::default()).await?;
+    }
+    Ok(())
+}
+
+/// `S3_ENDPOINT` is only the default for an object that names no endpoint.
+async fn a_secret_is_never_replaced_by_the_operators_key(fixture: &Fixture<'_>) -> Result<()> {
+    for (address, endpoint) in [("127.0.0.1:9001", Some("http://127.0.0.1:9001")), ("127.0.0.1:9000", None)] {
+        let (store, name) = (TcpListener::bind(address).await?, address.replace([':', '.'], "-"));
+        let backup = fixture.etcd("").sibling("EtcdBackup", &name);
+        let s3 = json!({"path": format!("backups/{name}"), "awsSecret": "aws", "endpoint": endpoint});
+        backup.create(json!({"etcdEndpoints": ["own:2379"], "s3": s3})).await?;
+        let authorization = timeout(wait::DEFAULT_TIMEOUT, first_authorization(store)).await??;
+        contains(&authorization, &format!("Credential={ACCESS_KEY_ID}/"))?;
+        backup.delete().await?;
+    }
+    Ok(())
+}
+
+/// Refuses every request. The first asks for the bucket's region, and is not signed.
+async fn first_authorization(store: TcpListener) -> Result<String> {
+    let (sender, mut received) = mpsc::unbounded_channel();
+    let refuse = move |headers: HeaderMap| async move {
+        let _ = headers.get(header::AUTHORIZATION).map(|value| sender.send(value.clone()));
+        StatusCode::FORBIDDEN
+    };
+    tokio::spawn(axum::serve(store, Router::new().fallback(refuse)).into_future());
+    Ok(received.recv().await.context("the store has stopped")?.to_str()?.to_owned())
 }
 
 /// No cluster exists, so even an object that passes the check contacts no store.
