@@ -24,7 +24,7 @@ pub struct PlanInput<'a> {
     pub types: &'a TypeSpec,
     pub object: &'a Federated,
     pub namespace: NamespacePlacement<'a>,
-    pub division: ReplicaPlan<'a>,
+    pub replica_plan: ReplicaPlan<'a>,
     /// Ours, which is treated like a system namespace.
     pub own_namespace: &'a str,
 }
@@ -132,7 +132,7 @@ impl<'a> PlanInput<'a> {
 
     /// Whether the FederatedNamespace or the preference is yet to be read.
     pub fn is_starting(&self) -> bool {
-        matches!(self.namespace, NamespacePlacement::Starting) || matches!(self.division, ReplicaPlan::Starting)
+        matches!(self.namespace, NamespacePlacement::Starting) || matches!(self.replica_plan, ReplicaPlan::Starting)
     }
 
     pub fn desired(&self, cluster: Cluster, deletion: Deletion) -> DesiredState {
@@ -155,12 +155,12 @@ impl<'a> PlanInput<'a> {
 
     /// `Some` if a copy there is due to go, or will be as soon as the division of replicas has caught up.
     pub fn causes_of_removal(&self, cluster: Cluster, deletion: Deletion) -> Option<Vec<Cause>> {
-        let division = match self.division {
+        let replica_plan = match self.replica_plan {
             ReplicaPlan::Starting => ReplicaPlan::Planned { shares: &[], within_selector: false },
             ReplicaPlan::Planned { within_selector, .. } => ReplicaPlan::Planned { shares: &[], within_selector },
             ReplicaPlan::None => ReplicaPlan::None,
         };
-        match (Self { division, ..*self }).desired(cluster, deletion) {
+        match (Self { replica_plan, ..*self }).desired(cluster, deletion) {
             DesiredState::Absent(causes) => Some(causes),
             _ => None,
         }
@@ -168,7 +168,7 @@ impl<'a> PlanInput<'a> {
 
     /// What would be wanted if the object were not being deleted.
     pub fn placed(&self, cluster: Cluster) -> DesiredState {
-        match (self.eligible(cluster), self.division) {
+        match (self.eligible(cluster), self.replica_plan) {
             (DesiredState::Present(_), ReplicaPlan::Planned { shares, .. }) => {
                 match shares.iter().find(|share| share.name == cluster.name) {
                     Some(share) if share.state == ShareState::Unavailable => DesiredState::Untouched,
@@ -190,7 +190,7 @@ impl<'a> PlanInput<'a> {
     /// The intersection of the object's placement with its namespace's, before any division of replicas.
     pub fn eligible(&self, cluster: Cluster) -> DesiredState {
         let Ok(spec) = self.spec() else { return DesiredState::Untouched };
-        let own = match self.division {
+        let own = match self.replica_plan {
             ReplicaPlan::None if self.has_lost_its_preference() => Choice::Ambiguous,
             ReplicaPlan::None => spec.placement.choose(cluster),
             ReplicaPlan::Starting => return DesiredState::Undecided,
@@ -219,11 +219,11 @@ impl<'a> PlanInput<'a> {
     /// Without a placement of its own, the object would now be deleted everywhere. KubeFed kept the last plan.
     fn has_lost_its_preference(&self) -> bool {
         let has_no_placement = self.spec().is_ok_and(|spec| spec.placement == Placement::default());
-        matches!(self.division, ReplicaPlan::None) && self.object.status.scheduled && has_no_placement
+        matches!(self.replica_plan, ReplicaPlan::None) && self.object.status.scheduled && has_no_placement
     }
 
     pub fn is_scheduled(&self) -> bool {
-        match self.division {
+        match self.replica_plan {
             ReplicaPlan::Planned { .. } => true,
             ReplicaPlan::None if self.spec().is_ok() => self.has_lost_its_preference(),
             ReplicaPlan::None | ReplicaPlan::Starting => self.object.status.scheduled,
@@ -289,7 +289,7 @@ impl<'a> PlanInput<'a> {
                            add spec.placement, with `clusters: []` to delete them";
             return Some(Problem::new(Reason::AmbiguousPlacement, message));
         }
-        (matches!(self.division, ReplicaPlan::None) && spec.placement.is_ambiguous())
+        (matches!(self.replica_plan, ReplicaPlan::None) && spec.placement.is_ambiguous())
             .then(|| ambiguous("spec.placement"))
     }
 }

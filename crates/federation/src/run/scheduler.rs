@@ -110,8 +110,8 @@ async fn plan(context: &Context, key: &Key, spec: &PreferenceSpec, previous: &Pr
         return ignored(UnreadyReason::NoSelector, message);
     }
     let (desired, problem) = context.with_input(&state, &object, |input| {
-        let division = ReplicaPlan::Planned { shares: &[], within_selector: spec.intersect_with_cluster_selector };
-        let input = PlanInput { division, ..*input };
+        let replica_plan = ReplicaPlan::Planned { shares: &[], within_selector: spec.intersect_with_cluster_selector };
+        let input = PlanInput { replica_plan, ..*input };
         (fleet.members.iter().map(|member| input.eligible(member.cluster())).collect::<Vec<_>>(), input.problem())
     });
     let target = match (problem, &object.spec) {

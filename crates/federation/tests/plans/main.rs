@@ -32,7 +32,7 @@ fn input<'a>(types: &'a TypeSpec, object: &'a Federated) -> PlanInput<'a> {
         types,
         object,
         namespace: NamespacePlacement::NotNeeded,
-        division: ReplicaPlan::None,
+        replica_plan: ReplicaPlan::None,
         own_namespace: "system",
     }
 }

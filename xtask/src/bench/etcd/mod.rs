@@ -45,23 +45,23 @@ pub fn run(binary: &Path, Arguments { only, rounds }: Arguments) -> Result<()> {
         let runs = |part| only.is_none_or(|only| only == part);
         let images = [etcd_fixture::etcd_image(&lab, Tool::Etcd)?, etcd_fixture::etcd_image(&lab, Tool::NewEtcd)?];
         let nodes = if only == Some(Part::Snapshot) { 0 } else { 3 };
-        let rig = EtcdFixture::start(&lab, Cluster::start(&lab, "bench").await?, binary, nodes, &images).await?;
+        let fixture = EtcdFixture::start(&lab, Cluster::start(&lab, "bench").await?, binary, nodes, &images).await?;
         let mut scorecard = Scorecard::default();
         if runs(Part::Snapshot) {
-            snapshot::measure(&rig, &mut scorecard).await?;
+            snapshot::measure(&fixture, &mut scorecard).await?;
         }
         if runs(Part::Gaps) {
-            gaps(&rig, &mut scorecard).await?;
+            gaps(&fixture, &mut scorecard).await?;
         }
         if runs(Part::Growth) {
-            growth(&rig, rounds, &mut scorecard).await?;
+            growth(&fixture, rounds, &mut scorecard).await?;
         }
         scorecard.finish()
     })
 }
 
-fn etcd(rig: &EtcdFixture, name: &str) -> EtcdCluster {
-    EtcdCluster::new(rig.cluster.client(), "default", name)
+fn etcd(fixture: &EtcdFixture, name: &str) -> EtcdCluster {
+    EtcdCluster::new(fixture.cluster.client(), "default", name)
 }
 
 /// Lets it free its Lease, so that the next need not wait.
@@ -98,8 +98,8 @@ async fn remove(etcd: &EtcdCluster) -> Result<()> {
     .await
 }
 
-async fn single_member(rig: &EtcdFixture, name: String) -> Result<EtcdCluster> {
-    let etcd = etcd(rig, &name);
+async fn single_member(fixture: &EtcdFixture, name: String) -> Result<EtcdCluster> {
+    let etcd = etcd(fixture, &name);
     etcd.create(json!({"size": 1, "version": Tool::NewEtcd.version(), "pod": {"ephemeral": true}})).await?;
     etcd.until_healthy().await?;
     Ok(etcd)
@@ -126,12 +126,12 @@ fn median(scorecard: &Scorecard, name: &str, seconds: Vec<f64>) -> f64 {
     median
 }
 
-async fn growth(rig: &EtcdFixture, rounds: u8, scorecard: &mut Scorecard) -> Result<()> {
+async fn growth(fixture: &EtcdFixture, rounds: u8, scorecard: &mut Scorecard) -> Result<()> {
     let (mut scripted, mut alone, mut crowded) = (Vec::new(), Vec::new(), Vec::new());
     for round in 0..rounds {
-        let operator = rig.operator("growth", "")?;
-        alone.push(grow(&single_member(rig, format!("alone-{round}")).await?).await?);
-        let etcd = single_member(rig, format!("floor-{round}")).await?;
+        let operator = fixture.operator("growth", "")?;
+        alone.push(grow(&single_member(fixture, format!("alone-{round}")).await?).await?);
+        let etcd = single_member(fixture, format!("floor-{round}")).await?;
         stop(operator).await?;
         scripted.push(floor::grow(&etcd).await?);
         remove(&etcd).await?;
@@ -142,13 +142,13 @@ async fn growth(rig: &EtcdFixture, rounds: u8, scorecard: &mut Scorecard) -> Res
 
     // It takes connections and never answers, so that every call runs into its deadline.
     let _silence = TcpListener::bind((Lab::ADDRESS, 2379))?;
-    let silent = silent_clusters(rig).await?;
-    let operator = rig.operator("growth", "")?;
+    let silent = silent_clusters(fixture).await?;
+    let operator = fixture.operator("growth", "")?;
     for etcd in &silent {
         etcd.until_reason("QuorumLost", "did not answer").await?;
     }
     for round in 0..rounds {
-        crowded.push(grow(&single_member(rig, format!("crowded-{round}")).await?).await?);
+        crowded.push(grow(&single_member(fixture, format!("crowded-{round}")).await?).await?);
     }
     let crowded = median(scorecard, &format!("1 to 3 members, beside {SILENT_CLUSTERS} silent clusters"), crowded);
     let (slower, memory) =
@@ -159,11 +159,11 @@ async fn growth(rig: &EtcdFixture, rounds: u8, scorecard: &mut Scorecard) -> Res
 }
 
 /// Clusters of three pods that are Running, going by the API server, on a node that has no kubelet.
-async fn silent_clusters(rig: &EtcdFixture) -> Result<Vec<EtcdCluster>> {
-    rig.cluster.apply("{apiVersion: v1, kind: Node, metadata: {name: silent}, spec: {taints: [{key: silent, effect: NoSchedule}]}}").await?;
+async fn silent_clusters(fixture: &EtcdFixture) -> Result<Vec<EtcdCluster>> {
+    fixture.cluster.apply("{apiVersion: v1, kind: Node, metadata: {name: silent}, spec: {taints: [{key: silent, effect: NoSchedule}]}}").await?;
     let mut clusters = Vec::new();
     for number in 0..SILENT_CLUSTERS {
-        let etcd = etcd(rig, &format!("silent-{number}"));
+        let etcd = etcd(fixture, &format!("silent-{number}"));
         etcd.create(json!({"size": 3, "version": Tool::NewEtcd.version()})).await?;
         for name in (0..3).map(|member| format!("{}-{member:04}", etcd.name)) {
             let metadata =
@@ -184,8 +184,8 @@ async fn silent_clusters(rig: &EtcdFixture) -> Result<Vec<EtcdCluster>> {
     Ok(clusters)
 }
 
-async fn gaps(rig: &EtcdFixture, scorecard: &mut Scorecard) -> Result<()> {
-    let (operator, etcd) = (rig.operator("gaps", "")?, etcd(rig, "gaps"));
+async fn gaps(fixture: &EtcdFixture, scorecard: &mut Scorecard) -> Result<()> {
+    let (operator, etcd) = (fixture.operator("gaps", "")?, etcd(fixture, "gaps"));
     let pod = json!({"persistentVolumeClaimSpec": {"resources": {"requests": {"storage": "1Gi"}}}});
     etcd.create(json!({"size": 1, "version": Tool::Etcd.version(), "pod": pod})).await?;
     etcd.until_healthy().await?;
@@ -198,7 +198,7 @@ async fn gaps(rig: &EtcdFixture, scorecard: &mut Scorecard) -> Result<()> {
 
     let (write_checker, leader) = (WriteChecker::start(&etcd, WRITES_A_SECOND).await?, etcd.until_healthy().await?);
     let pod = etcd.pod_api().get(leader.get("leader").and_then(Value::as_str).context("no leader")?).await?;
-    let node = pod.spec.as_ref().and_then(|spec| rig.node(spec.node_name.as_ref()?)).context("no node")?;
+    let node = pod.spec.as_ref().and_then(|spec| fixture.node(spec.node_name.as_ref()?)).context("no node")?;
     EtcdCluster::kill(node, &pod)?;
     // Writes that were under way may still be acknowledged.
     tokio::time::sleep(Duration::from_millis(300)).await;

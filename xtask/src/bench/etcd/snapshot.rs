@@ -17,12 +17,12 @@ use crate::bench::{Scorecard, peak_memory};
 const MEBIBYTES: u64 = 1024;
 const URL: &str = "http://127.0.0.1:2379";
 
-pub async fn measure(rig: &EtcdFixture, scorecard: &mut Scorecard) -> Result<()> {
-    let (server, folder) = (S3Server::start().await?, rig.lab.folder("large")?);
+pub async fn measure(fixture: &EtcdFixture, scorecard: &mut Scorecard) -> Result<()> {
+    let (server, folder) = (S3Server::start().await?, fixture.lab.folder("large")?);
     server.create_bucket("backups").await?;
     let mut etcd = Command::new(tools::path(Tool::NewEtcd)?);
     etcd.arg("--data-dir").arg(&folder).args(["--listen-client-urls", URL, "--advertise-client-urls", URL]);
-    let (mut etcd, client) = (rig.lab.spawn("large", &mut etcd)?, Client::new(URL, None, Duration::from_mins(1))?);
+    let (mut etcd, client) = (fixture.lab.spawn("large", &mut etcd)?, Client::new(URL, None, Duration::from_mins(1))?);
     wait::until("etcd", || async { Ok(client.check_health().await?) }).await?;
     let value = vec![7; 1 << 20];
     for number in 0..MEBIBYTES {
@@ -32,10 +32,10 @@ pub async fn measure(rig: &EtcdFixture, scorecard: &mut Scorecard) -> Result<()>
     let credentials =
         format!("[default]\naws_access_key_id={ACCESS_KEY_ID}\naws_secret_access_key={SECRET_ACCESS_KEY}");
     let metadata = json!({"name": "aws", "namespace": "default"});
-    rig.cluster.apply(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"credentials": credentials}}).to_string()).await?;
+    fixture.cluster.apply(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"credentials": credentials}}).to_string()).await?;
     let (operator, backup) = (
-        rig.operator("snapshot", "--grant-endpoint default=127.0.0.1:2379")?,
-        super::etcd(rig, "").sibling("EtcdBackup", "large"),
+        fixture.operator("snapshot", "--grant-endpoint default=127.0.0.1:2379")?,
+        super::etcd(fixture, "").sibling("EtcdBackup", "large"),
     );
     backup.create(json!({"etcdEndpoints": [URL], "s3": {"path": "backups/large", "awsSecret": "aws", "endpoint": server.endpoint()}})).await?;
     let started = Instant::now();

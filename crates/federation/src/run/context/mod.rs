@@ -141,7 +141,13 @@ impl Context {
     ) -> R {
         let (types, own_namespace) = (&state.spec, &self.options.namespace);
         let plan = self.preferences.plan_for(&self.settings, types, object);
-        decide(&PlanInput { types, object, namespace: view.placement(types), division: plan.borrow(), own_namespace })
+        decide(&PlanInput {
+            types,
+            object,
+            namespace: view.placement(types),
+            replica_plan: plan.borrow(),
+            own_namespace,
+        })
     }
 
     /// The planner's input for one cluster, with the deletion guard's verdict applied.

@@ -31,8 +31,8 @@ pub fn read(types: &TypeSpec, written: &Value) -> Vec<Problem> {
     if let Err(invalid) = object.delete_options() {
         problems.push(Problem::error(format!("metadata.annotations.{DELETE_OPTIONS}"), invalid.problem));
     }
-    let (namespace, division) = (NamespacePlacement::NotNeeded, ReplicaPlan::None);
-    let input = PlanInput { types, object: &object, namespace, division, own_namespace: DEFAULT_NAMESPACE };
+    let (namespace, replica_plan) = (NamespacePlacement::NotNeeded, ReplicaPlan::None);
+    let input = PlanInput { types, object: &object, namespace, replica_plan, own_namespace: DEFAULT_NAMESPACE };
     match input.spec() {
         Ok(spec) => {
             problems.extend(spec.warnings.iter().map(|message| Problem::from_message(Severity::Warning, message)));
