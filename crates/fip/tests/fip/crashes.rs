@@ -6,17 +6,18 @@
 use stanchion_fault_injection::{FaultInjector, random_faults, sweep};
 use stanchion_fip::reason::Reason;
 
-use crate::simulation::{Simulation, seconds};
+use crate::simulation::{AFTER_ONE_FAULT, Simulation, seconds};
 
-async fn a_placement_a_drain_and_a_death(injector: FaultInjector) -> Simulation {
+/// `pause` is the seconds that the leader has for each of the three.
+async fn a_placement_a_drain_and_a_death(injector: FaultInjector, pause: u64) -> Simulation {
     let mut sim = Simulation::new("a b c d e", "a b -");
     sim.injector = injector;
     sim.lead(async || {
-        seconds(90).await;
+        seconds(pause).await;
         sim.edit("a").is_leaving = true;
-        seconds(90).await;
+        seconds(pause).await;
         sim.silence("b");
-        seconds(90).await;
+        seconds(pause).await;
     })
     .await;
 
@@ -36,7 +37,7 @@ async fn a_placement_a_drain_and_a_death(injector: FaultInjector) -> Simulation 
 #[test]
 fn any_one_fault_leaves_the_outcome_and_its_reasons() {
     let runs = sweep(async |injector| {
-        let sim = a_placement_a_drain_and_a_death(injector).await;
+        let sim = a_placement_a_drain_and_a_death(injector, AFTER_ONE_FAULT).await;
         assert!(sim.assignments().len() <= 4, "{:?}", sim.assignments());
         let reasons: Vec<_> =
             sim.state().record.addresses.iter().map(|it| it.last_move.clone().unwrap().reason).collect();
@@ -47,5 +48,5 @@ fn any_one_fault_leaves_the_outcome_and_its_reasons() {
 
 #[test]
 fn many_faults_at_once_leave_the_outcome() {
-    random_faults(0..20, async |injector, _| drop(a_placement_a_drain_and_a_death(injector).await));
+    random_faults(0..20, async |injector, _| drop(a_placement_a_drain_and_a_death(injector, 90).await));
 }

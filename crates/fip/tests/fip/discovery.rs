@@ -5,7 +5,7 @@ use stanchion_fip::picture::Power;
 use stanchion_fip::reason::Reason;
 use stanchion_fip::record::Health;
 
-use crate::simulation::{Simulation, seconds, server_id};
+use crate::simulation::{AFTER_ONE_FAULT, Simulation, seconds, server_id};
 
 #[test]
 fn an_address_on_a_server_outside_the_cluster_stays_there_in_any_state() {
@@ -67,12 +67,12 @@ fn no_crash_or_lost_reply_makes_the_leader_take_a_foreign_address() {
         let mut sim = Simulation::new("a b c d", "mail a b -").discovering_beside("mail db");
         sim.injector = injector;
         sim.lead(async || {
-            seconds(90).await;
+            seconds(AFTER_ONE_FAULT).await;
             sim.edit("a").is_leaving = true;
-            seconds(90).await;
+            seconds(AFTER_ONE_FAULT).await;
             sim.state().cloud.addresses[2].server = Some(server_id("db"));
             sim.silence("b");
-            seconds(90).await;
+            seconds(AFTER_ONE_FAULT).await;
         })
         .await;
         assert!(["mail d db c", "mail c db d"].contains(&sim.holders().as_str()), "{}", sim.holders());

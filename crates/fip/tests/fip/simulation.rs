@@ -19,6 +19,8 @@ use stanchion_fip::record::{AddressStatus, Record};
 use stanchion_fip::run::{Environment, Event, reconcile};
 use tokio::time::{Instant, sleep};
 
+/// Seconds that cover a restart, or the repeat of a lost write, and the move after it.
+pub const AFTER_ONE_FAULT: u64 = 20;
 const ROUND: Duration = Duration::from_millis(500);
 const REQUEST: Duration = Duration::from_millis(50);
 

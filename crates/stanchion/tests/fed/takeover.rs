@@ -96,6 +96,7 @@ async fn join(fixture: &Fixture) -> Result<()> {
     let spec = json!({
         "clusterHealthCheck": {"period": "1s", "timeout": "20s"},
         "controllerDuration": {"availableDelay": "1s", "unavailableDelay": "1s"},
+        "leaderElect": {"retryPeriod": "1s"},
         "featureGates": [{"name": "RawResourceStatusCollection", "configuration": "Enabled"}],
     });
     fixture.host.create(&plain("KubeFedConfig", &format!("{SYSTEM}/kubefed"), json!({"spec": spec}))).await.map(drop)
