@@ -2,9 +2,10 @@
 
 mod parallel;
 
-use std::fs;
+use std::fs::{self, File};
 use std::io::{self, Seek};
-use std::process::Command;
+use std::process::{Child, Command};
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use stanchion_lab::requirements::{FAST_REASON, FAST_VARIABLE, SIDE_LANE_VARIABLE, SKIPPED_FILE_VARIABLE};
@@ -15,6 +16,8 @@ use crate::cargo::{cargo, step};
 /// Matches the lab tests that keep two cores busy or allow no slow request: they are in modules of this name. They run
 /// one at a time, and spend much of it waiting, so all other tests run beside them.
 const MAIN_LANE: &str = "main_lane::";
+/// Matches the tests that compile for minutes at the lowest priority. In the side lane, they would hold up its labs.
+const BUILD_LANE: &str = "build_lane::";
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -40,7 +43,7 @@ pub fn run(Arguments { fast, cargo_arguments }: Arguments) -> Result<()> {
     } else if fast {
         parallel::run(tests)
     } else {
-        in_two_lanes(tests)
+        in_lanes(tests)
     };
 
     let skipped = fs::read_to_string(skipped.path())?;
@@ -58,20 +61,39 @@ pub fn run(Arguments { fast, cargo_arguments }: Arguments) -> Result<()> {
     outcome
 }
 
-/// The side lane's output is held back until the main lane has ended.
-fn in_two_lanes(tests: impl Fn() -> Command) -> Result<()> {
+fn in_lanes(tests: impl Fn() -> Command) -> Result<()> {
     step("building the tests", tests().arg("--no-run"))?;
-    let (mut side, mut printed) = (tests(), tempfile::tempfile()?);
-    side.arg("--").args(["--skip", MAIN_LANE]).env(SIDE_LANE_VARIABLE, "true");
-    let mut side = side.stdout(printed.try_clone()?).stderr(printed.try_clone()?).spawn()?;
+    let skip = ["--", "--skip", MAIN_LANE, "--skip", BUILD_LANE];
+    let side = BackgroundLane::start("the side lane of tests", tests().args(skip).env(SIDE_LANE_VARIABLE, "true"))?;
+    let build = BackgroundLane::start("the build lane of tests", tests().args(["--tests", "--", BUILD_LANE]))?;
     let main = step("the main lane of tests", tests().args(["--tests", "--", MAIN_LANE]));
+    side.finish().and(build.finish()).and(main)
+}
 
-    println!("==> the side lane of tests");
-    let status = side.wait()?;
-    printed.rewind()?;
-    io::copy(&mut printed, &mut io::stdout())?;
-    ensure!(status.success(), "the side lane of tests failed ({status})");
-    main
+/// Its output is held back until it is finished.
+struct BackgroundLane {
+    name: &'static str,
+    process: Child,
+    printed: File,
+}
+
+impl BackgroundLane {
+    fn start(name: &'static str, command: &mut Command) -> Result<Self> {
+        let printed = tempfile::tempfile()?;
+        let process = command.stdout(printed.try_clone()?).stderr(printed.try_clone()?).spawn()?;
+        Ok(Self { name, process, printed })
+    }
+
+    fn finish(mut self) -> Result<()> {
+        println!("==> {}", self.name);
+        let waiting_since = Instant::now();
+        let status = self.process.wait()?;
+        self.printed.rewind()?;
+        io::copy(&mut self.printed, &mut io::stdout())?;
+        println!("Waiting for {} took {} s more.", self.name, waiting_since.elapsed().as_secs());
+        ensure!(status.success(), "{} failed ({status})", self.name);
+        Ok(())
+    }
 }
 
 /// Tests would do this themselves, but amid their own output.
@@ -89,4 +111,27 @@ fn install_tools(fast: bool) -> Result<()> {
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_in_any_lane_fails_the_run() {
+        // In place of Cargo: it fails if its arguments end in these words.
+        let cargo_failing_at = |words: &'static str| {
+            move || {
+                let mut command = Command::new("sh");
+                command.args(["-c", r#"case "$*" in *"$0") exit 1; esac"#, words]);
+                command
+            }
+        };
+        in_lanes(cargo_failing_at("nothing")).unwrap();
+        for (words, lane) in [("-- main_lane::", "main"), ("--skip build_lane::", "side"), ("-- build_lane::", "build")]
+        {
+            let error = in_lanes(cargo_failing_at(words)).unwrap_err().to_string();
+            assert!(error.starts_with(&format!("the {lane} lane of tests failed")), "{error}");
+        }
+    }
 }

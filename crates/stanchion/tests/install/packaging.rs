@@ -16,35 +16,42 @@ use crate::{checkout, commands, packages};
 /// For a first build, beside a lab.
 const BUILD_TIMEOUT: Duration = Duration::from_mins(40);
 
-#[tokio::test]
-async fn from_a_git_url_into_an_empty_folder() -> Result<()> {
-    if stanchion_lab::requirements::left_out_of_fast_run() {
-        return Ok(());
-    }
-    // Kept between runs, so that the dependencies are built once.
-    let kept = Path::new(env!("CARGO_TARGET_TMPDIR")).join("install");
-    let (repository, target) = (kept.join("repository"), kept.join("target"));
-    commit_the_tree(&repository)?;
-    // Cargo takes what it built from one commit for fresh at the next.
-    for entry in fs::read_dir(target.join("debug/.fingerprint")).into_iter().flatten().flatten() {
-        if entry.file_name().to_string_lossy().starts_with("stanchion") {
-            fs::remove_dir_all(entry.path())?;
+mod build_lane {
+    use super::*;
+
+    #[tokio::test]
+    async fn from_a_git_url_into_an_empty_folder() -> Result<()> {
+        if stanchion_lab::requirements::left_out_of_fast_run() {
+            return Ok(());
         }
+        // Kept between runs, so that the dependencies are built once.
+        let kept = Path::new(env!("CARGO_TARGET_TMPDIR")).join("install");
+        let (repository, target) = (kept.join("repository"), kept.join("target"));
+        commit_the_tree(&repository)?;
+        // Cargo takes what it built from one commit for fresh at the next.
+        for entry in fs::read_dir(target.join("debug/.fingerprint")).into_iter().flatten().flatten() {
+            if entry.file_name().to_string_lossy().starts_with("stanchion") {
+                fs::remove_dir_all(entry.path())?;
+            }
+        }
+
+        let root = tempfile::tempdir()?;
+        let mut install = tokio::process::Command::new("nice");
+        let line = manual::lines("install", "The program")?.remove(1);
+        let words = line.split_whitespace().take_while(|word| *word != "#");
+        install
+            .args(["-n", "19"])
+            .args(words.map(|word| word.replace("URL", &format!("file://{}", repository.display()))));
+        // A release build takes ten times as long.
+        install.args(["--debug", "--quiet", "--root"]).arg(root.path()).arg("--target-dir").arg(target);
+        let ended =
+            tokio::time::timeout(BUILD_TIMEOUT, install.current_dir(&root).kill_on_drop(true).output()).await??;
+        ensure!(ended.status.success(), "{}", String::from_utf8_lossy(&ended.stderr));
+
+        let machine = UserMachine { folder: root.path().join("bin"), tools: Vec::new(), variables: Vec::new() };
+        output(Command::new("cp").arg("-R").arg(checkout().join("examples")).arg(&machine.folder))?;
+        commands::diff_and_roll(&machine).await
     }
-
-    let root = tempfile::tempdir()?;
-    let mut install = tokio::process::Command::new("nice");
-    let line = manual::lines("install", "The program")?.remove(1);
-    let words = line.split_whitespace().take_while(|word| *word != "#");
-    install.args(["-n", "19"]).args(words.map(|word| word.replace("URL", &format!("file://{}", repository.display()))));
-    // A release build takes ten times as long.
-    install.args(["--debug", "--quiet", "--root"]).arg(root.path()).arg("--target-dir").arg(target);
-    let ended = tokio::time::timeout(BUILD_TIMEOUT, install.current_dir(&root).kill_on_drop(true).output()).await??;
-    ensure!(ended.status.success(), "{}", String::from_utf8_lossy(&ended.stderr));
-
-    let machine = UserMachine { folder: root.path().join("bin"), tools: Vec::new(), variables: Vec::new() };
-    output(Command::new("cp").arg("-R").arg(checkout().join("examples")).arg(&machine.folder))?;
-    commands::diff_and_roll(&machine).await
 }
 
 /// As it stands, with edits that are not committed. The same tree gives the same commit, which Cargo checks out once.
