@@ -24,6 +24,8 @@ pub struct Group {
     pub mixed_policy: Option<MixedPolicy>,
     pub classic_balancers: Vec<String>,
     pub target_groups: Vec<String>,
+    /// Whether it replaces a member that its balancers do not call healthy.
+    pub uses_balancer_health: bool,
     pub suspended_processes: Vec<String>,
     pub has_warm_pool: bool,
     /// Without the warm pool's.
@@ -49,6 +51,8 @@ pub struct MixedPolicy {
 pub struct Override {
     /// None when types are chosen by their attributes.
     pub instance_type: Option<String>,
+    /// In place of the template's.
+    pub image_id: Option<String>,
     pub launch_template: Option<TemplateRef>,
     pub weighted_capacity: Option<u32>,
 }
@@ -169,6 +173,7 @@ impl Group {
             mixed_policy: group.at("MixedInstancesPolicy/LaunchTemplate").map(MixedPolicy::decode),
             classic_balancers: texts("LoadBalancerNames", ""),
             target_groups: texts("TargetGroupARNs", ""),
+            uses_balancer_health: group.text("HealthCheckType").split(',').any(|check| check.trim() == "ELB"),
             suspended_processes: texts("SuspendedProcesses", "ProcessName"),
             has_warm_pool: group.at("WarmPoolConfiguration").is_some(),
             instances: group.list("Instances").map(Member::decode).collect(),
@@ -188,6 +193,7 @@ impl MixedPolicy {
         let template = |parent: &Element| parent.at("LaunchTemplateSpecification").and_then(TemplateRef::decode);
         let overrides = policy.list("Overrides").map(|entry| Override {
             instance_type: entry.optional("InstanceType"),
+            image_id: entry.optional("ImageId"),
             launch_template: template(entry),
             weighted_capacity: entry.parsed("WeightedCapacity"),
         });

@@ -50,7 +50,12 @@ impl Client {
 
     /// Every entry of the list named `list`, over all pages.
     pub(crate) async fn list<T>(&self, query: Query, list: &str, decode: impl Fn(&Element) -> T) -> Result<Vec<T>> {
-        let token_path = query.result_path(if query.service == Service::Ec2 { "nextToken" } else { "NextToken" });
+        let (token_field, token_parameter) = match query.service {
+            Service::Ec2 => ("nextToken", "NextToken"),
+            Service::ClassicElb | Service::ElbV2 => ("NextMarker", "Marker"),
+            _ => ("NextToken", "NextToken"),
+        };
+        let token_path = query.result_path(token_field);
         let mut entries = Vec::new();
         let mut tokens = HashSet::new();
         let mut page = query.clone();
@@ -58,7 +63,7 @@ impl Client {
             let reply = self.call(&page).await?;
             entries.extend(entries_of(&query, &reply, list)?.map(&decode));
             let Some(token) = reply.optional(&token_path) else { return Ok(entries) };
-            page = query.clone().with("NextToken", &token);
+            page = query.clone().with(token_parameter, &token);
             if !tokens.insert(token) {
                 return Err(query.error(ErrorKind::Transient, "the listing repeats a page token"));
             }

@@ -18,6 +18,7 @@ pub struct Instance {
     /// `pending`, `running`, `stopping`, `stopped`, `shutting-down` or `terminated`.
     pub state: String,
     pub instance_type: String,
+    pub image_id: Option<String>,
     pub zone: String,
     pub private_ip: Option<String>,
     pub private_dns_name: Option<String>,
@@ -139,6 +140,7 @@ impl Instance {
             id: instance.text("instanceId"),
             state: instance.text("instanceState/name"),
             instance_type: instance.text("instanceType"),
+            image_id: instance.optional("imageId"),
             zone: instance.text("placement/availabilityZone"),
             private_ip: instance.optional("privateIpAddress"),
             private_dns_name: instance.optional("privateDnsName"),

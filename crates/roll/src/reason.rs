@@ -80,6 +80,8 @@ pub enum Reason {
     PostDrainDelay { node: String },
     #[error("the load balancer of Service {service} may still send to node {node}")]
     ServiceBalancer { node: String, service: String },
+    #[error("the load balancer of Ingress {ingress} may still send to node {node}")]
+    IngressBalancer { node: String, ingress: String },
     #[error(
         "node {node} has not come back rebooted or rebuilt, nor has it been deleted; if the command restarts nothing, give --done-when command"
     )]
@@ -132,6 +134,15 @@ pub enum Reason {
         groups.join(", ")
     )]
     GroupsUnconfirmed { groups: Vec<String> },
+    #[error("the cluster has no group with the chosen names and roles")]
+    NoGroupChosen,
+    #[error(
+        "the cloud has no Auto Scaling group for {}: check that the credentials, or KOPS_AWS_ROLE_ARN, lead to the cluster's account",
+        groups.join(", ")
+    )]
+    GroupsMissing { groups: Vec<String> },
+    #[error("the cluster's groups have no instances")]
+    NoInstances,
     #[error("no node matches the selector {selector:?}")]
     NothingSelected { selector: String },
     #[error("{instance} stays detached and tagged, as its group is at its maximum size: the next roll replaces it")]

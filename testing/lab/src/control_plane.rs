@@ -26,7 +26,8 @@ impl ControlPlane {
         let authority = Authority::new("kubernetes-ca")?;
         authority.identity.write(&folder, "ca")?;
         let (own, shared) = (address.to_string(), Lab::ADDRESS.to_string());
-        let hosts = ["127.0.0.1", "10.96.0.1", &own, &shared, "kubernetes.default", "kubernetes.default.svc"];
+        let of_kops = format!("api.internal.{name}");
+        let hosts = ["127.0.0.1", "10.96.0.1", &own, &shared, "kubernetes.default", "kubernetes.default.svc", &of_kops];
         authority.issue("kubernetes-master", None, &hosts)?.write(&folder, "apiserver")?;
         let signer = rcgen::KeyPair::generate()?;
         fs::write(folder.join("service-account.key"), signer.serialize_pem())?;

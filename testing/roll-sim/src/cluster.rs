@@ -25,6 +25,10 @@ pub struct Cluster {
     pub leaders: BTreeMap<&'static str, usize>,
     /// A member that is in etcd's list and runs nowhere.
     pub stale_etcd_member: bool,
+    /// As in k3s, etcd runs in no pod and is not asked, and its nodes have a label.
+    pub etcd_outside_pods: bool,
+    /// An etcd cluster of the state store that only machines of a later version than the first run.
+    pub new_etcd_cluster: Option<&'static str>,
     /// A Service whose load balancer sends to nodes.
     pub balanced_service: Option<String>,
     pub command: Command,
@@ -61,6 +65,8 @@ pub struct Pool {
     pub balancer: Option<String>,
     /// Seconds for which a deregistered target drains.
     pub deregistration: u64,
+    /// Its health check is the balancer's, so it terminates a machine that is deregistered.
+    pub ends_deregistered: bool,
     /// Of the machines that it launches from now on.
     pub defect: Option<Defect>,
     pub out_of_capacity: bool,
@@ -233,6 +239,7 @@ impl Cluster {
             version: 1,
             balancer: None,
             deregistration: 2,
+            ends_deregistered: false,
             defect: None,
             out_of_capacity: false,
         };

@@ -66,6 +66,10 @@ impl Cluster {
             }
             Step::RemoveDetachTag { instance } => self.edit(instance.as_str(), |machine| machine.detach_tag = false),
             Step::Deregister { instance, .. } => {
+                let pool = self.machine(instance.as_str()).and_then(|machine| self.pools.get(machine.pool));
+                let loses_pods =
+                    pool.is_some_and(|pool| pool.ends_deregistered) && self.pods_on(instance.as_str()).next().is_some();
+                self.harm_if(loses_pods, format!("{instance} was left to its group with pods on it"));
                 self.edit(instance.as_str(), |machine| _ = machine.deregistered.get_or_insert(now))
             }
             Step::Register { instance, .. } => self.edit(instance.as_str(), |machine| machine.deregistered = None),
@@ -150,8 +154,8 @@ impl Cluster {
     }
 
     fn is_serving(&self, machine: &Machine) -> bool {
-        // The cloud's word is all that a roll has then.
-        if self.cloud_only || self.pools.get(machine.pool).is_some_and(|pool| pool.role == Role::Bastion) {
+        // The cloud's word is all that a roll has of a bastion.
+        if self.pools.get(machine.pool).is_some_and(|pool| pool.role == Role::Bastion) {
             return self.has_run(machine, IN_SERVICE);
         }
         let schedulable = self.nodes.get(&machine.id).is_some_and(|node| !node.cordoned);
@@ -159,7 +163,9 @@ impl Cluster {
     }
 
     fn check_capacity(&mut self, id: &str) {
-        let Some(machine) = self.machine(id).filter(|machine| self.is_serving(machine)) else { return };
+        let Some(machine) = self.machine(id).filter(|machine| !self.cloud_only && self.is_serving(machine)) else {
+            return;
+        };
         let left = self.members(machine.pool).filter(|machine| self.is_serving(machine)).count() - 1;
         if let Some(pool) = self.pools.get(machine.pool).filter(|pool| left + pool.may_be_unavailable < pool.desired) {
             self.harm.insert(format!("{} was left with {left} of {} machines", pool.name, pool.desired));
@@ -193,7 +199,7 @@ impl Cluster {
             (!self.is_old(machine), "though it was new"),
             (is_watched && self.pods_on(id).next().is_some(), "with pods on it"),
             (is_watched && self.attachments.values().any(|(node, _)| node == id), "with a volume attached"),
-            (is_watched && leads, "as etcd's leader"),
+            (is_watched && leads && !self.etcd_outside_pods, "as etcd's leader"),
             (others_serve && self.registration(machine).is_some(), "while in a balancer"),
             (self.source == Source::Nodes && !self.nodes.get(id).is_some_and(|node| node.cordoned), "uncordoned"),
         ];

@@ -37,8 +37,11 @@ impl Cluster {
             Arc::new(Attachment { node: node.clone(), volume: volume.clone() })
         };
         let service = |name: &str| Service { namespace: "default".into(), name: name.into(), ..Service::default() };
-        let balanced =
-            self.balanced_service.as_deref().map(|name| Service { balanced_to_nodes: true, ..service(name) });
+        let balanced = self.balanced_service.as_deref().map(|name| Service {
+            addresses: vec!["192.0.2.1".into()],
+            is_reached_through_nodes: true,
+            ..service(name)
+        });
         let of_daemon =
             self.daemon.has_service.then(|| Service { selector: label("app", "agent"), ..service("agent") });
         let local = || self.deployments.iter().filter(|deployment| deployment.has_local_volume);
@@ -100,8 +103,10 @@ impl Cluster {
             controller: Some(Arc::new(workload("DaemonSet", "agent"))),
             ..plain_pod("default", format!("critical-{id}"), id, false)
         }));
-        for component in STATIC_PODS.iter().filter(|_| machine.etcd_slot.is_some()) {
-            let late = *component == "kube-controller-manager" && machine.has(Defect::LateStaticPod);
+        let new_etcd = self.new_etcd_cluster.filter(|_| machine.version > 1).map(|name| format!("etcd-manager-{name}"));
+        let components = STATIC_PODS.into_iter().chain(new_etcd.as_deref());
+        for component in components.filter(|_| machine.etcd_slot.is_some() && !self.etcd_outside_pods) {
+            let late = component == "kube-controller-manager" && machine.has(Defect::LateStaticPod);
             let ready = up && (!late || self.has_run(machine, 2 * LATE));
             pods.extend((!late || self.has_run(machine, LATE)).then(|| picture::Pod {
                 labels: Arc::new(label("k8s-app", component)),

@@ -22,7 +22,8 @@ impl Cluster {
         let masters = self.pools.iter().filter(|pool| pool.role.hosts_etcd());
         let groups: Vec<_> = masters.map(|pool| pool.name.clone()).collect();
         if self.source == Source::Kops && !groups.is_empty() {
-            picture.etcd = ETCD_CLUSTERS.map(|name| EtcdLayout { name: name.into(), groups: groups.clone() }).into();
+            let names = ETCD_CLUSTERS.into_iter().chain(self.new_etcd_cluster);
+            picture.etcd = names.map(|name| EtcdLayout { name: name.into(), groups: groups.clone() }).collect();
         }
         picture.cluster = (!self.cloud_only).then(|| self.kubernetes());
         picture.probes = (probes && !self.cloud_only).then(|| self.probes());
@@ -41,6 +42,7 @@ impl Cluster {
             configuration: pool.version.to_string(),
             instances,
             balancers: pool.balancer.iter().cloned().map(Balancer::Classic).collect(),
+            ends_deregistered: pool.ends_deregistered,
             launch_failure: pool.out_of_capacity.then(|| "InsufficientInstanceCapacity".to_owned()),
             ..Group::new(&pool.name, pool.role)
         }
@@ -75,7 +77,7 @@ impl Cluster {
         let member_id = |etcd_slot: usize| etcd_slot as u64 + 1;
         let voters = 0..self.etcd_size() + usize::from(self.stale_etcd_member);
         for machine in self.machines.iter().filter(|machine| self.is_ready(machine)) {
-            let Some(etcd_slot) = machine.etcd_slot else { continue };
+            let Some(etcd_slot) = machine.etcd_slot.filter(|_| !self.etcd_outside_pods) else { continue };
             let api_server = if machine.has(Defect::ApiServerFails) {
                 ProbeResult::Unhealthy("fails its checks: etcd".into())
             } else {

@@ -166,7 +166,8 @@ impl Cluster {
 }
 
 fn new_node(machine: &Machine, role: Role) -> Node {
-    let label = role.hosts_etcd().then(|| ("node-role.kubernetes.io/control-plane".to_owned(), String::new()));
+    let name = if role == Role::Etcd { "etcd" } else { "control-plane" };
+    let label = role.hosts_etcd().then(|| (format!("node-role.kubernetes.io/{name}"), String::new()));
     Node {
         name: machine.id.clone(),
         uid: Uid::new(format!("uid-{}", machine.id)),

@@ -74,7 +74,7 @@ impl Cluster {
                 && !node.cordoned
                 && !node.has_taint(NO_SCHEDULE_TAINT)
                 && has_room
-                && !node.is_control_plane()
+                && !node.role().is_control_plane()
                 && !pinned_elsewhere
         };
         let load = |node: &&Node| (node.has_taint(UPDATE_TAINT), self.pods_on(&node.name).count());

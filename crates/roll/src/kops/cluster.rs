@@ -8,6 +8,8 @@ pub struct Cluster {
     pub region: String,
     /// The API's public DNS name.
     pub api_host: String,
+    /// The name that every API server's certificate has, whatever address it is reached at.
+    pub api_internal_host: String,
     /// Where client certificates get through, which is not 443 if a load balancer ends TLS there.
     pub api_port: u16,
     /// Whether kops publishes `api_host`, with a placeholder address until the control plane has come up.
@@ -43,7 +45,7 @@ pub struct InstanceGroup {
     pub subnets: Vec<String>,
     /// Only the group's own settings: fill in the rest from the cluster's.
     pub rolling_update: RollingUpdate,
-    /// The name that kops gives the Auto Scaling group. Only [`Manager::CloudGroup`] has one.
+    /// The name that kops gives the group's launch template, and its Auto Scaling group if it has one.
     pub auto_scaling_group: String,
 }
 
@@ -60,8 +62,7 @@ impl Manager {
     /// Why a roll leaves its groups out, if it does.
     pub fn why_left_out(self) -> Option<&'static str> {
         match self {
-            Self::CloudGroup => None,
-            Self::Karpenter => Some("Karpenter replaces its own outdated nodes"),
+            Self::CloudGroup | Self::Karpenter => None,
             Self::Spotinst => Some("it is managed by Spotinst; use --replace-with"),
         }
     }

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use stanchion_input::{Document, Parsed, go};
+use stanchion_input::{Document, Parsed, given, go};
 
 use super::roles::Roles;
 use super::{Cluster, Error, EtcdCluster, EtcdMember, InstanceGroup, Manager};
@@ -47,6 +47,7 @@ struct ClusterSpec {
     zones: Vec<Zone>,
     // v1alpha1 and v1alpha2
     master_public_name: String,
+    master_internal_name: String,
     subnets: Vec<Subnet>,
     topology: Topology,
     // v1alpha3
@@ -200,9 +201,10 @@ fn without_groups(document: &Document, folder: Option<&str>) -> Result<Cluster, 
     let public_name = [&spec.api.public_name, &spec.master_public_name].into_iter().find(|host| !host.is_empty());
     let ApiBalancer { class, ssl_certificate } = &spec.api.load_balancer;
     Ok(Cluster {
-        api_port: if class == "Network" && !ssl_certificate.is_empty() { 8443 } else { 443 },
+        api_port: if class != "Classic" && !ssl_certificate.is_empty() { 8443 } else { 443 },
         region: spec.region(document)?,
         api_host: public_name.cloned().unwrap_or_else(|| format!("api.{name}")),
+        api_internal_host: given(Some(&spec.master_internal_name)).unwrap_or_else(|| format!("api.internal.{name}")),
         uses_placeholder_dns: !spec.has_no_dns() && !name.ends_with(".k8s.local"),
         etcd_clusters: spec.etcd_clusters.into_iter().map(|etcd| etcd.resolve(document)).collect::<Result<_, _>>()?,
         rolling_update: spec.rolling_update.into(),

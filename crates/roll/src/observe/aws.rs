@@ -1,19 +1,20 @@
 //! Reads Auto Scaling groups with their instances and balancers. The number of calls grows with pages, warm pools and
 //! balancers, never with instances.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use stanchion_aws::{self as aws, Client, Filter, TagFilter, TargetState};
+use stanchion_aws::{self as aws, Client, Filter, TagFilter};
 
+use super::balancers::{self, our_balancer};
 use super::drift::{self, Launch, LaunchError};
 use super::error::Error;
+use super::karpenter;
 use crate::api::Role;
 use crate::api::keys::DETACHED_FROM;
 use crate::kops;
 use crate::picture::{
-    Balancer, CloudGroupName, EtcdLayout, Group, Instance, InstanceId, InstanceState, Manifest, Picture, Registration,
-    Source,
+    CloudGroupName, EtcdLayout, Group, Instance, InstanceId, InstanceState, Launcher, Manifest, Picture, Source,
 };
 use crate::record::{GroupRecord, Record};
 use crate::validate::attached_capacity;
@@ -35,19 +36,20 @@ pub struct Cloud {
     pub catalog: Catalog,
 }
 
-type InstancesById = HashMap<String, aws::Instance>;
+pub type InstancesById = HashMap<String, aws::Instance>;
 
 impl Cloud {
     /// The cloud's half of a picture, and each instance's host name.
     pub async fn read(&self, record: &Record) -> Result<(Picture, HashMap<String, String>), Error> {
         let mut scaling_groups = self.scaling_groups().await?;
         let mut picture = self.outline(&scaling_groups);
+        let of_karpenter: Vec<_> = picture.groups.extract_if(.., |it| it.launcher == Launcher::Karpenter).collect();
         scaling_groups.retain(|asg| picture.groups.iter().any(|group| group.cloud_name.as_str() == asg.name));
         self.add_warm_pools(&mut scaling_groups).await?;
-        let (machines, templates, balancers) = tokio::try_join!(
+        let (mut machines, templates, balancers) = tokio::try_join!(
             self.machines(&picture, &scaling_groups, record),
             self.templates(&scaling_groups),
-            self.balancers(&scaling_groups)
+            balancers::registrations(&self.client, scaling_groups.iter().flat_map(aws::Group::balancers).collect())
         )?;
         picture.balancers = balancers;
 
@@ -65,6 +67,9 @@ impl Cloud {
             if record.groups.contains_key(&group.name) && attached_capacity(group) < group.desired {
                 group.launch_failure = self.launch_failure(group.cloud_name.as_str()).await;
             }
+        }
+        if let Catalog::Kops(cluster) = &self.catalog {
+            karpenter::add_groups(&self.client, &cluster.name, of_karpenter, &mut picture, &mut machines).await?;
         }
         Ok((picture, machines.into_iter().filter_map(|(id, machine)| Some((id, machine.private_dns_name?))).collect()))
     }
@@ -169,23 +174,6 @@ impl Cloud {
         Ok(templates)
     }
 
-    /// A balancer that was deleted, though a group still names it, is left out.
-    async fn balancers(
-        &self,
-        groups: &[aws::Group],
-    ) -> aws::Result<BTreeMap<Balancer, BTreeMap<InstanceId, Registration>>> {
-        let balancers: BTreeSet<_> = groups.iter().flat_map(aws::Group::balancers).collect();
-        let read = |balancer: aws::Balancer| async move {
-            match self.client.target_health(&balancer).await {
-                Ok(targets) => Ok(Some((our_balancer(balancer), registrations(targets)))),
-                Err(error) if error.is_not_found() => Ok(None),
-                Err(error) => Err(error),
-            }
-        };
-        let found: Vec<_> = stream::iter(balancers).map(read).buffer_unordered(CONCURRENT_CALLS).try_collect().await?;
-        Ok(found.into_iter().flatten().collect())
-    }
-
     /// Only ever an explanation, so a failure to read it is no error.
     async fn launch_failure(&self, group: &str) -> Option<String> {
         let latest = self.client.scaling_activities(group, 1).await.ok()?.into_iter().next()?;
@@ -197,6 +185,7 @@ impl Cloud {
 fn kops_group(cluster: &kops::Cluster, group: &kops::InstanceGroup) -> Group {
     Group {
         cloud_name: CloudGroupName::new(&group.auto_scaling_group),
+        launcher: if group.manager == kops::Manager::Karpenter { Launcher::Karpenter } else { Launcher::ScalingGroup },
         settings: group.rolling_update.or(cluster.rolling_update),
         manifest: Manifest {
             machine_type: group.machine_type.clone(),
@@ -251,6 +240,7 @@ fn fill(
     group.min = asg.min_size.map_or(0, size);
     group.max = asg.max_size.map_or(group.desired, size);
     group.balancers = asg.balancers().map(our_balancer).collect();
+    group.ends_deregistered = asg.uses_balancer_health;
     // Instances are terminated through EC2, so their group has to notice before it replaces them.
     let needed = |process: &&String| match process.as_str() {
         "AddToLoadBalancer" => !group.balancers.is_empty(),
@@ -272,7 +262,7 @@ fn fill(
         };
         let detach_tag = machine.is_some_and(|machine| machine.tags.contains_key(DETACHED_FROM));
         if state != InstanceState::Detached || detach_tag || is_being_replaced(entry, &member.id) {
-            let drift = launch.as_ref().and_then(|launch| launch.drift(member, machine.map(|machine| &machine.tags)));
+            let drift = launch.as_ref().and_then(|launch| launch.drift(member, machine));
             let weight = member.weighted_capacity.map_or(1, size).max(1);
             group.instances.push(Instance {
                 id: InstanceId::new(&member.id),
@@ -306,7 +296,7 @@ fn is_being_replaced(entry: Option<&GroupRecord>, instance: &str) -> bool {
 }
 
 /// `None` once it is gone. EC2 knows of a termination before the group does.
-fn state(lifecycle: &str, ec2: Option<&str>) -> Option<InstanceState> {
+pub fn state(lifecycle: &str, ec2: Option<&str>) -> Option<InstanceState> {
     Some(match (lifecycle, ec2) {
         (_, Some("terminated")) | ("Terminated" | "Warmed:Terminated", None) => return None,
         (_, Some("shutting-down")) => InstanceState::Terminating,
@@ -319,35 +309,6 @@ fn state(lifecycle: &str, ec2: Option<&str>) -> Option<InstanceState> {
     })
 }
 
-/// An instance that is registered on several ports counts by the one that gets the most traffic.
-fn registrations(targets: Vec<aws::TargetHealth>) -> BTreeMap<InstanceId, Registration> {
-    let mut registrations = BTreeMap::new();
-    for health in targets {
-        let registration = match health.state {
-            TargetState::Healthy | TargetState::Unknown => Registration::Healthy,
-            TargetState::Initial | TargetState::Unhealthy | TargetState::Unused => Registration::Unhealthy,
-            TargetState::Draining => Registration::Draining,
-        };
-        let known = registrations.entry(InstanceId::new(health.target.id)).or_insert(registration);
-        *known = registration.max(*known);
-    }
-    registrations
-}
-
 fn size(count: u32) -> usize {
     usize::try_from(count).unwrap_or(usize::MAX)
-}
-
-fn our_balancer(balancer: aws::Balancer) -> Balancer {
-    match balancer {
-        aws::Balancer::Classic(name) => Balancer::Classic(name),
-        aws::Balancer::TargetGroup(arn) => Balancer::TargetGroup(arn),
-    }
-}
-
-pub fn aws_balancer(balancer: &Balancer) -> aws::Balancer {
-    match balancer.clone() {
-        Balancer::Classic(name) => aws::Balancer::Classic(name),
-        Balancer::TargetGroup(arn) => aws::Balancer::TargetGroup(arn),
-    }
 }

@@ -20,24 +20,11 @@ use tokio::sync::watch;
 
 use super::cache::SILENCE_TIMEOUT;
 use super::error::{ApiError, ConnectError, Error};
-use crate::kops::{self, ClusterFolder};
+use crate::kops::ClusterFolder;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
-const ADMIN_LIFETIME: Duration = Duration::from_hours(18);
 const DNS_PLACEHOLDERS: [&str; 2] = ["203.0.113.123", "fd00:dead:add::"];
-
-/// The flags that say where the cluster is and who we are.
-#[derive(Clone, Debug, Default)]
-pub struct Access {
-    pub kubeconfig: Option<PathBuf>,
-    pub context: Option<String>,
-    pub api_server: Option<String>,
-    /// Never mint credentials.
-    pub use_kubeconfig: bool,
-    /// Always mint them, with this lifetime.
-    pub admin: Option<Duration>,
-}
 
 pub struct Connection {
     origin: Origin,
@@ -47,74 +34,23 @@ pub struct Connection {
     current: watch::Sender<(Config, Client)>,
 }
 
-enum Origin {
+pub(super) enum Origin {
     Kubeconfig { path: Option<PathBuf>, context: String },
-    Minted { folder: ClusterFolder, lifetime: Duration },
+    Minted { folder: ClusterFolder, lifetime: Duration, server_name: String },
     ServiceAccount,
 }
 
-pub fn current_context(access: &Access) -> Option<String> {
-    access.context.clone().or_else(|| read_kubeconfig(access.kubeconfig.as_deref()).ok()?.current_context)
-}
-
 impl Connection {
-    pub async fn open(
-        access: &Access,
-        name: Option<&str>,
-        kops: Option<(&kops::Cluster, &ClusterFolder)>,
-        _cloud: Option<&stanchion_aws::Client>,
-    ) -> Result<Self, ConnectError> {
-        let checks_dns = kops.is_some_and(|(cluster, _)| cluster.uses_placeholder_dns);
-        let file = match load_kubeconfig(access.kubeconfig.as_deref()) {
-            Err(error) if access.kubeconfig.is_some() => return Err(error),
-            file => file,
-        };
-        let has_context =
-            |name: &&str| file.as_ref().is_ok_and(|file| file.contexts.iter().any(|context| context.name == *name));
-        let context = access.context.as_deref().or(name.filter(has_context));
-        let open = |origin| Self::of(origin, access.api_server.as_deref(), None, checks_dns);
-        let of_context =
-            |context: &str| open(Origin::Kubeconfig { path: access.kubeconfig.clone(), context: context.to_owned() });
-        let named = match context {
-            Some(context) => Some(of_context(context).await?),
-            None => None,
-        };
-
-        let mintable = kops.filter(|_| !access.use_kubeconfig);
-        let usable = match &named {
-            Some(connection) => mintable.is_none() || (access.admin.is_none() && !connection.is_refused().await),
-            None => false,
-        };
-        if let Some((cluster, folder)) = mintable.filter(|_| !usable) {
-            let origin = Origin::Minted { folder: folder.clone(), lifetime: access.admin.unwrap_or(ADMIN_LIFETIME) };
-            let public = format!("https://{}:{}", cluster.api_host, cluster.api_port);
-            let server = access.api_server.as_deref().or(named.is_none().then_some(&public));
-            let minted = if named.is_none() && access.api_server.is_none() && !cluster.uses_placeholder_dns {
-                Err(ConnectError::NoDnsName)
-            } else {
-                Self::of(origin, server, named.as_ref().map(Self::config), checks_dns).await
-            };
-            match minted {
-                Err(error) if access.admin.is_none() => tracing::warn!("{error}; trying the kubeconfig"),
-                minted => return minted,
-            }
-        }
-        match (named, file.map(|file| file.current_context.filter(|context| !context.is_empty()))) {
-            (Some(connection), _) => Ok(connection),
-            (None, Ok(Some(current))) => of_context(&current).await,
-            (None, _) if std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() => open(Origin::ServiceAccount).await,
-            (None, Ok(None)) => Err(ConnectError::NoContext),
-            (None, Err(error)) => Err(error),
-        }
-    }
-
-    async fn of(
+    pub(super) async fn of(
         origin: Origin,
         server: Option<&str>,
         route: Option<Config>,
         checks_dns: bool,
     ) -> Result<Self, ConnectError> {
         let mut config = origin.load().await?;
+        if let Origin::Minted { server_name, .. } = &origin {
+            config.tls_server_name = Some(server_name.clone());
+        }
         if let Some(mut route) = route {
             route.auth_info = config.auth_info;
             route.root_cert = route.root_cert.or(config.root_cert);
@@ -155,15 +91,6 @@ impl Connection {
         usable.into_iter().for_each(|usable| drop(self.current.send_replace(usable)));
     }
 
-    /// Whether the server turns our credentials away, as it does once those that kops exported have expired.
-    async fn is_refused(&self) -> bool {
-        if self.check_dns().await.is_err() {
-            return false;
-        }
-        let answer = self.request(Method::GET, "/api/v1/nodes?limit=1", None).await;
-        answer.is_err_and(|error| matches!(error.status(), Some(401 | 403)))
-    }
-
     /// A name that does not resolve here may still be reached through a proxy, so only the placeholder is an error.
     pub async fn check_dns(&self) -> Result<(), Error> {
         let url = self.config().cluster_url;
@@ -202,7 +129,7 @@ impl Origin {
     async fn load(&self) -> Result<Config, ConnectError> {
         let (file, context) = match self {
             Self::Kubeconfig { path, context } => (load_kubeconfig(path.as_deref())?, context.as_str()),
-            Self::Minted { folder, lifetime } => (minted_kubeconfig(folder, *lifetime).await?, "minted"),
+            Self::Minted { folder, lifetime, .. } => (minted_kubeconfig(folder, *lifetime).await?, "minted"),
             Self::ServiceAccount => {
                 return Config::incluster().map_err(|error| ConnectError::ServiceAccount(error.into()));
             }
@@ -213,7 +140,7 @@ impl Origin {
     }
 }
 
-fn load_kubeconfig(path: Option<&Path>) -> Result<Kubeconfig, ConnectError> {
+pub(super) fn load_kubeconfig(path: Option<&Path>) -> Result<Kubeconfig, ConnectError> {
     read_kubeconfig(path).map_err(|error| ConnectError::Kubeconfig(error.into()))
 }
 

@@ -1,7 +1,7 @@
 //! Whether an instance was launched from what its Auto Scaling group would launch now.
 
 use sha2::{Digest, Sha256};
-use stanchion_aws::{Group, LaunchTemplate, Member, Tags, TemplateRef};
+use stanchion_aws::{Group, Instance, LaunchTemplate, Member, TemplateRef};
 
 use crate::picture::{Cause, Outdated};
 
@@ -13,6 +13,8 @@ pub enum Launch<'a> {
         base: Version<'a>,
         /// The overrides that have a template of their own, by instance type; `None` is chosen by attributes.
         overrides: Vec<(Option<&'a str>, Version<'a>)>,
+        /// The instance types whose overrides name an image, each with that image.
+        images: Vec<(&'a str, &'a str)>,
     },
 }
 
@@ -49,34 +51,49 @@ impl<'a> Launch<'a> {
         }
         let base = base_template(group).ok_or(LaunchError::NoSettings)?;
         let overrides = group.mixed_policy.iter().flat_map(|policy| &policy.overrides);
+        let images = overrides.clone().filter_map(|it| it.instance_type.as_deref().zip(it.image_id.as_deref()));
+        let images = images.filter(|(_, image)| image.starts_with("ami-")).collect();
         let overrides = overrides.filter_map(|entry| {
             Some(
                 resolve(entry.launch_template.as_ref()?, templates)
                     .map(|version| (entry.instance_type.as_deref(), version)),
             )
         });
-        Ok(Self::Template { base: resolve(base, templates)?, overrides: overrides.collect::<Result<_, _>>()? })
+        Ok(Self::Template { base: resolve(base, templates)?, overrides: overrides.collect::<Result<_, _>>()?, images })
     }
 
     /// Short enough for a tag, and different for any other launch settings.
     pub fn fingerprint(&self) -> String {
         let text = match self {
             Self::Configuration(name) => (*name).to_owned(),
-            Self::Template { base, overrides } => {
+            Self::Template { base, overrides, images } => {
                 let versions = [(None, *base)].into_iter().chain(overrides.iter().copied());
                 versions
                     .map(|(kind, version)| {
                         format!("{}={}:{} ", kind.unwrap_or(""), version.template.id, version.number)
                     })
+                    .chain(images.iter().map(|(kind, image)| format!("{kind}={image} ")))
                     .collect()
             }
         };
         Sha256::digest(text).iter().take(8).map(|byte| format!("{byte:02x}")).collect()
     }
 
+    pub fn drift(&self, member: &Member, machine: Option<&Instance>) -> Option<Outdated> {
+        self.template_drift(member, machine).or_else(|| self.image_drift(member, machine?))
+    }
+
+    fn image_drift(&self, member: &Member, machine: &Instance) -> Option<Outdated> {
+        let Self::Template { images, .. } = self else { return None };
+        let (kind, wanted) = images.iter().find(|(kind, _)| *kind == member.instance_type)?;
+        let has = machine.image_id.as_deref().filter(|has| has != wanted)?;
+        let detail = format!("has image {has}, the override for {kind} has {wanted}");
+        Some(Outdated { cause: Cause::PolicyOverride, detail })
+    }
+
     /// EC2's own tags say what an instance was launched from where its group does not, as after an attachment.
-    pub fn drift(&self, member: &Member, tags: Option<&Tags>) -> Option<Outdated> {
-        let tag = |key: &str| tags?.get(key).cloned();
+    fn template_drift(&self, member: &Member, machine: Option<&Instance>) -> Option<Outdated> {
+        let tag = |key: &str| machine?.tags.get(key).cloned();
         let stated = member.launch_template.clone().filter(|template| number(template).is_some());
         let template = stated.or_else(|| {
             Some(TemplateRef {
@@ -101,7 +118,7 @@ impl<'a> Launch<'a> {
                     detail: format!("has {has}, the group has {name}"),
                 });
             }
-            Self::Template { base, overrides } => (base, overrides),
+            Self::Template { base, overrides, .. } => (base, overrides),
         };
         let own = overrides.iter().find(|(kind, _)| *kind == Some(&member.instance_type));
         let possible = overrides.iter().filter(|(kind, _)| kind.is_none_or(|kind| kind == member.instance_type));

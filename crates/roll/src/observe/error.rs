@@ -74,8 +74,10 @@ pub enum ConnectError {
     Context { context: String, cause: Cause },
     #[error("cannot use the service account: {}", error_chain(&**.0))]
     ServiceAccount(Cause),
-    #[error("this cluster's API has no DNS name: to mint credentials, give its address with --api-server")]
-    NoDnsName,
+    #[error("this cluster's API has neither a DNS name nor a load balancer: give its address with --api-server")]
+    NoAddress,
+    #[error("cannot look up the API's load balancer: {0}")]
+    ApiBalancer(stanchion_aws::Error),
     #[error("cannot mint credentials from the state store: {0}")]
     Mint(Cause),
     #[error("{server:?} is not an API server's address: {cause}")]

@@ -10,12 +10,14 @@ use kube::api::{ApiResource, GroupVersionKind};
 use serde_json::Value;
 use tokio::sync::Notify;
 
+use super::balancers::NodeBalancers;
 use super::cache::Cache;
 use super::connection::Connection;
 use super::decode::{Decode, count, list, text, time};
 use super::error::{ApiError, Error};
 use crate::picture::{
-    Attachment, Budget, Claim, Cluster, DaemonSet, Deployment, Kubelet, Minor, Node, Pod, Service, Volume, Workload,
+    Attachment, Budget, Claim, Cluster, DaemonSet, Deployment, Ingress, Kubelet, Minor, Node, Pod, Service, Volume,
+    Workload,
 };
 use crate::record::Record;
 
@@ -24,6 +26,7 @@ const LIST_TIMEOUT: Duration = Duration::from_mins(10);
 
 pub struct Kubernetes {
     pub connection: Arc<Connection>,
+    pub(super) node_balancers: NodeBalancers,
     /// The label selector of `--replace-with`.
     selector: Option<String>,
     selected: BTreeSet<String>,
@@ -42,12 +45,21 @@ struct Caches {
     volumes: Cache<Volume>,
     attachments: Cache<Attachment>,
     services: Cache<Service>,
+    ingresses: Cache<Ingress>,
     selected: Option<Cache<String>>,
 }
 
 impl Kubernetes {
     pub fn new(connection: Arc<Connection>, selector: Option<String>) -> Self {
-        Self { connection, selector, selected: BTreeSet::new(), caches: None, changed: Arc::default(), failed: false }
+        Self {
+            connection,
+            node_balancers: NodeBalancers::default(),
+            selector,
+            selected: BTreeSet::new(),
+            caches: None,
+            changed: Arc::default(),
+            failed: false,
+        }
     }
 
     pub fn selector(&self) -> &str {
@@ -106,6 +118,7 @@ impl Kubernetes {
             volumes: caches.volumes.objects().await?,
             attachments: caches.attachments.objects().await?,
             services: caches.services.objects().await?,
+            ingresses: caches.ingresses.objects().await?,
             ..Cluster::default()
         })
     }
@@ -144,6 +157,10 @@ impl Caches {
             ApiResource::from_gvk(&GroupVersionKind::gvk(group, api_version(version, stable_since), kind))
         };
         let always = Minor(1, 0);
+        let ingresses = match version {
+            Some(version) if version < Minor(1, 14) => resource("extensions", Minor(1, 19), "Ingress"),
+            _ => resource("networking.k8s.io", Minor(1, 19), "Ingress"),
+        };
         let client = connection.client();
         Self {
             nodes: Cache::watch(client.clone(), resource("", always, "Node"), None, changed.clone()),
@@ -165,6 +182,7 @@ impl Caches {
                 changed.clone(),
             ),
             services: Cache::watch(client.clone(), resource("", always, "Service"), None, changed.clone()),
+            ingresses: Cache::watch(client.clone(), ingresses, None, changed.clone()),
             selected: selector
                 .map(|labels| Cache::watch(client, resource("", always, "Node"), Some(labels), changed.clone())),
         }

@@ -1,11 +1,14 @@
 //! Reads the cloud and the cluster into a [`Picture`].
 
+mod access;
 mod aws;
+mod balancers;
 mod cache;
 mod connection;
 mod decode;
 mod drift;
 mod error;
+mod karpenter;
 mod kubernetes;
 #[cfg(test)]
 mod mutation_tests;
@@ -15,8 +18,10 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use aws::{Catalog, Cloud, aws_balancer};
-pub use connection::{Access, Connection, current_context};
+pub use access::{Access, current_context};
+pub use aws::{Catalog, Cloud};
+pub use balancers::aws_balancer;
+pub use connection::Connection;
 pub use decode::Decode;
 pub use error::{ApiError, ConnectError, Error};
 pub use kubernetes::{Kubernetes, api_version};
@@ -62,6 +67,9 @@ impl Observer {
         } else {
             join(&mut picture, &NodeIndex::new(&cluster, &hostnames), record);
         }
+        if let Some(cloud) = self.cloud.as_ref().filter(|_| !fresh.is_empty()) {
+            kubernetes.node_balancers.add_to(&mut picture, &cluster, &cloud.client).await?;
+        }
         picture.cluster = Some(cluster);
         Ok(picture)
     }
@@ -102,8 +110,9 @@ fn join(picture: &mut Picture, nodes: &NodeIndex<'_>, record: &Record) {
         for instance in &mut group.instances {
             let node = nodes.of(instance.id.as_str());
             instance.node = node.map(|node| node.name.clone());
-            if picture.source == Source::Tags && node.is_some_and(|node| node.is_control_plane()) {
-                group.role = Role::ControlPlane;
+            let role = node.map(|node| node.role()).filter(|role| role.is_control_plane());
+            if let Some(role) = role.filter(|_| picture.source == Source::Tags && group.role != Role::ControlPlane) {
+                group.role = role;
             }
         }
     }
@@ -125,11 +134,11 @@ fn join(picture: &mut Picture, nodes: &NodeIndex<'_>, record: &Record) {
     }
 }
 
-/// Without a cloud the groups are the control plane and the rest. Unselected nodes are members too: a replacement need
+/// Without a cloud the groups are the nodes' roles. Unselected nodes are members too: a replacement need
 /// not match the selector.
 fn node_groups(cluster: &Cluster, selected: &BTreeSet<String>, selector: &str, record: &Record) -> Vec<Group> {
     let group = |(name, role): (&str, Role)| {
-        let nodes = cluster.nodes.values().filter(|node| node.is_control_plane() == (role == Role::ControlPlane));
+        let nodes = cluster.nodes.values().filter(|node| node.role() == role);
         let instances: Vec<_> = nodes
             .map(|node| Instance {
                 id: InstanceId::new(&node.name),
@@ -153,7 +162,10 @@ fn node_groups(cluster: &Cluster, selected: &BTreeSet<String>, selector: &str, r
             ..Group::new(name, role)
         })
     };
-    [("control-plane", Role::ControlPlane), ("nodes", Role::Node)].into_iter().filter_map(group).collect()
+    [("etcd", Role::Etcd), ("control-plane", Role::ControlPlane), ("nodes", Role::Node)]
+        .into_iter()
+        .filter_map(group)
+        .collect()
 }
 
 #[cfg(test)]

@@ -71,7 +71,8 @@ fn objects() -> Value {
         "claim": {"metadata": {"namespace": "shop", "name": "data"}, "spec": {"accessModes": ["ReadWriteMany"]}},
         "volume": {"spec": {"claimRef": {"namespace": "shop", "name": "data"}, "nodeAffinity": {"required": {"nodeSelectorTerms": terms}}}},
         "attachment": {"spec": {"nodeName": "old", "source": {"persistentVolumeName": "a"}}},
-        "service": {"spec": {"ports": [{"nodePort": 30000}]}, "status": {"loadBalancer": {"ingress": [{}]}}},
+        "service": {"spec": {"ports": [{"nodePort": 30000}]}, "status": {"loadBalancer": {"ingress": [{"ip": "a"}]}}},
+        "ingress": {"spec": {"defaultBackend": {"service": {"name": "a"}}}, "status": {"loadBalancer": {"ingress": [{"ip": "b"}]}}},
     })
 }
 
@@ -94,6 +95,7 @@ fn picture(objects: &Value) -> Picture {
         claims: one::<Claim>(&objects["claim"]).into_iter().map(|claim| (claim.path.clone(), claim)).collect(),
         volumes: one(&objects["volume"]),
         attachments: one(&objects["attachment"]),
+        ingresses: one(&objects["ingress"]),
         services: one(&objects["service"]),
         ..Cluster::default()
     };

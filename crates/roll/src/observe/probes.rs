@@ -15,7 +15,7 @@ use tokio::sync::OnceCell;
 use super::connection::Connection;
 use super::error::Error;
 use crate::kops::{self, ClusterFolder};
-use crate::picture::{EtcdStatus, InstanceState, Minor, Picture, Pod, ProbeResult, Probes, Uid};
+use crate::picture::{EtcdStatus, InstanceState, MAIN_ETCD, Minor, Picture, Pod, ProbeResult, Probes, Uid};
 
 const DEADLINE: Duration = Duration::from_secs(10);
 /// Several plans in a row only update the record, and asking again for each would cost nine tunnels.
@@ -71,16 +71,16 @@ pub enum MemberError {
     Unreachable,
 }
 
-/// A client of one etcd member, through a port-forward.
+/// A client of one etcd member, through a port-forward unless the user gave its address.
 pub struct MemberClient {
     pub client: Client,
-    tunnel: Tunnel,
+    tunnel: Option<Tunnel>,
 }
 
 impl MemberClient {
     /// If the tunnel broke, its error says more than the client's.
     pub fn cause_of(&self, error: stanchion_etcd_client::Error) -> Box<dyn std::error::Error + Send + Sync> {
-        self.tunnel.failure().map_or_else(|| error.into(), Into::into)
+        self.tunnel.as_ref().and_then(Tunnel::failure).map_or_else(|| error.into(), Into::into)
     }
 }
 
@@ -88,6 +88,7 @@ pub struct Prober {
     connection: Arc<Connection>,
     access: EtcdAccess,
     enabled: bool,
+    endpoints: Vec<String>,
     /// Each is settled at the first need, with the reason if we have to do without.
     may_forward: OnceCell<Result<(), NotAskedReason>>,
     tls: OnceCell<Result<Tls, NotAskedReason>>,
@@ -108,6 +109,7 @@ impl Prober {
             connection,
             access: given.or(folder.map(EtcdAccess::StateStore)).unwrap_or(EtcdAccess::None),
             enabled: settings.enabled,
+            endpoints: settings.etcd_endpoints,
             may_forward: OnceCell::new(),
             tls: OnceCell::new(),
             last_healthy: RefCell::default(),
@@ -127,8 +129,15 @@ impl Prober {
         if let Some(known) = self.last_healthy.borrow().as_ref().filter(is_current) {
             return Ok(known.probes.clone());
         }
-        let probes = self.ask_all(&pods).await?;
-        let is_clear = !pods.iter().any(|pod| probes.reports_unhealthy(&pod.node));
+        let ask_endpoint = async |url: &String| {
+            let answer = async { ask_member(self.dial_endpoint(url)?).await };
+            ((MAIN_ETCD.to_owned(), host_of(picture, url)), result_of(answer.await))
+        };
+        let (probes, endpoints) = tokio::join!(self.ask_all(&pods), join_all(self.endpoints.iter().map(ask_endpoint)));
+        let mut probes = probes?;
+        probes.etcd.extend(endpoints);
+        let mut asked = probes.api_servers.keys().chain(probes.etcd.keys().map(|(_, node)| node));
+        let is_clear = !asked.any(|node| probes.reports_unhealthy(node));
         self.last_healthy.replace(is_clear.then(|| HealthyResult {
             probes: probes.clone(),
             pod_uids,
@@ -153,14 +162,12 @@ impl Prober {
         });
         let members = pods.iter().filter_map(|pod| Some((pod, pod.etcd_cluster()?))).map(|(pod, cluster)| async move {
             let answer = match (permitted, tls) {
-                (Err(why), _) | (_, Err(why)) => ProbeResult::NotAsked(why.to_string()),
-                _ if !matches!(cluster, "main" | "events") => {
+                (Err(why), _) => ProbeResult::NotAsked(why.to_string()),
+                (_, Err(why)) if !is_plain_text(pod) => ProbeResult::NotAsked(why.to_string()),
+                _ if !matches!(cluster, MAIN_ETCD | "events" | "leases") => {
                     ProbeResult::NotAsked("it has a CA of its own".to_owned())
                 }
-                (Ok(()), Ok(tls)) => self
-                    .ask_member(pod, tls)
-                    .await
-                    .map_or_else(|error| ProbeResult::Unhealthy(error.to_string()), ProbeResult::Healthy),
+                _ => result_of(async { ask_member(self.dial(pod).await?).await }.await),
             };
             ((cluster.to_owned(), pod.node.clone()), answer)
         });
@@ -170,10 +177,12 @@ impl Prober {
 
     /// Connects to the member of `cluster` on `node`, with the certificates of the last probe.
     pub async fn connect(&self, picture: &Picture, cluster: &str, node: &str) -> Result<MemberClient, MemberError> {
+        if let Some(url) = self.endpoints.iter().find(|url| cluster == MAIN_ETCD && host_of(picture, url) == node) {
+            return self.dial_endpoint(url);
+        }
         let pods = control_plane_pods(picture);
         let pod = pods.iter().find(|pod| pod.node == node && pod.etcd_cluster() == Some(cluster));
-        let (Some(pod), Some(Ok(tls))) = (pod, self.tls.get()) else { return Err(MemberError::Unreachable) };
-        self.dial(pod, tls).await
+        self.dial(pod.ok_or(MemberError::Unreachable)?).await
     }
 
     async fn review_access(&self) -> Result<Result<(), NotAskedReason>, Error> {
@@ -214,39 +223,58 @@ impl Prober {
         }
     }
 
-    async fn ask_member(&self, pod: &Pod, tls: &Tls) -> Result<EtcdStatus, MemberError> {
-        let member = self.dial(pod, tls).await?;
-        let client = &member.client;
-        let answers =
-            async { tokio::try_join!(client.check_health(), client.status(), client.members(), client.alarms()) };
-        let ((), status, members, alarms) =
-            answers.await.map_err(|error| MemberError::Unhealthy(member.cause_of(error)))?;
-        if let Some(alarm) = alarms.iter().find(|alarm| alarm.member == status.member) {
-            return Err(MemberError::Alarm(alarm.kind.to_string()));
-        }
-        let name = |member: &stanchion_etcd_client::Member| {
-            if member.name.is_empty() { member.id.to_string() } else { member.name.clone() }
-        };
-        Ok(EtcdStatus {
-            id: status.member.0,
-            can_hand_over: Minor::parse(&status.version).is_none_or(|version| version >= Minor(3, 3)),
-            leader: status.leader.ok_or(MemberError::NoLeader)?.0,
-            voters: members
-                .iter()
-                .filter(|member| !member.is_learner)
-                .map(|member| (member.id.0, name(member)))
-                .collect(),
-        })
-    }
-
     /// The certificates of kops and kubeadm both name 127.0.0.1, which is also where the tunnel starts.
-    async fn dial(&self, pod: &Pod, tls: &Tls) -> Result<MemberClient, MemberError> {
+    async fn dial(&self, pod: &Pod) -> Result<MemberClient, MemberError> {
         let kops_port = if pod.etcd_cluster() == Some("events") { 4002 } else { 4001 };
         let tunnel = Tunnel::open(self.connection.client(), &pod_port(pod, kops_port)).await;
         let tunnel = tunnel.map_err(|error| MemberError::Connect(error.into()))?;
-        let client = Client::new(&format!("https://{}", tunnel.address()), Some(tls), DEADLINE);
-        Ok(MemberClient { client: client.map_err(|error| MemberError::Connect(error.into()))?, tunnel })
+        let tls = self.tls.get().and_then(|tls| tls.as_ref().ok()).filter(|_| !is_plain_text(pod));
+        let scheme = if is_plain_text(pod) { "http" } else { "https" };
+        let client = Client::new(&format!("{scheme}://{}", tunnel.address()), tls, DEADLINE);
+        Ok(MemberClient { client: client.map_err(|error| MemberError::Connect(error.into()))?, tunnel: Some(tunnel) })
     }
+
+    fn dial_endpoint(&self, url: &str) -> Result<MemberClient, MemberError> {
+        let tls = if let EtcdAccess::Given(tls) = &self.access { Some(tls) } else { None };
+        let client = Client::new(url, tls, DEADLINE).map_err(|error| MemberError::Connect(error.into()))?;
+        Ok(MemberClient { client, tunnel: None })
+    }
+}
+
+async fn ask_member(member: MemberClient) -> Result<EtcdStatus, MemberError> {
+    let client = &member.client;
+    let answers = async { tokio::try_join!(client.check_health(), client.status(), client.members(), client.alarms()) };
+    let ((), status, members, alarms) =
+        answers.await.map_err(|error| MemberError::Unhealthy(member.cause_of(error)))?;
+    if let Some(alarm) = alarms.iter().find(|alarm| alarm.member == status.member) {
+        return Err(MemberError::Alarm(alarm.kind.to_string()));
+    }
+    let name = |member: &stanchion_etcd_client::Member| {
+        if member.name.is_empty() { member.id.to_string() } else { member.name.clone() }
+    };
+    Ok(EtcdStatus {
+        id: status.member.0,
+        can_hand_over: Minor::parse(&status.version).is_none_or(|version| version >= Minor(3, 3)),
+        leader: status.leader.ok_or(MemberError::NoLeader)?.0,
+        voters: members.iter().filter(|member| !member.is_learner).map(|member| (member.id.0, name(member))).collect(),
+    })
+}
+
+fn result_of(answer: Result<EtcdStatus, MemberError>) -> ProbeResult<EtcdStatus> {
+    answer.map_or_else(|error| ProbeResult::Unhealthy(error.to_string()), ProbeResult::Healthy)
+}
+
+fn is_plain_text(pod: &Pod) -> bool {
+    pod.container.as_ref().is_some_and(|container| container.is_plain_text)
+}
+
+/// The name of the node that an endpoint is on, or else the endpoint itself.
+fn host_of(picture: &Picture, url: &str) -> String {
+    let uri = url.parse::<http::Uri>().unwrap_or_default();
+    let host = uri.host().unwrap_or(url).trim_matches(['[', ']']);
+    let mut nodes = picture.cluster.iter().flat_map(|cluster| cluster.nodes.values());
+    let node = nodes.find(|node| [&node.name, &node.internal_ip, &node.external_ip].iter().any(|it| *it == host));
+    node.map_or(url, |node| &node.name).to_owned()
 }
 
 fn pod_port(pod: &Pod, default: u16) -> PodPort {

@@ -25,6 +25,8 @@ pub struct Group {
     pub configuration: String,
     pub instances: Vec<Instance>,
     pub balancers: Vec<Balancer>,
+    /// Whether it terminates an instance that has left its balancers.
+    pub ends_deregistered: bool,
     /// Why it would not replace an instance, however long we waited.
     pub cannot_launch: Option<String>,
     /// Why the latest launch failed, while the group is short of instances.
@@ -47,6 +49,7 @@ impl Group {
             configuration: String::new(),
             instances: Vec::new(),
             balancers: Vec::new(),
+            ends_deregistered: false,
             cannot_launch: None,
             launch_failure: None,
         }
@@ -59,6 +62,8 @@ pub enum Launcher {
     /// It keeps a desired capacity, so the group can surge.
     #[default]
     ScalingGroup,
+    /// It launches instances only for pods that have no node, so the group has no size to keep.
+    Karpenter,
     /// Nothing that the roll knows of, so the roll itself records the size to get back to.
     Unknown,
 }

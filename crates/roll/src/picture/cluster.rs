@@ -7,9 +7,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kube::core::{Selector, SelectorExt};
 
-use super::node::{Kubelet, Labels, Node};
+use super::node::{Kubelet, Node};
 use super::pod::{Pod, Workload};
 use super::scheduling::Placement;
+use super::service::{Ingress, Service};
 use super::storage::{Attachment, Claim, Volume};
 use super::version::Minor;
 
@@ -25,6 +26,7 @@ pub struct Cluster {
     pub daemon_sets: Vec<Arc<DaemonSet>>,
     pub deployments: Vec<Arc<Deployment>>,
     pub services: Vec<Arc<Service>>,
+    pub ingresses: Vec<Arc<Ingress>>,
     /// By `NAMESPACE/NAME`.
     pub claims: BTreeMap<String, Arc<Claim>>,
     pub volumes: Vec<Arc<Volume>>,
@@ -88,28 +90,5 @@ pub struct Budget {
 impl Budget {
     pub fn covers(&self, pod: &Pod) -> bool {
         self.namespace == pod.namespace && self.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Service {
-    pub namespace: String,
-    pub name: String,
-    /// Empty selects no pod.
-    pub selector: Labels,
-    /// Whether it has a load balancer that sends to nodes.
-    pub balanced_to_nodes: bool,
-}
-
-impl Service {
-    /// `NAMESPACE/NAME`.
-    pub fn path(&self) -> String {
-        format!("{}/{}", self.namespace, self.name)
-    }
-
-    pub fn selects(&self, pod: &Pod) -> bool {
-        self.namespace == pod.namespace
-            && !self.selector.is_empty()
-            && self.selector.iter().all(|(key, value)| pod.labels.get(key) == Some(value))
     }
 }

@@ -11,11 +11,14 @@ pub struct EtcdLayout {
     pub groups: Vec<String>,
 }
 
+/// The etcd cluster that holds the API server's objects.
+pub const MAIN_ETCD: &str = "main";
+
 #[derive(Clone, Debug, Default)]
 pub struct Probes {
     /// By node.
     pub api_servers: BTreeMap<String, ProbeResult<()>>,
-    /// By etcd cluster and node.
+    /// By etcd cluster and node. An endpoint that the user gave, and that is on no node, stands in for one.
     pub etcd: BTreeMap<(String, String), ProbeResult<EtcdStatus>>,
 }
 
@@ -54,7 +57,7 @@ impl Pod {
     /// The etcd cluster that this pod is a member of, by the labels of kops (etcd-manager and before) and kubeadm.
     pub fn etcd_cluster(&self) -> Option<&str> {
         match self.component().filter(|_| self.mirror)? {
-            "etcd" | "etcd-server" => Some("main"),
+            "etcd" | "etcd-server" => Some(MAIN_ETCD),
             other => other.strip_prefix("etcd-manager-").or_else(|| other.strip_prefix("etcd-server-")),
         }
     }

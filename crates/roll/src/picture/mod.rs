@@ -8,18 +8,20 @@ mod ids;
 mod node;
 mod pod;
 mod scheduling;
+mod service;
 mod storage;
 mod version;
 
 use std::collections::BTreeMap;
 
 pub use cloud::{Balancer, Cause, Group, Instance, InstanceState, Launcher, Manifest, Outdated, Registration};
-pub use cluster::{Budget, Cluster, DaemonSet, Deployment, Service, Strategy};
-pub use control_plane::{EtcdLayout, EtcdStatus, ProbeResult, Probes};
+pub use cluster::{Budget, Cluster, DaemonSet, Deployment, Strategy};
+pub use control_plane::{EtcdLayout, EtcdStatus, MAIN_ETCD, ProbeResult, Probes};
 pub use ids::{CloudGroupName, InstanceId, Uid};
 pub use node::{Kubelet, Labels, Node, Readiness, Taint};
 pub use pod::{Container, Phase, Pod, Priority, Protection, Workload};
 pub use scheduling::{NodeTerm, Placement, Requirement, Toleration};
+pub use service::{Ingress, NodeBalancer, Service};
 pub use storage::{Attachment, Claim, Volume};
 pub use version::Minor;
 
@@ -30,6 +32,8 @@ pub struct Picture {
     /// Groups that belong to the cluster but are not ours to roll, each with the reason.
     pub left_out: BTreeMap<String, String>,
     pub balancers: BTreeMap<Balancer, BTreeMap<InstanceId, Registration>>,
+    /// Where the load balancers of Services and Ingresses register instances, by address, if the cloud has told us.
+    pub balancers_by_address: BTreeMap<String, Vec<Balancer>>,
     /// `None` under `--cloudonly`.
     pub cluster: Option<Cluster>,
     /// The etcd clusters that the state store declares.

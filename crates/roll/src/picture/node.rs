@@ -7,6 +7,7 @@ use serde::Serialize;
 use stanchion_control::hold::Hold;
 
 use super::ids::Uid;
+use crate::api::Role;
 use crate::api::keys::NO_SCHEDULE_TAINT;
 
 pub type Labels = BTreeMap<String, String>;
@@ -67,10 +68,19 @@ impl Node {
         self.taints.iter().any(|taint| taint.key == key)
     }
 
-    pub fn is_control_plane(&self) -> bool {
-        ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"]
-            .iter()
-            .any(|label| self.labels.contains_key(*label))
+    /// By the labels of kubeadm, k3s, RKE and RKE2.
+    pub fn role(&self) -> Role {
+        if ["control-plane", "master", "controlplane"].iter().any(|role| self.has_role(role)) {
+            Role::ControlPlane
+        } else if self.has_role("etcd") {
+            Role::Etcd
+        } else {
+            Role::Node
+        }
+    }
+
+    pub fn has_role(&self, role: &str) -> bool {
+        self.labels.get(&format!("node-role.kubernetes.io/{role}")).is_some_and(|value| value != "false")
     }
 
     /// The last segment of the provider ID.

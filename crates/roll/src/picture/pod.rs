@@ -57,6 +57,8 @@ pub enum Protection {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Container {
     pub port: Option<u16>,
+    /// It listens without TLS.
+    pub is_plain_text: bool,
     pub version: Option<Minor>,
 }
 

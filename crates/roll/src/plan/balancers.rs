@@ -7,14 +7,14 @@ use super::timers::Timer;
 use super::view::{ClusterView, GroupView, InstanceView};
 use super::{Deadline, Planner};
 use crate::api::Role;
-use crate::picture::{InstanceId, InstanceState, Node, Registration};
+use crate::picture::{Cluster, InstanceId, InstanceState, Node, NodeBalancer, Registration};
 use crate::reason::Reason;
 use crate::step::Step;
 
-/// A Service whose load balancer sends to the group's nodes. Such balancers belong to no group, so we cannot ask them.
-pub fn balanced_service(cluster_view: &ClusterView<'_>, view: &GroupView<'_>) -> Option<String> {
-    let cluster = cluster_view.picture.cluster.as_ref().filter(|_| view.role == Role::Node)?;
-    cluster.services.iter().find(|service| service.balanced_to_nodes).map(|service| service.path())
+/// The load balancers of Services and Ingresses that the group's nodes must leave.
+pub fn of_nodes<'a>(cluster_view: &ClusterView<'a>, view: &GroupView<'_>) -> Vec<NodeBalancer<'a>> {
+    let matters = view.role == Role::Node && !cluster_view.options.service_balancer_delay.is_zero();
+    cluster_view.picture.cluster.as_ref().filter(|_| matters).map(Cluster::node_balancers).unwrap_or_default()
 }
 
 impl<'a> Planner<'_, 'a> {
@@ -36,28 +36,61 @@ impl<'a> Planner<'_, 'a> {
             }
             pending.push(Reason::Deregistering { instance, balancer });
         }
+        self.await_deregistration(view, pending, Timer::Deregistration(member.id.clone()))
+    }
+
+    fn await_deregistration(&mut self, view: &GroupView<'a>, pending: Vec<Reason>, timer: Timer) -> ControlFlow<()> {
         if pending.is_empty() {
             return Continue(());
         }
-        let elapsed = self.run_state.elapsed(Timer::Deregistration(member.id.clone()));
-        let deadline =
-            Deadline { flag: "--deregister-timeout", limit: Some(cluster_view.options.deregister_timeout), elapsed };
+        let limit = Some(self.cluster_view.options.deregister_timeout);
+        let deadline = Deadline { flag: "--deregister-timeout", limit, elapsed: self.run_state.elapsed(timer) };
         self.wait_or_stop(view, pending, deadline);
         Break(())
     }
 
-    /// The cordon's label asks their controller to take the node out, and nothing in the cluster says when it has.
-    pub(super) fn await_service_balancers(
+    /// The cordon's label asks their controllers to take the node out, and only the cloud can say when they have.
+    pub(super) fn await_node_balancers(
         &mut self,
         view: &GroupView<'a>,
+        member: InstanceView<'a>,
         node: &Node,
         cordoned_for: Duration,
     ) -> ControlFlow<()> {
-        let time_left = self.cluster_view.options.service_balancer_delay.saturating_sub(cordoned_for);
-        let service = balanced_service(self.cluster_view, view).filter(|_| node.is_ready() && !time_left.is_zero());
-        let Some(service) = service else { return Continue(()) };
-        self.wait(view.name, Reason::ServiceBalancer { node: node.name.clone(), service }, Some(time_left));
-        Break(())
+        let (picture, options) = (self.cluster_view.picture, self.cluster_view.options);
+        let time_left = options.service_balancer_delay.saturating_sub(cordoned_for);
+        let (mut draining, mut is_delayed) = (Vec::new(), false);
+        for NodeBalancer { is_of_ingress, owner, addresses } in
+            of_nodes(self.cluster_view, view).into_iter().filter(|_| node.is_ready())
+        {
+            let known: Option<Vec<_>> =
+                addresses.iter().map(|address| picture.balancers_by_address.get(address)).collect();
+            let mut is_registered = false;
+            for balancer in known.iter().flatten().copied().flatten() {
+                match picture.registration(balancer, member.id) {
+                    Some(Registration::Draining) => {
+                        draining
+                            .push(Reason::Deregistering { instance: member.id.clone(), balancer: balancer.clone() });
+                    }
+                    registration => is_registered |= registration == Some(Registration::Healthy),
+                }
+            }
+            let node = node.name.clone();
+            let reason = if is_of_ingress {
+                Reason::IngressBalancer { node, ingress: owner }
+            } else {
+                Reason::ServiceBalancer { node, service: owner }
+            };
+            if !time_left.is_zero() && (is_registered || known.is_none()) {
+                self.wait(view.name, reason, Some(time_left));
+                is_delayed = true;
+            } else if is_registered {
+                // Its controller does not follow the label, or does not run.
+                self.warn(view, reason);
+            }
+        }
+        self.await_deregistration(view, draining, Timer::NodeBalancers(member.id.clone()))?;
+        if is_delayed { Break(()) } else { Continue(()) }
     }
 
     /// Puts an instance back into its group's balancers, and says whether any lacked it.

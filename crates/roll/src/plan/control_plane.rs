@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use super::view::{ClusterView, GroupView, InstanceView};
-use crate::picture::{EtcdStatus, InstanceId, InstanceState, Node, ProbeResult, Source};
+use crate::picture::{EtcdStatus, InstanceId, InstanceState, MAIN_ETCD, Node, ProbeResult, Source};
 use crate::reason::Reason;
 use crate::step::Step;
 
@@ -60,13 +60,34 @@ pub fn leader_moves(cluster_view: &ClusterView<'_>, going: InstanceView<'_>) -> 
     etcd_clusters(cluster_view).into_iter().filter_map(hand_over).collect()
 }
 
-/// Those of the state store, or else those that have a pod on a control-plane node.
+/// Those of the state store, or else the main one and those that have a pod on a control-plane node.
 pub fn etcd_clusters<'a>(cluster_view: &ClusterView<'a>) -> BTreeSet<&'a str> {
     if cluster_view.picture.source == Source::Kops {
-        return cluster_view.picture.etcd.iter().map(|layout| layout.name.as_str()).collect();
+        let declared = cluster_view.picture.etcd.iter().map(|layout| layout.name.as_str());
+        return declared.filter(|cluster| !is_being_added(cluster_view, cluster)).collect();
     }
     let nodes = members(cluster_view, |view| view.role.hosts_etcd()).filter_map(|member| member.node);
-    nodes.flat_map(|node| cluster_view.pods_on(node)).filter_map(|pod| pod.etcd_cluster()).collect()
+    let in_pods = nodes.flat_map(|node| cluster_view.pods_on(node)).filter_map(|pod| pod.etcd_cluster());
+    in_pods.chain([MAIN_ETCD]).collect()
+}
+
+/// kops starts a newly declared etcd cluster only on new instances. So no old one has a member that could be lost.
+fn is_being_added(cluster_view: &ClusterView<'_>, cluster: &str) -> bool {
+    let members = expected_members(cluster_view, cluster).into_iter().filter_map(|expected| expected.member);
+    let (old, new): (Vec<_>, Vec<_>) =
+        members.partition(|member| member.target.is_some() || member.outdated().is_some());
+    let runs_it = |member: &InstanceView<'_>| member.node.is_some_and(|node| has_pod(cluster_view, cluster, node));
+    cluster != MAIN_ETCD && !old.iter().any(runs_it) && (!old.is_empty() || !new.iter().any(runs_it))
+}
+
+/// As in k3s, or on machines of its own. kops always runs it in pods.
+pub fn runs_outside_pods(cluster_view: &ClusterView<'_>, cluster: &str) -> bool {
+    let mut nodes = members(cluster_view, |view| view.role.hosts_etcd()).filter_map(|member| member.node);
+    cluster_view.picture.source != Source::Kops && !nodes.any(|node| has_pod(cluster_view, cluster, node))
+}
+
+fn has_pod(cluster_view: &ClusterView<'_>, cluster: &str, node: &Node) -> bool {
+    cluster_view.pods_on(node).any(|pod| pod.etcd_cluster() == Some(cluster))
 }
 
 pub fn etcd_size(cluster_view: &ClusterView<'_>, cluster: &str) -> usize {
@@ -97,6 +118,11 @@ fn expected_members<'a>(cluster_view: &ClusterView<'a>, cluster: &str) -> Vec<Ex
             name: member.node.map_or(member.id.as_str(), |node| &node.name),
             member: Some(member),
         }));
+    }
+    // k3s and RKE2 label the nodes that run etcd, and their other control-plane nodes run none.
+    let is_labelled = |expected: &ExpectedMember<'_>| Some(expected.member?.node?.has_role("etcd"));
+    if layout.is_none() && expected_members.iter().any(|expected| is_labelled(expected) == Some(true)) {
+        expected_members.retain(|expected| is_labelled(expected) != Some(false));
     }
     expected_members
 }
@@ -129,19 +155,32 @@ fn etcd_problems(cluster_view: &ClusterView<'_>, cluster: &str, going: Option<&I
     let staying = || {
         expected_members.iter().filter(|expected| going.is_none() || expected.member.map(|member| member.id) != going)
     };
-    let problems: Vec<_> = staying()
+    let mut problems: Vec<_> = staying()
         .filter_map(|expected| Some(reason(expected.name, member_problem(cluster_view, cluster, expected)?)))
         .collect();
+    let answers = cluster_view.picture.probes.iter().flat_map(|probes| &probes.etcd);
+    // Those of `--etcd-endpoints` that are on none of its nodes.
+    let elsewhere =
+        answers.filter(|((name, host), _)| name == cluster && expected_members.iter().all(|it| it.name != host));
+    let mut answered = Vec::new();
+    for ((_, host), answer) in elsewhere {
+        match answer {
+            ProbeResult::Healthy(status) => answered.push(status),
+            ProbeResult::Unhealthy(problem) => problems.push(reason(host, problem.clone())),
+            ProbeResult::NotAsked(_) => {}
+        }
+    }
     if !problems.is_empty() {
         return problems;
     }
 
     // The members' own list may name one that we know nothing of: a stale entry weakens the quorum like a dead member.
-    let answered: Vec<&EtcdStatus> =
-        expected_members.iter().filter_map(|expected| status(cluster_view, cluster, expected.member?.node?)).collect();
+    let on_nodes = expected_members.iter().map(|expected| status(cluster_view, cluster, expected.member?.node?));
+    let not_answered = on_nodes.clone().filter(Option::is_none).count();
+    answered.extend(on_nodes.flatten());
     let voters = answered.iter().flat_map(|status| &status.voters);
     let silent: BTreeSet<_> = voters.filter(|(id, _)| !answered.iter().any(|status| status.id == **id)).collect();
-    if silent.len() <= expected_members.len() - answered.len() {
+    if silent.len() <= not_answered {
         return Vec::new();
     }
     silent
@@ -156,7 +195,7 @@ fn member_problem(cluster_view: &ClusterView<'_>, cluster: &str, expected: &Expe
     };
     let pod = cluster_view.pods_on(node).find(|pod| pod.etcd_cluster() == Some(cluster));
     match (pod, answer(cluster_view, cluster, node)) {
-        (None, _) => Some("has no pod".to_owned()),
+        (None, _) if !runs_outside_pods(cluster_view, cluster) => Some("has no pod".to_owned()),
         (Some(pod), _) if !pod.ready => Some("has a pod that is not ready".to_owned()),
         (_, Some(ProbeResult::Unhealthy(problem))) => Some(problem.clone()),
         (_, Some(ProbeResult::Healthy(status))) if !status.voters.contains_key(&status.id) => {

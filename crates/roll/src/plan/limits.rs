@@ -29,6 +29,11 @@ impl Limits {
         Self { surge, unavailable, drain_and_terminate: settings.drain_and_terminate.unwrap_or(true) }
     }
 
+    /// As many instances go at once, with none started ahead.
+    pub fn without_surge(self) -> Self {
+        Self { surge: 0, unavailable: self.window(), ..self }
+    }
+
     /// How many instances may be on their way out at once.
     pub fn window(self) -> usize {
         self.surge.saturating_add(self.unavailable)

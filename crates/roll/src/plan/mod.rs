@@ -142,7 +142,7 @@ pub fn plan(picture: &Picture, record: &Record, options: &Options, run_state: &m
     let mut planner =
         Planner { cluster_view: &cluster_view, run_state, plan: Plan { record: record.clone(), ..Plan::default() } };
     if let Some(reason) = targets::wrong_cluster(&cluster_view, record)
-        .or_else(|| targets::nothing_selected(&cluster_view, record))
+        .or_else(|| targets::nothing_found(&cluster_view, record))
         .or_else(|| targets::unconfirmed_groups(&cluster_view, record))
     {
         planner.stop(Stop::at_once(reason));

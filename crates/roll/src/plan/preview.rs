@@ -27,9 +27,11 @@ pub struct Preview {
     pub blockers: Vec<Reason>,
     /// Which checks stand before each control-plane instance's end.
     pub control_plane_checks: Vec<String>,
-    /// A Service for whose load balancer each worker outlasts its cordon by `--service-balancer-delay`.
+    /// A Service whose load balancer each worker must leave before it goes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub balanced_service: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub balanced_ingress: Option<String>,
     pub left_out: BTreeMap<String, String>,
     /// Nodes with a roll's taint, cordon or shield.
     pub marked_nodes: usize,
@@ -75,14 +77,14 @@ pub struct InstancePreview {
 }
 
 impl Preview {
-    /// Fails if the cluster is not the groups', or if nothing is selected.
+    /// Fails if the cluster is not the groups', or if there is nothing to look at.
     pub fn of(picture: &Picture, stored: &Record, options: &Options) -> Result<Self, Reason> {
         let picture = &*restart::without_old_boots(picture, stored);
         let mut record = stored.clone();
         {
             let cluster_view = ClusterView::new(picture, stored, options);
             targets::wrong_cluster(&cluster_view, stored).map_or(Ok(()), Err)?;
-            targets::nothing_selected(&cluster_view, stored).map_or(Ok(()), Err)?;
+            targets::nothing_found(&cluster_view, stored).map_or(Ok(()), Err)?;
             targets::update(&cluster_view, &mut record, true);
         }
         let cluster_view = ClusterView::new(picture, &record, options);
@@ -99,16 +101,18 @@ impl Preview {
         let rolls_control_plane = in_order.iter().any(|(view, _)| view.role.is_control_plane());
         let first_blockers =
             in_order.first().map(|(view, member)| blockers(&cluster_view, view, *member)).unwrap_or_default();
+        let node_balancers = in_order.last().map(|(view, _)| balancers::of_nodes(&cluster_view, view));
+        let balanced = |is_of_ingress| {
+            node_balancers.iter().flatten().find(|it| it.is_of_ingress == is_of_ingress).map(|it| it.owner.clone())
+        };
         Ok(Self {
             resumes: cluster_view.selected().any(|view| stored.groups.contains_key(view.name)),
             groups: cluster_view.selected().map(|view| group(&cluster_view, view)).collect(),
             instances: in_order.iter().filter_map(|(view, member)| instance(&cluster_view, view, *member)).collect(),
             blockers: targets::unconfirmed_groups(&cluster_view, stored).into_iter().chain(first_blockers).collect(),
             control_plane_checks: if rolls_control_plane { checks(&cluster_view) } else { Vec::new() },
-            balanced_service: in_order
-                .last()
-                .and_then(|(view, _)| balancers::balanced_service(&cluster_view, view))
-                .filter(|_| !options.service_balancer_delay.is_zero()),
+            balanced_service: balanced(false),
+            balanced_ingress: balanced(true),
             left_out: picture.left_out.clone(),
             marked_nodes: nodes.filter(|node| is_marked(node)).count(),
         })
@@ -134,7 +138,11 @@ fn group(cluster_view: &ClusterView<'_>, view: &GroupView<'_>) -> GroupPreview {
     GroupPreview {
         name: view.name.to_owned(),
         role: view.role,
-        status: if need_update == 0 { "Ready" } else { "NeedsUpdate" },
+        status: match need_update {
+            _ if !view.group.exists => "Missing",
+            0 => "Ready",
+            _ => "NeedsUpdate",
+        },
         need_update,
         ready: present().count() - need_update,
         min: view.group.min,
@@ -212,14 +220,22 @@ fn checks(cluster_view: &ClusterView<'_>) -> Vec<String> {
         None => "API servers: each is asked whether it is ready".to_owned(),
     }];
     let clusters = control_plane::etcd_clusters(cluster_view);
-    checks
-        .extend(clusters.is_empty().then(|| "etcd: not checked, as no member runs in a pod on these nodes".to_owned()));
+    let declared = cluster_view.picture.etcd.iter().map(|layout| layout.name.as_str());
+    let new = declared.filter(|name| !clusters.contains(name));
+    checks.extend(new.map(|name| format!("etcd {name}: not checked yet, as it starts only on the new instances")));
     for cluster in clusters {
         let size = control_plane::etcd_size(cluster_view, cluster);
         let answers = probes.etcd.iter().filter(|((name, _), _)| name == cluster).map(|(_, answer)| answer);
         let is_old =
             answers.clone().any(|answer| matches!(answer, ProbeResult::Healthy(status) if !status.can_hand_over));
+        let is_asked = answers.clone().next().is_some();
         let how = match not_asked(answers) {
+            _ if control_plane::runs_outside_pods(cluster_view, cluster) && is_asked => {
+                "each of --etcd-endpoints is asked, and its other nodes must be ready".to_owned()
+            }
+            _ if control_plane::runs_outside_pods(cluster_view, cluster) => {
+                "it runs in no pod, so only its other nodes must be ready; give --etcd-endpoints to ask it".to_owned()
+            }
             _ if size < 3 => "it has no member to spare, so it is down while one is replaced".to_owned(),
             Some(why) => format!("each member's pod must be ready; the members are not asked ({why})"),
             None if is_old => {

@@ -84,7 +84,7 @@ pub fn has_work(view: &GroupView<'_>, queue: &[(Rank, InstanceView<'_>)]) -> boo
     queue.iter().any(|(rank, member)| {
         !view.has_begun()
             || *rank == Rank::Warm
-            || (member.is(InstanceState::InService) && (surge_missing || member.is_extra()))
+            || (member.is(InstanceState::InService) && view.limits.surge > 0 && (surge_missing || member.is_extra()))
     })
 }
 

@@ -22,6 +22,9 @@ impl<'a> Planner<'_, 'a> {
     /// What is still missing; empty once the group has recovered.
     pub(super) fn missing_evidence(&mut self, view: &GroupView<'a>) -> Vec<Reason> {
         let cluster_view = self.cluster_view;
+        if cluster_view.is_cloud_only() {
+            return Vec::new();
+        }
         let going = view.targets().filter(|member| member.is(InstanceState::Terminating));
         // A lifecycle hook can keep an instance for hours. Unless we ended it, its replacement is evidence enough.
         let ours = going.filter(|member| member.is_in_progress());
@@ -69,6 +72,9 @@ impl<'a> Planner<'_, 'a> {
     pub(super) fn interval_left(&mut self, view: &GroupView<'a>) -> Option<(Reason, Duration)> {
         let interval = self.cluster_view.options.intervals.of(view.role);
         let ended = view.gone.iter().filter(|(_, target)| target.is_in_progress()).map(|(id, _)| (*id).clone());
+        let is_ending = |member: &InstanceView<'_>| member.is_in_progress() && member.is(InstanceState::Terminating);
+        let ending = view.targets().filter(is_ending).filter(|_| self.cluster_view.is_cloud_only());
+        let ended = ended.chain(ending.map(|member| member.id.clone()));
         let left = ended.map(|id| (interval.saturating_sub(self.run_state.elapsed(Timer::Gone(id.clone()))), id));
         left.max().filter(|(left, _)| !left.is_zero()).map(|(left, instance)| (Reason::Interval { instance }, left))
     }

@@ -45,12 +45,27 @@ impl<'a> Planner<'_, 'a> {
             self.await_holds(view, member, node)?;
             self.await_work_and_data(view, member, node)?;
         }
-        self.deregister(view, member)?;
+        if self.cluster_view.is_cloud_only() {
+            self.end(view, member);
+            return Break(());
+        }
+        // Once it is deregistered, such a group may terminate the instance with its pods still on it.
+        if !view.group.ends_deregistered {
+            self.deregister(view, member)?;
+        }
         if let Some(node) = member.node {
             self.drain(view, member, node, drains)?;
             self.await_volumes(view, member, node)?;
             self.pause_after_drain(view, member, node)?;
-            self.await_service_balancers(view, node, cordoned_for)?;
+            self.await_node_balancers(view, member, node, cordoned_for)?;
+        }
+        if view.group.ends_deregistered {
+            if view.role.is_control_plane() {
+                self.check_control_plane(view, member)?;
+            }
+            self.deregister(view, member)?;
+        }
+        if let Some(node) = member.node {
             self.drain_daemons(view, member, node, drains)?;
         }
         if view.role.is_control_plane() {

@@ -25,6 +25,9 @@ impl<'a> Planner<'_, 'a> {
             None
         } else if self.clear_warm_pool(group_queue) {
             None
+        } else if self.cluster_view.is_cloud_only() {
+            self.start_terminations(group_queue);
+            None
         } else if let Some(reason) = balancer_at_risk(self.cluster_view, group_queue).filter(|_| !overruled) {
             Some(reason)
         } else {
@@ -45,6 +48,16 @@ impl<'a> Planner<'_, 'a> {
         if let Some(entry) = self.plan.record.groups.get_mut(view.name) {
             entry.header.begun = true;
             entry.baseline = targets::baseline(self.cluster_view, view);
+        }
+    }
+
+    /// Under `--cloudonly`, whatever the capacity. The next ones go when the interval after these has passed.
+    fn start_terminations(&mut self, group_queue: &GroupQueue<'_, 'a>) {
+        let view = group_queue.view;
+        let one_at_a_time = needs_canary(view) || self.cluster_view.options.interactive || view.role.is_control_plane();
+        let slots = if one_at_a_time { 1 } else { view.limits.window() }.saturating_sub(view.in_progress().count());
+        for (_, member) in group_queue.entries.iter().take(slots).filter(|_| view.limits.drain_and_terminate) {
+            self.set_stage(view, member.id, Stage::Leaving);
         }
     }
 

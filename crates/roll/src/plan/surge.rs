@@ -2,7 +2,7 @@
 
 use super::view::{ClusterView, GroupView};
 use crate::api::keys::POD_TEMPLATE_HASH;
-use crate::picture::{Deployment, Minor, Node, Pod, Strategy, Workload};
+use crate::picture::{Deployment, Launcher, Minor, Node, Pod, Strategy, Workload};
 
 /// Before this version, a pod without a controller made its budget refuse every eviction.
 const BUDGETS_IGNORE_ORPHANS: Minor = Minor(1, 22);
@@ -60,7 +60,7 @@ pub fn forecast<'a>(
     if expects_room(cluster_view, view, node, pod, deployment) { Ok(()) } else { Err(NoSurge::NoRoom) }
 }
 
-/// Whether another node will take a pod of the Deployment. A group that surges will have a new node like this one.
+/// Whether another node will take a pod of the Deployment. A surge, or Karpenter, will add a node like this one.
 pub fn expects_room(
     cluster_view: &ClusterView<'_>,
     view: &GroupView<'_>,
@@ -71,7 +71,8 @@ pub fn expects_room(
     let fits_a_replacement = || {
         let mut replacement = Node { name: String::new(), ..node.clone() };
         replacement.labels.insert(HOSTNAME.to_owned(), String::new());
-        view.limits.surge > 0 && deployment.placement.allows(&replacement)
+        (view.limits.surge > 0 || view.group.launcher == Launcher::Karpenter)
+            && deployment.placement.allows(&replacement)
     };
     cluster_view.index().has_other_node_for(pod, deployment) || fits_a_replacement()
 }

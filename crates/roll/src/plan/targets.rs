@@ -27,12 +27,23 @@ pub fn wrong_cluster(cluster_view: &ClusterView<'_>, record: &Record) -> Option<
         .then_some(Reason::WrongCluster { nodes: cluster.nodes.len(), instances })
 }
 
-/// A mistyped selector would otherwise look like a cluster that is up to date.
-pub fn nothing_selected(cluster_view: &ClusterView<'_>, stored: &Record) -> Option<Reason> {
-    let is_new = cluster_view.picture.source == Source::Nodes && stored.is_empty() && !cluster_view.options.abort;
-    let mut members = cluster_view.selected().flat_map(|view| &view.members);
-    let selector = cluster_view.groups.first().map(|view| view.group.configuration.clone()).unwrap_or_default();
-    (is_new && members.all(|member| member.instance.drift.is_none())).then_some(Reason::NothingSelected { selector })
+/// The wrong account, or a mistyped selector, would otherwise look like a cluster that is up to date.
+pub fn nothing_found(cluster_view: &ClusterView<'_>, stored: &Record) -> Option<Reason> {
+    let (groups, selected) = (&cluster_view.groups, || cluster_view.selected());
+    let is_new = stored.is_empty() && !cluster_view.options.abort;
+    if selected().next().is_some() && selected().all(|view| !view.group.exists) && !cluster_view.options.abort {
+        Some(Reason::GroupsMissing { groups: selected().map(|view| view.name.to_owned()).collect() })
+    } else if !is_new {
+        None
+    } else if groups.iter().all(|view| view.members.is_empty()) {
+        Some(Reason::NoInstances)
+    } else if selected().next().is_none() {
+        Some(Reason::NoGroupChosen)
+    } else {
+        let matches = selected().flat_map(|view| &view.members).any(|member| member.instance.drift.is_some());
+        let selector = groups.first().map(|view| view.group.configuration.clone()).unwrap_or_default();
+        (cluster_view.picture.source == Source::Nodes && !matches).then_some(Reason::NothingSelected { selector })
+    }
 }
 
 /// The cluster's tag is also put on machines that are not nodes, such as databases. Only Kubernetes can tell them from

@@ -44,6 +44,7 @@ pub(super) enum Timer {
     Cordoned(InstanceId),
     Hold(InstanceId),
     Deregistration(InstanceId),
+    NodeBalancers(InstanceId),
     Work,
     Postponed(InstanceId),
     /// With the number of pods that are left.

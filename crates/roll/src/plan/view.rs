@@ -77,6 +77,11 @@ impl<'a> ClusterView<'a> {
         self.pods_by_node.get(node.name.as_str()).into_iter().flatten().copied()
     }
 
+    /// Such a roll only terminates, as kops's does. It is for clusters that could not recover while it waited.
+    pub fn is_cloud_only(&self) -> bool {
+        self.picture.cluster.is_none()
+    }
+
     pub fn index(&self) -> &Index<'a> {
         &self.index
     }
@@ -128,12 +133,13 @@ impl<'a> GroupView<'a> {
         };
         let members: Vec<_> = group.instances.iter().map(member).collect();
         let size = members.iter().filter(|member| !member.is(InstanceState::Terminating)).count();
+        let limits = Limits::resolve(options.rolling_update.or(group.settings), role, group.launcher, size);
         Self {
             group,
             name: &group.name,
             role,
             selected: options.selection.includes(&group.name, role),
-            limits: Limits::resolve(options.rolling_update.or(group.settings), role, group.launcher, size),
+            limits: if picture.cluster.is_some() { limits } else { limits.without_surge() },
             desired: entry.and_then(|entry| entry.header.size).unwrap_or(group.desired),
             entry,
             revision,

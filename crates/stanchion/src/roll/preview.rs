@@ -17,9 +17,12 @@ pub fn render(preview: &Preview, rolls: bool) -> String {
         if preview.resumes { "Left of the unfinished roll, in this order:" } else { "To replace, in this order:" };
     section(title, instances(preview));
     section("Before each control-plane instance goes:", preview.control_plane_checks.clone());
-    let delay =
-        |service| format!("--service-balancer-delay from its cordon, for the load balancer of Service {service}");
-    section("Before each worker goes:", preview.balanced_service.iter().map(delay).collect());
+    let owners = [("Service", &preview.balanced_service), ("Ingress", &preview.balanced_ingress)];
+    let leaves = |(kind, owner): (&str, &Option<String>)| {
+        let how = "where the cloud cannot be asked, --service-balancer-delay passes";
+        owner.as_ref().map(|owner| format!("it leaves the load balancer of {kind} {owner}; {how}"))
+    };
+    section("Before each worker goes:", owners.into_iter().filter_map(leaves).collect());
     section("Would hold the roll up now:", preview.blockers.iter().map(ToString::to_string).collect());
     section("Left out:", preview.left_out.iter().map(|(group, why)| format!("{group}: {why}")).collect());
     if !preview.is_required() {

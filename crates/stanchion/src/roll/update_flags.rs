@@ -25,7 +25,7 @@ pub struct UpdateFlags {
     /// Replace every instance, outdated or not
     #[arg(long, go_bool = false)]
     force: bool,
-    /// Leave Kubernetes alone: no drain, no validation and no etcd check
+    /// Leave Kubernetes alone, and only terminate: no surge, drain, validation or etcd check
     #[arg(long, go_bool = false)]
     cloudonly: bool,
     /// Ask before going on after each instance
@@ -69,7 +69,7 @@ struct Pace {
     /// A pause between a node's drain and its end
     #[arg(long, default_value = "0s", value_name = "DURATION", value_parser = parse_duration)]
     post_drain_delay: Duration,
-    /// The least time from a worker's cordon to its end, if a Service of type LoadBalancer sends to nodes
+    /// How long a worker outlasts its cordon for a Service's or Ingress's load balancer that cannot be asked
     #[arg(long, default_value = "2m", value_name = "DURATION", value_parser = parse_duration)]
     service_balancer_delay: Duration,
     /// How long to wait for the cluster to recover, and to retry any error
@@ -111,7 +111,7 @@ struct Safety {
     #[arg(long, go_bool = true)]
     ask_control_plane: bool,
     /// The client URLs of an etcd that runs outside pods, as in k3s; without them its nodes must be ready
-    #[arg(long, value_name = "URL", value_delimiter = ',')]
+    #[arg(long, value_name = "URL", value_delimiter = ',', value_parser = parse_endpoint)]
     etcd_endpoints: Vec<String>,
     /// The CA of etcd's server certificates [default: from the state store]
     #[arg(long, value_name = "FILE", requires_all = ["etcd_cert", "etcd_key"])]
@@ -165,6 +165,12 @@ fn parse_path(text: &str) -> anyhow::Result<String> {
         !namespace.is_empty() && !name.is_empty() && !name.contains('/'),
         "name a pod or a claim with its namespace, as in default/data"
     );
+    Ok(text.trim().to_owned())
+}
+
+fn parse_endpoint(text: &str) -> anyhow::Result<String> {
+    let has_scheme = ["http://", "https://"].iter().any(|scheme| text.trim().starts_with(scheme));
+    ensure!(has_scheme, "write it as https://HOST:PORT");
     Ok(text.trim().to_owned())
 }
 
@@ -269,6 +275,11 @@ impl UpdateFlags {
             }
             _ => None,
         };
+        let is_fitting = |url: &String| url.starts_with("https://") == etcd_tls.is_some();
+        ensure!(
+            self.safety.etcd_endpoints.iter().all(is_fitting),
+            "--etcd-endpoints on https:// need --etcd-cacert, --etcd-cert and --etcd-key, and those on http:// take none"
+        );
         Ok(Setup {
             group_source,
             access: self.cluster.access(),

@@ -103,7 +103,7 @@ fn report(flags: &ValidateFlags, name: &str, picture: &Picture) -> anyhow::Resul
     print(flags, name, &groups, &validation)
 }
 
-/// Here kops takes the groups and the roles together, where a roll takes only what is in both.
+/// The groups and the roles add up, where a roll takes only what is in both.
 fn is_chosen(selection: &Selection, group: &Group) -> bool {
     selection.is_everything() || selection.groups.contains(&group.name) || selection.roles.contains(&group.role)
 }

@@ -6,10 +6,10 @@ use crate::program::*;
 fn kops_objects() {
     expect(&kops("InstanceGroup", "spec:\n  role: Worker"), &["5 error spec.role: unknown role"]);
     expect(&kops("InstanceGroop", ""), &["2 error kind: expected Cluster or InstanceGroup"]);
-    expect(
-        &kops("InstanceGroup", "spec:\n  role: Node\n  manager: Karpenter"),
-        &["6 warning spec.manager: this group"],
-    );
+    let karpenter = kops("InstanceGroup", "spec:\n  role: Node\n  manager: Karpenter");
+    expect(&karpenter, &[]);
+    let spotinst = "kind: InstanceGroup\nmetadata: {name: a, labels: {spotinst.io/hybrid: 'true'}}\nspec: {role: Node, manager: CloudGroup}";
+    expect(spotinst, &["3 warning spec.manager: this group"]);
     let masters = kops("InstanceGroup", "spec:\n  role: Master\n  rollingUpdate:\n    maxUnavailable: 2");
     expect(&masters, &["7 warning spec.rollingUpdate.maxUnavailable: unlike kops"]);
     expect(&masters.replace("Master", "Node"), &[]);

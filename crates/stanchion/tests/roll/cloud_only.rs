@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::Result;
 use stanchion_aws::TagFilter;
-use stanchion_lab::aws::{Fault, Override, Source, TemplateSpec};
+use stanchion_lab::aws::{Fault, GroupSpec, Override, Source, TemplateSpec};
 use stanchion_lab::program::{Ended, run_with_input};
 
 use crate::account::Account;
@@ -89,7 +89,7 @@ async fn a_stale_warm_pool_is_emptied_before_it_can_supply_a_replacement() -> Re
     let old = all_instances(&account.cloud);
     account.cloud.create_template_version("t", "")?;
     run(&mut account.roll("--yes --max-surge 60%")).await?.succeeded()?;
-    assert_eq!((old.len(), account.cloud.calls_of("DetachInstances")), (5, 1));
+    assert_eq!((old.len(), account.cloud.calls_of("DetachInstances")), (5, 0));
     assert_eq!(terminated(&account.cloud), old);
     Ok(())
 }
@@ -99,7 +99,7 @@ async fn cloud_errors_and_lost_replies_cost_only_time() -> Result<()> {
     let account = with_workers(2).await?;
     let old = all_instances(&account.cloud);
     let mut roll = Roll::start(account.roll("--force"))?;
-    roll.until("detach").await?;
+    roll.until("preview").await?;
     for action in ["DescribeAutoScalingGroups", "DescribeInstances", "TerminateInstances"] {
         account.cloud.inject(action, 2, Fault::LoseReply);
         account.cloud.inject(action, 1, Fault::Fail("AccessDenied"));
@@ -132,15 +132,64 @@ async fn a_forced_roll_resumes_after_a_kill_with_or_without_a_state_store() -> R
 }
 
 #[tokio::test]
-async fn without_capacity_the_roll_stops_with_the_clouds_own_words() -> Result<()> {
+async fn like_kops_it_neither_surges_nor_waits_for_replacements() -> Result<()> {
     let account = with_workers(2).await?;
+    let old = all_instances(&account.cloud);
     account.cloud.set_no_capacity(&format!("nodes.{NAME}"), true)?;
-    let mut roll = Roll::start(account.roll("--force"))?;
-    while roll.until("group-short").await?["launchFailure"].is_null() {}
-    assert!(roll.events.last().unwrap()["message"].as_str().unwrap().contains("capacity"));
-    assert_eq!(terminated(&account.cloud), [""; 0]);
-    account.cloud.set_no_capacity(&format!("nodes.{NAME}"), false)?;
-    roll.ends("done").await.map(drop)
+    run(&mut account.roll("--force --yes")).await?.succeeded()?;
+    assert_eq!((terminated(&account.cloud), account.cloud.calls_of("DetachInstances")), (old, 0));
+    Ok(())
+}
+
+#[tokio::test]
+async fn finding_no_group_or_no_instance_is_an_error() -> Result<()> {
+    let account = with_workers(0).await?;
+    run(&mut account.roll("--yes")).await?.fails_with("the cluster's groups have no instances")?;
+    account.cloud.update_group(&format!("nodes.{NAME}"), |group| group.tags.clear())?;
+    for flags in ["", "--force --yes"] {
+        run(&mut account.roll(flags)).await?.fails_with("the cloud has no Auto Scaling group for nodes")?;
+    }
+    account.add_group("other", 1, Source::latest("t"), |_| {}).await?;
+    run(&mut account.roll("")).await?.says("nodes\tMissing")?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_overrides_own_image_is_compared() -> Result<()> {
+    let account = Account::new()?;
+    account.cloud.create_template("t", "")?;
+    let source =
+        Source::Mixed(TemplateSpec::new("t", "$Latest"), vec![of_type("m5.large", None), of_type("m6g.large", None)]);
+    let image = |id: &str| [("m6g.large".to_owned(), id.to_owned())].into();
+    account.add_group("nodes", 2, source, |group| group.images = image("ami-1")).await?;
+    assert_eq!(account.outdated().await?, [""; 0]);
+    account.cloud.update_group(&format!("nodes.{NAME}"), |group| group.images = image("ami-2"))?;
+    let expected = "nodes: policy-override: has image ami-1, the override for m6g.large has ami-2";
+    assert_eq!(account.outdated().await?, [expected]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn karpenters_instances_are_rolled_by_kopss_template_if_there_is_one() -> Result<()> {
+    let account = with_workers(1).await?;
+    let manifest = "{kind: InstanceGroup, metadata: {name: spot}, spec: {role: Node, manager: Karpenter}}";
+    account.store("instancegroup/spot", manifest)?;
+    run(&mut account.roll("")).await?.says("spot: kops made no launch template for it")?;
+
+    // Groups that kops does not know stand in for Karpenter, once with kops's template and once with its own.
+    let template = format!("spot.{NAME}");
+    account.cloud.create_template(&template, "")?;
+    for (name, template) in [("of-kops", template.as_str()), ("of-karpenter", "t")] {
+        let group = GroupSpec::new(name, 1, Source::latest(template)).tagged("KubernetesCluster", NAME);
+        account.cloud.create_group(group.tagged("kops.k8s.io/instancegroup", "spot"))?;
+    }
+    account.cloud.settle(TIMEOUT).await?;
+    let old = account.cloud.members("of-kops")[0].id().to_owned();
+    account.cloud.create_template_version(&template, "")?;
+    assert_eq!(account.outdated().await?, ["spot: template-version: has template version 1, the group has 2"]);
+    run(&mut account.roll("--yes")).await?.succeeded()?;
+    assert_eq!(terminated(&account.cloud), [old]);
+    Ok(())
 }
 
 #[tokio::test]

@@ -22,7 +22,7 @@ async fn the_preview_is_kopss_table_with_the_reasons_below() -> Result<()> {
     let id = &account.cloud.members(&format!("b.{NAME}"))[0].launch.instance_id;
     let expected = format!(
         "NAME\tSTATUS\t\tNEEDUPDATE\tREADY\tMIN\tTARGET\tMAX\nb\tNeedsUpdate\t1\t\t0\t0\t1\t3\n\n\
-         To replace, in this order:\n  b (maxSurge 1, maxUnavailable 0)\n    {id}: --force\n\n\
+         To replace, in this order:\n  b (maxSurge 0, maxUnavailable 1)\n    {id}: --force\n\n\
          Must specify --yes to rolling-update.\n"
     );
     let state = format!("file://{}/state", account.home.path().display());
@@ -54,6 +54,11 @@ async fn mistakes_exit_with_1_and_say_what_to_do() -> Result<()> {
     let account = account().await?;
     for (flags, expected_error) in [
         ("--ig c", "InstanceGroup \"c\" not found; the cluster has a, b"),
+        ("--role bastion", "no group with the chosen names and roles"),
+        ("--allow-data-loss=data", "with its namespace"),
+        ("--revision a", "--replace-with"),
+        ("--etcd-endpoints 192.0.2.1:2379", "write it as https://HOST:PORT"),
+        ("--etcd-endpoints https://192.0.2.1:2379", "need --etcd-cacert"),
         ("--role worker", "unknown role \"worker\""),
         ("--node-interval 15", "--node-interval"),
         ("--max-surge lots", "is not an amount"),

@@ -5,8 +5,10 @@
 mod account;
 mod cloud_only;
 mod command_line;
+mod kops_access;
 mod masters;
 mod reboots;
+mod node_objects;
 mod replace_with;
 mod support;
 mod tagged;

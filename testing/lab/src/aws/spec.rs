@@ -90,6 +90,10 @@ pub struct GroupSpec {
     pub tags: BTreeMap<String, String>,
     /// Names of classic balancers and target groups.
     pub balancers: Vec<String>,
+    /// Reported as `HealthCheckType`, and not obeyed.
+    pub health_check_type: String,
+    /// The `ImageId` of its overrides, by instance type.
+    pub images: BTreeMap<String, String>,
     /// How many stopped instances to keep ready, if there is a warm pool.
     pub warm_pool: Option<u32>,
     /// `Launch`, `Terminate` and `AddToLoadBalancer` are obeyed; others are only reported.
@@ -111,6 +115,8 @@ impl GroupSpec {
             source,
             tags: BTreeMap::new(),
             balancers: Vec::new(),
+            health_check_type: "EC2".to_owned(),
+            images: BTreeMap::new(),
             warm_pool: None,
             suspended: Vec::new(),
             status: None,
@@ -167,6 +173,8 @@ pub struct Override {
 pub struct BalancerSpec {
     pub name: String,
     pub kind: BalancerKind,
+    /// Each target group has a load balancer of its own, with its name and this DNS name.
+    pub dns_name: String,
     /// The port on the instances.
     pub port: u16,
     pub health_check: HealthCheck,
@@ -176,7 +184,8 @@ pub struct BalancerSpec {
 
 impl BalancerSpec {
     pub fn new(name: &str, kind: BalancerKind, port: u16, health_check: HealthCheck) -> Self {
-        Self { name: name.to_owned(), kind, port, health_check, deregistration_delay: Duration::from_secs(1) }
+        let dns_name = format!("{name}.elb.invalid");
+        Self { name: name.to_owned(), dns_name, kind, port, health_check, deregistration_delay: Duration::from_secs(1) }
     }
 }
 

@@ -108,3 +108,44 @@ fn new_masters_that_fail_the_balancers_check_do_not_get_the_last_old_one() {
         assert_harmless(simulation);
     });
 }
+
+#[test]
+fn an_etcd_cluster_that_starts_only_on_the_new_masters_blocks_nothing() {
+    scenario(Cluster { new_etcd_cluster: Some("cilium"), ..kops() }.masters(3).outdated(), async |simulation| {
+        let checks = simulation.preview(&Options::default()).unwrap().control_plane_checks;
+        assert!(checks.contains(&"etcd cilium: not checked yet, as it starts only on the new instances".to_owned()));
+        roll_cleanly(simulation, &Options::default()).await;
+    });
+}
+
+#[test]
+fn an_etcd_cluster_that_one_old_master_lacks_is_not_taken_for_a_new_one() {
+    let mut cluster = Cluster { new_etcd_cluster: Some("cilium"), ..kops() }.masters(3).running();
+    cluster.machines[..2].iter_mut().for_each(|machine| machine.version = 2);
+    (cluster.pools[0].version, cluster.pools[1].version) = (3, 2);
+    scenario(cluster, async |simulation| {
+        assert_eq!(stop(&simulation.roll(&short_timeouts()).await).1, "etcd cilium: member i-03 has no pod");
+        assert_eq!(simulation.cluster().log, []);
+    });
+}
+
+#[test]
+fn nodes_that_run_etcd_outside_pods_go_one_at_a_time_and_only_while_the_others_are_ready() {
+    let k3s = Cluster { etcd_outside_pods: true, ..Cluster::new(Source::Nodes) };
+    let mut cluster = k3s.pool("etcd", Role::Etcd, 3, |_| {}).running();
+    // Such a node is of no use until its member has rejoined.
+    cluster.daemon.startup = 5;
+    cluster.machines[2].defect = Some(Defect::NotReady);
+    cluster.nodes.get_mut("i-03").unwrap().revision = Some("a".into());
+    scenario(cluster, async |simulation| {
+        let mut options = Options { validate_count: 0, revision: Some("a".into()), ..short_timeouts() };
+        options.rolling_update.max_unavailable = Some(Amount::Count(2));
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        assert_eq!(stop(&simulation.roll(&options).await).1, "etcd main: member i-03 has no ready node");
+
+        simulation.cluster().machines[2].defect = None;
+        options.revision = Some("b".into());
+        roll_cleanly(simulation, &options).await;
+        assert_eq!(simulation.cluster().most_cordoned, 1);
+    });
+}

@@ -202,3 +202,13 @@ fn a_node_critical_pod_is_never_evicted_and_the_preview_names_it() {
         roll_cleanly(simulation, &Options::default()).await;
     });
 }
+
+#[test]
+fn a_group_that_follows_its_balancers_health_gets_its_instances_deregistered_only_after_the_drain() {
+    let cluster = kops()
+        .pool("nodes", Role::Node, 3, |pool| (pool.balancer, pool.ends_deregistered) = (Some("web".into()), true));
+    scenario(cluster.deployment("web", 3, |_| {}).outdated(), async |simulation| {
+        roll_cleanly(simulation, &Options::default()).await;
+        assert!(has_written(&simulation.cluster(), "deregister i-01"));
+    });
+}

@@ -115,10 +115,11 @@ fn container(pod: &Value, flags: &[&str]) -> Box<Container> {
     let words =
         list(first, "/command").chain(list(first, "/args")).filter_map(Value::as_str).flat_map(str::split_whitespace);
     let mut values = words.filter_map(|word| flags.iter().find_map(|flag| word.strip_prefix(flag)));
-    let port = values.find_map(|value| value.split(',').next()?.rsplit(':').next()?.parse().ok());
+    let address = values.next().and_then(|value| value.split(',').next()).unwrap_or_default();
+    let port = address.rsplit(':').next().and_then(|port| port.parse().ok());
     let image = text(first, "/image");
     let tag = image.split('@').next().and_then(|name| name.rsplit(':').next());
-    Box::new(Container { port, version: tag.and_then(Minor::parse) })
+    Box::new(Container { port, is_plain_text: address.starts_with("http://"), version: tag.and_then(Minor::parse) })
 }
 
 #[cfg(test)]
@@ -151,11 +152,24 @@ mod tests {
     fn a_pod_keeps_what_a_drain_and_a_probe_need() {
         let pod = Pod::decode(&api_server());
         assert_eq!(pod.static_name().as_deref(), Some("kube-system/kube-apiserver"));
-        assert_eq!(pod.container.as_deref(), Some(&Container { port: Some(8443), version: Some(Minor(1, 33)) }));
+        assert_eq!(
+            pod.container.as_deref(),
+            Some(&Container { port: Some(8443), is_plain_text: false, version: Some(Minor(1, 33)) })
+        );
         assert_eq!((pod.deleting, pod.tolerates_cordon, pod.ready), (Some(Duration::from_secs(7)), true, false));
         assert_eq!(pod.claims, ["kube-apiserver-a-tmp", "data"]);
         assert_eq!(pod.unready_containers, ["main"]);
         assert_eq!(pod.controller.unwrap().kind, "Node");
+    }
+
+    #[test]
+    fn an_etcd_member_says_whether_it_listens_without_tls() {
+        let member = |url: &str| {
+            let line = format!("mkfifo /tmp/pipe; exec /etcd-manager --client-urls={url} --cluster-name=etcd-events");
+            container(&json!({"spec": {"containers": [{"command": ["sh", "-c", line]}]}}), &["--client-urls="])
+        };
+        assert_eq!(*member("http://__name__:4002"), Container { port: Some(4002), is_plain_text: true, version: None });
+        assert!(!member("https://__name__:4002").is_plain_text);
     }
 
     #[test]

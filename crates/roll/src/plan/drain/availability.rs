@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Drains;
-use crate::picture::{InstanceId, Pod, Workload};
+use crate::picture::{InstanceId, Launcher, Pod, Workload};
 use crate::plan::index::PodCounts;
 use crate::plan::surge::{self, NoSurge};
 use crate::plan::timers::Timer;
@@ -67,7 +67,9 @@ impl<'a> Planner<'_, 'a> {
         let has_failed = self.run_state.without_room.contains(&(member.id.clone(), workload.clone()));
         // The last ready pod is worth a try even where no node fits now, since an autoscaler may add one.
         let allowance = surge::allowance(cluster_view, pod).ok().filter(|(deployment, _)| {
-            !has_failed && (available <= 1 || cluster_view.index().has_other_node_for(pod, deployment))
+            let launches_for_pods = view.group.launcher == Launcher::Karpenter;
+            !has_failed
+                && (available <= 1 || launches_for_pods || cluster_view.index().has_other_node_for(pod, deployment))
         });
         if let Some((_, max_surge)) = allowance {
             let surged = drains.surged.entry(workload).or_default();

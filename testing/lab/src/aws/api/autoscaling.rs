@@ -3,7 +3,7 @@
 use super::request::{Paging, filtered};
 use super::{Request, Xml, unknown_action};
 use crate::aws::world::{ACCOUNT, Group, Outcome, Refusal, World};
-use crate::aws::{BalancerKind, Instance, Lifecycle, Origin, Source, TemplateSpec};
+use crate::aws::{BalancerKind, GroupSpec, Instance, Lifecycle, Origin, Source, TemplateSpec};
 
 const GROUPS: Paging = Paging { parameter: "MaxRecords", allowed: 1..=100, default: 50 };
 const WARM_INSTANCES: Paging = Paging { parameter: "MaxRecords", allowed: 1..=50, default: 50 };
@@ -87,14 +87,14 @@ fn group_xml(world: &World, group: &Group) -> Xml {
     Xml::new()
         .text("AutoScalingGroupName", name)
         .text("AutoScalingGroupARN", arn)
-        .then(source_xml(world, &spec.source))
+        .then(source_xml(world, spec))
         .text("MinSize", spec.min)
         .text("MaxSize", spec.max)
         .text("DesiredCapacity", spec.desired)
         .members("AvailabilityZones", spec.zones.iter().map(Xml::value))
         .members("LoadBalancerNames", balancers(BalancerKind::Classic))
         .members("TargetGroupARNs", balancers(BalancerKind::TargetGroup))
-        .text("HealthCheckType", "EC2")
+        .text("HealthCheckType", &spec.health_check_type)
         .members("Instances", world.members(name).filter(|(_, lifecycle)| !lifecycle.is_warm()).map(member_xml))
         .members("SuspendedProcesses", spec.suspended.iter().map(|process| Xml::new().text("ProcessName", process)))
         .optional("Status", spec.status.as_ref())
@@ -102,20 +102,21 @@ fn group_xml(world: &World, group: &Group) -> Xml {
         .optional_child("WarmPoolConfiguration", spec.warm_pool.map(warm_pool_xml))
 }
 
-fn source_xml(world: &World, source: &Source) -> Xml {
+fn source_xml(world: &World, group: &GroupSpec) -> Xml {
     let template = |spec: &TemplateSpec| {
         Xml::new()
             .optional("LaunchTemplateId", world.catalog.templates.get(&spec.name).map(|template| &template.id))
             .text("LaunchTemplateName", &spec.name)
             .optional("Version", Some(&spec.version).filter(|version| !version.is_empty()))
     };
-    match source {
+    match &group.source {
         Source::Configuration(name) => Xml::new().text("LaunchConfigurationName", name),
         Source::Template(spec) => Xml::new().child("LaunchTemplate", template(spec)),
         Source::Mixed(spec, overrides) => {
             let overrides = overrides.iter().map(|entry| {
                 Xml::new()
                     .text("InstanceType", &entry.instance_type)
+                    .optional("ImageId", group.images.get(&entry.instance_type))
                     .optional("WeightedCapacity", entry.weight)
                     .optional_child("LaunchTemplateSpecification", entry.template.as_ref().map(template))
             });

@@ -64,6 +64,7 @@ fn instance_xml(instance: &Instance) -> Xml {
         .child("instanceState", state_xml(instance.state))
         .text("privateDnsName", address.map_or("", |address| &address.dns_name))
         .text("instanceType", &instance.launch.instance_type)
+        .text("imageId", &instance.image_id)
         .text("launchTime", format_args!("{:.0}", instance.launched_at))
         .child("placement", Xml::new().text("availabilityZone", &instance.launch.zone).text("tenancy", "default"))
         .optional("privateIpAddress", address.map(|address| address.ip))

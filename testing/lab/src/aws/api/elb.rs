@@ -1,12 +1,17 @@
 //! The actions of classic load balancers and of target groups.
 
+use super::request::Paging;
 use super::{Request, Xml, unknown_action};
 use crate::aws::world::{Outcome, Refusal, Target, World};
 use crate::aws::{BalancerKind, State, TargetState};
 
 const TARGETS_A_CALL: usize = 1000;
+const BALANCERS: Paging = Paging { parameter: "PageSize", allowed: 1..=400, default: 400 };
 
 pub(super) fn perform_classic(world: &mut World, request: &Request) -> Outcome<Xml> {
+    if request.action() == "DescribeLoadBalancers" {
+        return describe(world, request, BalancerKind::Classic, "LoadBalancerDescriptions");
+    }
     let key: String = request.required("LoadBalancerName")?;
     let balancer = world.balancer_by_key(BalancerKind::Classic, &key)?;
     let ids = || request.bounded_list("Instances.member.#.InstanceId", 1..=TARGETS_A_CALL);
@@ -23,6 +28,11 @@ pub(super) fn perform_classic(world: &mut World, request: &Request) -> Outcome<X
 }
 
 pub(super) fn perform_v2(world: &mut World, request: &Request) -> Outcome<Xml> {
+    match request.action() {
+        "DescribeLoadBalancers" => return describe(world, request, BalancerKind::TargetGroup, "LoadBalancers"),
+        "DescribeTargetGroups" => return describe(world, request, BalancerKind::TargetGroup, "TargetGroups"),
+        _ => {}
+    }
     let balancer = world.balancer_by_key(BalancerKind::TargetGroup, &request.required::<String>("TargetGroupArn")?)?;
     let (name, port) = (balancer.spec.name.clone(), balancer.spec.port);
     let ids = || -> Outcome<_> {
@@ -43,6 +53,25 @@ pub(super) fn perform_v2(world: &mut World, request: &Request) -> Outcome<Xml> {
         _ => return Err(unknown_action(request)),
     }
     Ok(Xml::new())
+}
+
+fn describe(world: &World, request: &Request, kind: BalancerKind, list: &str) -> Outcome<Xml> {
+    let of_kind = world.balancers.iter().filter(|(_, balancer)| balancer.spec.kind == kind);
+    let (balancers, marker) = request.page(&BALANCERS, world.page_limit, of_kind)?;
+    let entries = balancers.into_iter().map(|balancer| {
+        let arn = balancer.key.replace(":targetgroup/", ":loadbalancer/net/");
+        match list {
+            "TargetGroups" => Xml::new()
+                .text("TargetGroupArn", &balancer.key)
+                .text("TargetType", "instance")
+                .members("LoadBalancerArns", [Xml::value(arn)]),
+            _ => Xml::new()
+                .optional("LoadBalancerArn", (kind == BalancerKind::TargetGroup).then_some(arn))
+                .text("LoadBalancerName", &balancer.spec.name)
+                .text("DNSName", &balancer.spec.dns_name),
+        }
+    });
+    Ok(Xml::new().members(list, entries).optional("NextMarker", marker))
 }
 
 fn register(world: &mut World, balancer: &str, ids: &[&str], code: &str) -> Outcome {

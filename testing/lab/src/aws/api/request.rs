@@ -73,8 +73,8 @@ impl Request {
             })?,
         };
         let bad_token = || Refusal::new("InvalidNextToken", "The token is invalid.");
-        let first =
-            self.get("NextToken").map_or(Ok(""), |token| token.strip_prefix("from+/=").ok_or_else(bad_token))?;
+        let token = self.get(if paging.parameter == "PageSize" { "Marker" } else { "NextToken" });
+        let first = token.map_or(Ok(""), |token| token.strip_prefix("from+/=").ok_or_else(bad_token))?;
         let mut rest = entries.into_iter().skip_while(|(key, _)| key.as_ref() < first);
         let page = rest.by_ref().take(size.min(limit)).map(|(_, entry)| entry).collect();
         Ok((page, rest.next().map(|(key, _)| format!("from+/={}", key.as_ref()))))

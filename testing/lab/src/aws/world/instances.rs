@@ -19,6 +19,7 @@ pub struct Instance {
     /// Its group and its state there, while it has one.
     pub membership: Option<(String, Lifecycle)>,
     pub(in crate::aws) serial: usize,
+    pub(in crate::aws) image_id: String,
     pub(in crate::aws) weight: Option<u32>,
     /// Its group has noticed that it is not running.
     pub(in crate::aws) unhealthy: bool,

@@ -37,7 +37,7 @@ pub(super) struct World {
     pub journal: Vec<Entry>,
     /// Rung when the agenda has a new first step.
     pub alarm: Arc<Notify>,
-    balancers: BTreeMap<String, balancers::Balancer>,
+    pub balancers: BTreeMap<String, balancers::Balancer>,
     stuck_draining: BTreeSet<String>,
     agenda: BTreeMap<(Instant, u64), Step>,
     steps_scheduled: u64,

@@ -95,6 +95,7 @@ impl World {
         let id = resource_id("i", serial);
         let (group, zone) = (spec.name.clone(), zone.to_owned());
         let instance = Instance {
+            image_id: spec.images.get(&instance_type).map_or("ami-template", String::as_str).to_owned(),
             launch: Launch { instance_id: id.clone(), group, zone, instance_type, origin, user_data },
             launched_at: Timestamp::now(),
             state: State::Pending,
