@@ -70,8 +70,10 @@ pub fn init_with(crate_name: &str, level: Level) {
 }
 
 fn install(levels: Targets) {
-    let lines =
-        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(crate::footer::stderr)
+        .with_target(false)
+        .log_internal_errors(false);
     let lines = if is_json() {
         // Rust's own report of a panic is several lines of plain text.
         std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));

@@ -27,7 +27,7 @@ pub fn screen(text: impl Display) -> bool {
 }
 
 pub fn note(line: impl Display) {
-    let _ = writeln!(std::io::stderr(), "{line}");
+    let _ = writeln!(crate::footer::stderr(), "{line}");
 }
 
 /// Whether stderr may be redrawn and coloured.

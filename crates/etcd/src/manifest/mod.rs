@@ -8,6 +8,7 @@ mod tls_copy;
 mod volumes;
 
 use serde_json::{Value, json};
+use stanchion_control::hold::DISPOSABLE;
 
 pub use etcd::{DATA_VOLUME, Launch, Mount, PEER_TLS, POD_IP, SERVER_TLS};
 pub use network_policy::{network_policy, network_policy_fingerprint};
@@ -103,8 +104,9 @@ pub fn claim_patch(picture: &Picture, uid: &Uid, metadata: &ClaimMetadata) -> Va
     )
 }
 
-fn claim_metadata(ClaimMetadata { spare, version, .. }: &ClaimMetadata) -> Value {
-    json!({"labels": {SPARE_LABEL: spare.then_some("true")}, "annotations": {VERSION_ANNOTATION: version}})
+fn claim_metadata(ClaimMetadata { spare, version, disposable, .. }: &ClaimMetadata) -> Value {
+    let annotations = json!({VERSION_ANNOTATION: version, DISPOSABLE: disposable.then_some("true")});
+    json!({"labels": {SPARE_LABEL: spare.then_some("true")}, "annotations": annotations})
 }
 
 /// Older API servers refuse to delete an owner that is not there.

@@ -178,6 +178,7 @@ pub(super) fn claim(claim: &PersistentVolumeClaim, owner: &Uid, can_move: bool) 
         metadata: ClaimMetadata {
             version: claim.annotations().get(VERSION_ANNOTATION).and_then(|version| version.parse().ok()),
             spare: claim.labels().contains_key(SPARE_LABEL),
+            disposable: claim.annotations().contains_key(stanchion_control::hold::DISPOSABLE),
             owned: owners.iter().any(|it| it.uid == owner.0),
         },
     }

@@ -220,6 +220,8 @@ pub struct ClaimMetadata {
     pub spare: bool,
     /// It is deleted with the cluster.
     pub owned: bool,
+    /// A roll may destroy its volume with its node.
+    pub disposable: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -41,7 +41,7 @@ impl<'a> Planner<'a> {
         if has_room && released.is_none() && self.can_restart_in_place(&name) && self.can_stop(&name) {
             // Its volume follows it. Being released frees the old node, even if its pod then has to wait.
             return self.transfer_leadership(&name).or_else(|| {
-                self.grant_release(&name);
+                self.record_release(&name);
                 self.restart(&name)
             });
         }
@@ -90,9 +90,19 @@ impl<'a> Planner<'a> {
             && !self.is_corrupt()
     }
 
-    fn grant_release(&mut self, name: &str) {
+    /// Whether the cluster would lose nothing if this member's volume went with its node.
+    pub(super) fn is_disposable(&self, name: &str) -> bool {
+        let others_are_healthy = || self.voters().iter().all(|voter| voter == name || self.is_healthy(voter));
+        self.is_released(name) && self.may_release(name) && others_are_healthy()
+    }
+
+    fn record_release(&mut self, name: &str) {
         let now = self.picture.now;
         self.edit(name, |recorded| recorded.release = Some(Release::Granted(now)));
+    }
+
+    fn grant_release(&mut self, name: &str) {
+        self.record_release(name);
         self.events
             .push(("Member Released", format!("member {name} may be evicted; it keeps its membership and its claim")));
     }

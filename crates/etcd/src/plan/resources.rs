@@ -88,6 +88,7 @@ impl Planner<'_> {
             version: recorded.filter(|it| it.is_active()).map(|it| it.version.clone()).or_else(present),
             spare: !recorded.is_some_and(|it| it.is_active()),
             owned: self.picture.spec.deletes_volumes,
+            disposable: self.is_disposable(name),
         }
     }
 

@@ -72,8 +72,13 @@ fn a_release_is_withdrawn_when_another_member_fails() {
     let members = world.members();
     let node = world.node_name(&members[0]);
     let world = heals(world, |world| world.cordon(&node, true));
+    let disposable = |world: &World| -> Vec<String> {
+        world.claims.iter().filter(|(_, claim)| claim.metadata.disposable).map(|(name, _)| name.clone()).collect()
+    };
+    assert_eq!(disposable(&world), [members[0].clone()]);
     let fail = |world: &mut World| world.node_of(&members[1]).is_off = true;
     let world = crash_test(world, fail, ReasonCode::MemberDown, |world, _| {
+        assert_eq!(disposable(world), [""; 0]);
         assert!(released(world).is_empty() && world.held_nodes().contains(&node) && !world.clone().evict(&members[0]));
     });
     let world = heals(world, |world| world.node_of(&members[1]).is_off = false);

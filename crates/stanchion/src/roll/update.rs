@@ -16,6 +16,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
 use super::cluster_flags::check_groups_exist;
+use super::live_view::wrapped_for;
 use super::preview;
 use super::progress::Console;
 use super::update_flags::UpdateFlags;
@@ -51,7 +52,7 @@ pub async fn run(flags: UpdateFlags) -> anyhow::Result<ExitCode> {
                 _ if options.abort => {}
                 Format::Json if flags.yes => console.preview(&preview),
                 Format::Json => terminal::result(serde_json::to_string_pretty(&preview)?),
-                Format::Table => terminal::result(preview::render(&preview, rolls)),
+                Format::Table => terminal::result(wrapped_for(std::io::stdout(), &preview::render(&preview, rolls))),
             }
             if !rolls && !options.abort {
                 if flags.yes && flags.output == Format::Json {
@@ -124,6 +125,7 @@ fn interrupts() -> std::io::Result<watch::Receiver<bool>> {
                 _ = terminate.recv() => {}
             }
             if sender.send_replace(true) {
+                crate::footer::erase();
                 std::process::exit(1);
             }
             terminal::note("Stopping once the steps under way are done; interrupt again to stop at once.");

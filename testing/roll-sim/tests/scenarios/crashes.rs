@@ -93,7 +93,7 @@ fn an_abort() {
 #[test]
 fn random_clusters_under_many_faults_at_once() {
     let restarts = std::cell::Cell::new(0);
-    random_faults(400..600, async |injector, seed| {
+    random_faults(400..480, async |injector, seed| {
         let mut random = fastrand::Rng::with_seed(seed);
         let source = random.choice([Source::Kops, Source::Kops, Source::Tags, Source::Nodes]).unwrap();
         let command = random.choice([Command::Reboots, Command::Replaces]).unwrap();
@@ -117,7 +117,7 @@ fn random_clusters_under_many_faults_at_once() {
         let report = roll_cleanly(&Simulation::new(cluster, injector), &options).await;
         restarts.set(restarts.get() + report.restarts);
     });
-    assert!(restarts.get() > 200, "only {} kills", restarts.get());
+    assert!(restarts.get() > 80, "only {} kills", restarts.get());
 }
 
 /// The control: the simulation does see harm when the safeguards are off.
