@@ -3,20 +3,24 @@
 //! Under the default limits a roll is one chain, so its critical path is the time in which anything was starting or
 //! stopping. Every moment in which nothing was is the roller's own.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use stanchion_lab::aws::{Entry, Event};
 use stanchion_lab::kops::{Journal, PodKind};
 
-type Span = (Timestamp, Timestamp);
+pub type Span = (Timestamp, Timestamp);
 
-pub fn of(journal: &Journal, started: Timestamp, ended: Timestamp) -> SignedDuration {
+/// The spans of the roll in which nothing was starting or stopping. The rest of it is the floor.
+pub fn idle_spans(journal: &Journal, started: Timestamp, ended: Timestamp) -> Vec<Span> {
     let instances = journal.instances.iter().filter_map(|entry| Some((entry.at, end_of(journal, entry)?)));
-    let workloads = journal.pods.values().filter(|pod| pod.kind == PodKind::Workload);
-    let pods =
-        workloads.flat_map(|pod| [Some(pod.created).zip(pod.ready), pod.deletion_started.zip(pod.gone)]).flatten();
-    covered(
-        instances.chain(pods).filter(|(from, _)| *from >= started).map(|(from, to)| (from, to.min(ended))).collect(),
-    )
+    // DaemonSet pods start as a part of their node.
+    let successors = journal.pods.values().filter(|pod| pod.kind == PodKind::Workload);
+    let starting = successors.filter_map(|pod| Some((pod.created, pod.ready?)));
+    let stopping = journal.pods.values().filter_map(|pod| {
+        // The object of a pod can outlive its node, and nothing has to wait for that.
+        let node_ended = journal.instance_event(pod.node.as_ref()?, &Event::TerminationRequested);
+        pod.deletion_started.zip(pod.gone).filter(|(_, gone)| node_ended.is_none_or(|ended| *gone <= ended))
+    });
+    gaps(instances.chain(starting).chain(stopping).filter(|(from, _)| *from >= started).collect(), (started, ended))
 }
 
 /// When the work that `entry` set off was over.
@@ -40,15 +44,16 @@ fn end_of(journal: &Journal, entry: &Entry) -> Option<Timestamp> {
     }
 }
 
-/// The length of the union.
-fn covered(mut spans: Vec<Span>) -> SignedDuration {
+/// The parts of the whole that no span covers.
+fn gaps(mut spans: Vec<Span>, (started, ended): Span) -> Vec<Span> {
+    spans.push((ended, ended));
     spans.sort();
-    let (mut total, mut reached) = (SignedDuration::ZERO, Timestamp::MIN);
-    for (from, to) in spans {
-        total += to.duration_since(from.max(reached).min(to));
+    let (mut gaps, mut reached) = (Vec::new(), started);
+    for (from, to) in spans.into_iter().filter(|(from, _)| *from <= ended) {
+        gaps.extend((reached < from).then_some((reached, from)));
         reached = reached.max(to);
     }
-    total
+    gaps
 }
 
 #[cfg(test)]
@@ -56,9 +61,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn overlaps_count_once_and_gaps_not_at_all() {
-        let at = |second| Timestamp::from_second(second).unwrap();
-        let spans = [(20, 21), (0, 10), (2, 4), (8, 12)].map(|(from, to)| (at(from), at(to)));
-        assert_eq!(covered(spans.into()), SignedDuration::from_secs(13));
+    fn only_what_no_span_covers_is_a_gap() {
+        let span = |(from, to)| (Timestamp::from_second(from).unwrap(), Timestamp::from_second(to).unwrap());
+        let spans = [(20, 21), (1, 10), (2, 4), (8, 12), (40, 50)].map(span);
+        assert_eq!(gaps(spans.into(), span((0, 30))), [(0, 1), (12, 20), (21, 30)].map(span));
     }
 }

@@ -19,6 +19,8 @@ use crate::bench::{Scorecard, peak_memory};
 const NAME: &str = "large";
 const GROUPS: u32 = 100;
 const PODS_A_NODE: usize = 4;
+const PODS: &str = "/api/v1/namespaces/default/pods";
+const HASH: &str = "5d8f7c9b64";
 /// Of `DescribeInstances`.
 const PAGE: u32 = 1000;
 
@@ -31,6 +33,9 @@ pub async fn measure(lab: &Lab, binary: &Path, scorecard: &mut Scorecard) -> Res
         cloud.create_template(name, "")?;
         let group = GroupSpec { max: 100, ..GroupSpec::new(name, 0, Source::latest(name)) };
         cloud.create_group(group.tagged(&format!("kubernetes.io/cluster/{NAME}"), "owned"))?;
+        for number in 0..PODS_A_NODE {
+            create(&cluster, "/apis/apps/v1/namespaces/default/deployments", deployment(&app(name, number))).await?;
+        }
     }
 
     let mut calls = Vec::new();
@@ -57,8 +62,8 @@ pub async fn measure(lab: &Lab, binary: &Path, scorecard: &mut Scorecard) -> Res
         scorecard.check(
             &format!("Preview of {nodes}: peak memory"),
             format_args!("{memory:.0} MiB"),
-            "under 200",
-            memory < 200.0,
+            "under 100",
+            memory < 100.0,
         );
     }
     let more = calls.last().zip(calls.first()).map_or(0, |(large, small)| large.saturating_sub(*small));
@@ -91,10 +96,29 @@ async fn preview(binary: &Path, cluster: &Cluster, cloud: &FakeAws) -> Result<(u
 async fn create(cluster: &Cluster, path: &str, object: Value) -> Result<()> {
     let request =
         http::Request::post(path).header("content-type", "application/json").body(object.to_string().into_bytes())?;
-    Ok(cluster.client().request_text(request).await.map(drop)?)
+    cluster.client().request_text(request).await?;
+    // A pod is created without its status.
+    if let (PODS, Some(name)) = (path, object.pointer("/metadata/name").and_then(Value::as_str)) {
+        let ready = json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}});
+        let patch = http::Request::patch(format!("{PODS}/{name}/status"));
+        let patch =
+            patch.header("content-type", "application/merge-patch+json").body(ready.to_string().into_bytes())?;
+        cluster.client().request_text(patch).await?;
+    }
+    Ok(())
 }
 
-/// A Node as large as a kubelet makes it, with 50 images, and its pods.
+fn app(group: &str, number: usize) -> String {
+    format!("{group}-{number}")
+}
+
+fn deployment(app: &str) -> Value {
+    let labels = json!({"app": app});
+    let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "app", "image": "app"}]}});
+    json!({"metadata": {"name": app}, "spec": {"replicas": 50, "selector": {"matchLabels": labels}, "template": template}})
+}
+
+/// A Node as large as a kubelet makes it, with 50 images, and its pods, each of which a roll would surge.
 fn objects_of(id: &str, group: &str) -> Vec<(&'static str, Value)> {
     let image =
         |number| json!({"names": [format!("registry.example.com/app-{number}@sha256:{number:064}")], "sizeBytes": 1});
@@ -107,13 +131,14 @@ fn objects_of(id: &str, group: &str) -> Vec<(&'static str, Value)> {
         "status": {"conditions": [{"type": "Ready", "status": "True"}], "images": Vec::from_iter((0..50).map(image))},
     });
     let pod = |number| {
-        let app = format!("{group}-{number}");
-        let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": app, "uid": app, "controller": true});
+        let app = app(group, number);
+        let (set, labels) = (format!("{app}-{HASH}"), json!({"app": app, "pod-template-hash": HASH}));
+        let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": set, "uid": set, "controller": true});
         json!({
-            "metadata": {"name": format!("{app}-{id}"), "labels": {"app": app}, "ownerReferences": [owner]},
+            "metadata": {"name": format!("{set}-{id}"), "labels": labels, "ownerReferences": [owner]},
             "spec": {"nodeName": id, "containers": [{"name": "app", "image": "app"}]},
         })
     };
-    let pods = (0..PODS_A_NODE).map(|number| ("/api/v1/namespaces/default/pods", pod(number)));
+    let pods = (0..PODS_A_NODE).map(|number| (PODS, pod(number)));
     [("/api/v1/nodes", node)].into_iter().chain(pods).collect()
 }
