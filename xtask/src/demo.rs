@@ -42,7 +42,9 @@ pub fn run(Arguments { keep }: Arguments) -> Result<()> {
         let started = Instant::now();
         println!("==> Starting two federated clusters of real kubelets, on a stand-in AWS");
         let fixture = Fixture::start(&lab, &binary).await?;
-        println!("==> East serves requests at {ADDRESS}, and runs three etcd members under a writer");
+        println!(
+            "==> East runs two services at {ADDRESS}, one with a single replica, and three etcd members under a writer"
+        );
         let measured = Maintenance::new(&fixture, |line| println!("{line}")).perform().await?;
         println!("==> Measured by the lab, {:.0?} after the start\n{measured}", started.elapsed());
         measured.require_clean()?;

@@ -22,6 +22,9 @@ use crate::programs::Running;
 pub const NAME: &str = "east.example.com";
 /// Its floating IP.
 pub const ADDRESS: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 10);
+/// At that address, of the service with three replicas and of the one with a single replica.
+pub(crate) const WEB_PORT: u16 = 80;
+pub(crate) const SOLO_PORT: u16 = 81;
 pub(crate) const WORKERS: &str = "deployments/shop/worker";
 
 pub struct Fixture {
@@ -105,11 +108,17 @@ impl Fixture {
     }
 
     async fn serve_web(&self) -> Result<()> {
+        let solo = include_str!("../fixtures/solo.yaml").replace("ADDRESS", &ADDRESS.to_string());
+        self.east.kubernetes().apply(&solo).await?;
         self.east.deploy_workload(3).await?;
+        self.east.kubernetes().wait_for_deployment("solo").await?;
         self.east_api.merge("services/default/web", &json!({"spec": {"externalIPs": [ADDRESS]}})).await?;
         wait::until("the address to be routed", || async {
             ensure!(!self.address.reroutes().await.is_empty(), "no instance has it");
-            Ok(tokio::net::TcpStream::connect((ADDRESS, 80)).await.map(drop)?)
+            for port in [WEB_PORT, SOLO_PORT] {
+                tokio::net::TcpStream::connect((ADDRESS, port)).await?;
+            }
+            Ok(())
         })
         .await
     }

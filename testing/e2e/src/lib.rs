@@ -17,4 +17,4 @@ mod results;
 pub use fixture::{ADDRESS, Fixture, NAME, install};
 pub use invariants::InvariantChecker;
 pub use maintenance::Maintenance;
-pub use results::Measurements;
+pub use results::{Measurements, Requests};

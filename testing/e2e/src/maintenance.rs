@@ -11,8 +11,9 @@ use stanchion_lab::load::Load;
 use stanchion_lab::wait;
 use tokio::time::{sleep, timeout};
 
-use crate::fixture::ready_workers;
+use crate::fixture::{SOLO_PORT, WEB_PORT, ready_workers};
 use crate::programs::{Running, last_lines};
+use crate::results::Requests;
 use crate::{ADDRESS, Fixture, InvariantChecker, Measurements, NAME};
 
 const TIME_LIMIT: Duration = Duration::from_mins(20);
@@ -50,15 +51,21 @@ impl<'a> Maintenance<'a> {
         let (fixture, cloud, started) = (self.fixture, self.fixture.east.cloud(), Instant::now());
         let before = cloud.instances();
         let old: Vec<_> = before.iter().filter(|instance| instance.state == State::Running).cloned().collect();
-        let load = Load::start((ADDRESS, 80).into(), "/", REQUESTS_A_SECOND, TIME_LIMIT)?;
+        let load = |port| Load::start((ADDRESS, port).into(), "/", REQUESTS_A_SECOND, TIME_LIMIT);
+        let (web, solo) = (load(WEB_PORT)?, load(SOLO_PORT)?);
         let write_checker = WriteChecker::start(&fixture.etcd, WRITES_A_SECOND).await?;
 
         let steps = async { timeout(TIME_LIMIT, self.steps(&old)).await.context("the maintenance did not end")? };
         let ((), violations) = fixture.with_controllers_log(InvariantChecker::new(fixture, 3).during(steps)).await?;
-        let (requests, writes) = (load.stop().await?, write_checker.audit().await?);
-        let resets = requests.reset_by(&fixture.address.reroutes().await);
+        let (web, solo, writes) = (web.stop().await?, solo.stop().await?, write_checker.audit().await?);
+        let reroutes = fixture.address.reroutes().await;
+        let requests = [("three replicas", web), ("a single replica", solo)].map(|(service, report)| Requests {
+            service,
+            resets: report.reset_by(&reroutes),
+            report,
+        });
         let (nodes, kills, took) = (Replacements::of(cloud, &before), self.kills.get(), started.elapsed());
-        Ok(Measurements { nodes, requests, resets, writes, kills, violations, took })
+        Ok(Measurements { nodes, requests, writes, kills, violations, took })
     }
 
     async fn steps(&self, old: &[Instance]) -> Result<()> {
