@@ -1,4 +1,4 @@
-//! What the jobs share in Kubernetes: Lease election, holds on nodes, tunnels to pods, and the parts of a controller.
+//! What the jobs share in Kubernetes: clients, Lease election, holds on nodes, tunnels to pods, and the parts of a controller.
 
 pub mod access;
 pub mod api_server;
@@ -23,7 +23,9 @@ pub mod write;
 use std::error::Error;
 
 pub use backoff::Backoff;
-pub use client::{ClientError, connect, read_kubeconfig};
+pub use client::{
+    ClientError, SkippedChecks, certificates_in, connect, connect_skipping, context_config, read_kubeconfig,
+};
 pub use retry::retry_transient;
 
 /// An error with its causes on one line. Clients keep the useful part, such as "connection refused", deep in the chain.
@@ -36,10 +38,7 @@ pub fn error_chain(error: &(dyn Error + 'static)) -> String {
     for cause in std::iter::successors(Some(error), |&cause| cause.source()) {
         let words = cause.to_string();
         if !text.contains(&words) {
-            text = if text.is_empty() { words.clone() } else { format!("{text}: {words}") };
-        }
-        if let Some(safe) = redact::reworded(cause) {
-            return text.replace(&words, &safe);
+            text = if text.is_empty() { words } else { format!("{text}: {words}") };
         }
     }
     redact::without_quotations(text)

@@ -1,30 +1,7 @@
 //! Libraries and servers quote what they could not use, and that may be a credential. These are the cases that we know.
 
-use std::error::Error;
-
-use kube::client::AuthError;
-use kube::config::KubeconfigError;
-
 /// The PEM parser prints the line that it failed on as bytes. Where a line break was lost, that has the key in it.
 const PEM_QUOTATIONS: [&str; 2] = ["missing section end marker: [", "illegal section start: ["];
-
-/// Other words for an error whose own, or whose causes', may hold a credential.
-pub fn reworded(error: &(dyn Error + 'static)) -> Option<String> {
-    if let Some(kube::Error::ProxyProtocolUnsupported { .. }) = error.downcast_ref() {
-        return Some("the proxy's URL must begin with http://, https:// or socks5://".to_owned());
-    }
-    if let Some(KubeconfigError::Parse(_)) = error.downcast_ref() {
-        return Some("it is malformed: `kubectl config view` shows where".to_owned());
-    }
-    match error.downcast_ref()? {
-        AuthError::AuthExecRun { cmd, out } => {
-            let complaint = String::from_utf8_lossy(&out.stderr);
-            Some(format!("the credential plugin {cmd} failed ({}): {}", out.status, complaint.trim()))
-        }
-        AuthError::AuthExecParse(_) => Some("the credential plugin printed no valid ExecCredential".to_owned()),
-        _ => None,
-    }
-}
 
 pub fn without_quotations(mut text: String) -> String {
     for start in PEM_QUOTATIONS {

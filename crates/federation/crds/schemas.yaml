@@ -159,6 +159,7 @@ kinds:
                     self.matches(r'^(https?://)?([A-Za-z0-9]([-A-Za-z0-9.]*[A-Za-z0-9])?|\[[0-9A-Fa-f:.]+\])(:([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?(/.*)?$')
                   message: write an http or https URL, whose port, if it has one, is from 1 to 65535
             caBundle: {type: string, format: byte}
+            tlsServerName: {type: string, maxLength: 253}
             secretRef:
               type: object
               required: [name]

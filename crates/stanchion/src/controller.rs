@@ -5,10 +5,10 @@ use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::Kubeconfig;
 use kube::{Client, Config};
 use stanchion_control::leader;
 use stanchion_control::lease::{Store, Timing};
@@ -34,20 +34,20 @@ pub struct KubeFlags {
 }
 
 impl KubeFlags {
-    pub async fn config(&self) -> Result<Config> {
+    pub fn config(&self) -> Result<Config> {
         let file = self.kubeconfig.as_deref().filter(|file| !file.as_os_str().is_empty());
         let context = self.context.clone().filter(|context| !context.is_empty());
         let named = file.is_some() || context.is_some() || is_set("KUBECONFIG");
-        match read_kubeconfig(file) {
-            Ok(kubeconfig) => context_config(kubeconfig, context).await,
-            // A kubeconfig that was asked for and is broken must not lead to another cluster.
-            Err(_) if !named && is_in_pod() => Config::incluster().context("cannot use the pod's service account"),
-            Err(error) => Err(error),
+        let kubeconfig = read_kubeconfig(file);
+        // A kubeconfig that was asked for and is broken must not lead to another cluster.
+        if !named && is_in_pod() && !kubeconfig.as_ref().is_ok_and(|it| it.current_context.is_some()) {
+            return Config::incluster().context("cannot use the pod's service account");
         }
+        context_config(&kubeconfig?, context.as_deref())
     }
 
     pub async fn client(&self) -> Result<Client> {
-        connect(self.config().await?)
+        connect(self.config()?)
     }
 }
 
@@ -56,13 +56,8 @@ pub fn read_kubeconfig(file: Option<&Path>) -> Result<Kubeconfig> {
     stanchion_control::read_kubeconfig(file).map_err(|why| anyhow!("{why}; {remedy}"))
 }
 
-pub async fn context_config(kubeconfig: Kubeconfig, context: Option<String>) -> Result<Config> {
-    let names: Vec<&str> = kubeconfig.contexts.iter().map(|context| context.name.as_str()).collect();
-    if let Some(context) = context.as_deref().filter(|context| !names.contains(context)) {
-        bail!("the kubeconfig has no context {context:?}; it has: {}", names.join(", "));
-    }
-    let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
-    Config::from_custom_kubeconfig(kubeconfig, &options).await.context("cannot use the kubeconfig")
+pub fn context_config(kubeconfig: &Kubeconfig, context: Option<&str>) -> Result<Config> {
+    stanchion_control::context_config(kubeconfig, context).context("cannot use the kubeconfig")
 }
 
 pub fn connect(config: Config) -> Result<Client> {

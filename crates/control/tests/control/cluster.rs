@@ -9,17 +9,19 @@ use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Api, DeleteParams};
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config, ResourceExt};
+use kube::{Config, ResourceExt};
 use serde_json::json;
 use stanchion_control::api_server::{Readiness, ask_api_server};
 use stanchion_control::lease::{Continuity, Error, KubernetesLease, Lock, Owner, StoreError, Timing, watch_owner};
 use stanchion_control::tunnel::{PodPort, Tunnel};
+use stanchion_control::{connect, context_config, read_kubeconfig};
 use stanchion_lab::wait::{self, DEFAULT_TIMEOUT};
 use stanchion_lab::{Cluster, Lab, image, pod_is_ready};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::process::{Child, Command};
+
+use crate::access::proxy::Proxy;
 
 const SPARSE_LEASE_AND_NARROW_ROLE: &str = "
 apiVersion: coordination.k8s.io/v1
@@ -38,13 +40,12 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: elect}
 subjects: [{kind: User, name: candidate}]
 ";
 
-async fn admin(cluster: &Cluster) -> Result<Config> {
-    let kubeconfig = Kubeconfig::read_from(cluster.kubeconfig())?;
-    Ok(Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?)
+fn admin(cluster: &Cluster) -> Result<Config> {
+    Ok(context_config(&read_kubeconfig(Some(cluster.kubeconfig().as_ref()))?, None)?)
 }
 
-async fn candidate(cluster: &Cluster) -> Result<Config> {
-    let mut config = admin(cluster).await?;
+fn candidate(cluster: &Cluster) -> Result<Config> {
+    let mut config = admin(cluster)?;
     config.auth_info.impersonate = Some("candidate".to_owned());
     Ok(config)
 }
@@ -54,7 +55,7 @@ fn a_lease_changes_hands_under_a_role_without_patch_or_watch() -> Result<()> {
     stanchion_lab::test(async |lab| {
         let cluster = Cluster::start(&lab, "main").await?;
         cluster.apply(SPARSE_LEASE_AND_NARROW_ROLE).await?;
-        let client = Client::try_from(candidate(&cluster).await?)?;
+        let client = connect(candidate(&cluster)?)?;
         let as_candidate = Api::<Lease>::default_namespaced(client.clone());
         wait::until("the role to take effect", || async { Ok(as_candidate.get("sparse").await?) }).await?;
         let store = KubernetesLease::new(client.clone(), "default", "sparse");
@@ -169,18 +170,25 @@ fn a_tunnel_reaches_one_pod_and_its_api_server() -> Result<()> {
         })
         .await?;
 
-        let config = admin(&cluster).await?;
+        let config = admin(&cluster)?;
         assert_eq!(ask_api_server(&config, &port(REAL_API), DEFAULT_TIMEOUT).await, Readiness::Ready);
         assert_eq!(
             ask_api_server(&config, &port(OLD_API), DEFAULT_TIMEOUT).await,
             Readiness::NotReady(vec!["etcd".into()])
         );
+        for scheme in ["http", "https", "socks5"] {
+            let proxy = Proxy::start(scheme, &cluster.authority().issue("proxy", None, &["127.0.0.1"])?).await?;
+            let mut config = config.clone();
+            config.proxy_url = Some(format!("{scheme}://{}", proxy.address).parse()?);
+            assert_eq!(ask_api_server(&config, &port(REAL_API), DEFAULT_TIMEOUT).await, Readiness::Ready, "{scheme}");
+            assert_eq!(proxy.take_requests().len(), 1, "{scheme}");
+        }
         let stranger = ask_api_server(&config, &port(WRONG_NAME), DEFAULT_TIMEOUT).await;
         assert!(matches!(&stranger, Readiness::Untrusted(why) if why.contains("not valid for name")), "{stranger:?}");
         for (config, target, deadline, why) in [
             (&config, port(CLOSED), DEFAULT_TIMEOUT, "connection refused"),
             (&config, PodPort { pod: "absent".into(), ..port(REAL_API) }, DEFAULT_TIMEOUT, "404"),
-            (&candidate(&cluster).await?, port(REAL_API), DEFAULT_TIMEOUT, "403"),
+            (&candidate(&cluster)?, port(REAL_API), DEFAULT_TIMEOUT, "403"),
             (&config, port(REAL_API), Duration::ZERO, "no answer within"),
         ] {
             let readiness = ask_api_server(config, &target, deadline).await;

@@ -45,7 +45,7 @@ pub enum InsecureConnection {
     )]
     Unverified,
     #[error(
-        "the URL of the member's server or proxy holds credentials, which anyone who may read KubeFedClusters \
+        "the URL of the member's proxy holds credentials, which anyone who may read KubeFedClusters \
          would see: take them out of the URL"
     )]
     CredentialsInUrl,
@@ -59,7 +59,7 @@ impl InsecureConnection {
         } else if config.accept_invalid_certs {
             Some(Self::Unverified)
         } else {
-            config.proxy_url.iter().chain([&config.cluster_url]).any(has_credentials).then_some(Self::CredentialsInUrl)
+            config.proxy_url.as_ref().is_some_and(has_credentials).then_some(Self::CredentialsInUrl)
         }
     }
 }
@@ -227,6 +227,7 @@ fn cluster_spec(config: &kube::Config, secret: &str) -> Value {
     json!({
         "apiEndpoint": url(&config.cluster_url),
         "caBundle": ca_bundle,
+        "tlsServerName": config.tls_server_name,
         "secretRef": {"name": secret},
         "disabledTLSValidations": config.accept_invalid_certs.then_some(["*"]),
         "proxyURL": config.proxy_url.as_ref().map(url),

@@ -14,6 +14,8 @@ pub struct ClusterSpec {
     pub endpoint: Uri,
     /// In PEM. Empty means the system's roots.
     pub ca_bundle: Vec<u8>,
+    /// The name to expect in its certificate, if not the endpoint's host.
+    pub server_name: Option<String>,
     pub secret: String,
     pub skipped_checks: Vec<TlsCheck>,
     pub proxy: Option<Uri>,
@@ -32,6 +34,7 @@ pub enum TlsCheck {
 struct RawSpec {
     api_endpoint: String,
     ca_bundle: String,
+    tls_server_name: String,
     secret_ref: SecretRef,
     #[serde(rename = "disabledTLSValidations")]
     disabled_tls_validations: Vec<TlsCheck>,
@@ -59,6 +62,7 @@ impl Spec for ClusterSpec {
         Ok(Self {
             endpoint,
             ca_bundle: BASE64_STANDARD.decode(raw.ca_bundle.replace(['\r', '\n'], "")).map_err(not_base64)?,
+            server_name: Some(raw.tls_server_name).filter(|name| !name.is_empty()),
             secret,
             skipped_checks: raw.disabled_tls_validations,
             proxy: proxy.map(|proxy| url("spec.proxyURL", proxy, &["http", "https", "socks5"])).transpose()?,

@@ -11,7 +11,6 @@ pub(crate) mod member;
 pub(crate) mod pods;
 mod read;
 pub(crate) mod takeover;
-mod tls;
 mod watch;
 
 pub use cache::{Cache, Change};

@@ -12,10 +12,10 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use http::{Method, Request};
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::Kubeconfig;
 use kube::{Client, Config};
 use serde_json::{Value, json};
-use stanchion_control::{connect, read_kubeconfig};
+use stanchion_control::{connect, context_config, read_kubeconfig};
 use tokio::sync::watch;
 
 use super::cache::SILENCE_TIMEOUT;
@@ -134,8 +134,7 @@ impl Origin {
                 return Config::incluster().map_err(|error| ConnectError::ServiceAccount(error.into()));
             }
         };
-        let options = KubeConfigOptions { context: Some(context.to_owned()), ..KubeConfigOptions::default() };
-        let config = Config::from_custom_kubeconfig(file, &options).await;
+        let config = context_config(&file, Some(context));
         config.map_err(|error| ConnectError::Context { context: context.to_owned(), cause: error.into() })
     }
 }

@@ -30,9 +30,9 @@ struct MemberFlags {
 }
 
 impl MemberFlags {
-    async fn config(&self, host: &HostFlags) -> Result<kube::Config> {
+    fn config(&self, host: &HostFlags) -> Result<kube::Config> {
         let context = self.cluster_context.as_ref().unwrap_or(&self.name);
-        let config = context_config(read_kubeconfig(host.kubeconfig.as_deref())?, Some(context.clone())).await;
+        let config = context_config(&read_kubeconfig(host.kubeconfig.as_deref())?, Some(context));
         config.context("cannot find the member; name its context with --cluster-context")
     }
 
@@ -65,14 +65,14 @@ pub struct Join {
     /// Fail if the cluster, its account or its Secret exists, instead of bringing them up to date
     #[arg(long, go_bool = true)]
     error_on_existing: bool,
-    /// Join even if the context has insecure-skip-tls-verify, an http:// server, or credentials in a URL
+    /// Join even if the context has insecure-skip-tls-verify, an http:// server, or credentials in its proxy's URL
     #[arg(long, go_bool = false)]
     allow_insecure: bool,
 }
 
 impl Join {
     pub async fn run(self, host: &HostFlags) -> Result<()> {
-        let (name, federation, config) = (&self.member.name, host.federation().await?, self.member.config(host).await?);
+        let (name, federation, config) = (&self.member.name, host.federation().await?, self.member.config(host)?);
         if config.tls_server_name.is_some() && !config.accept_invalid_certs {
             terminal::note(
                 "Warning: a KubeFedCluster has no tls-server-name; the certificate must carry the server's address",
@@ -105,7 +105,7 @@ pub struct Unjoin {
 impl Unjoin {
     pub async fn run(self, host: &HostFlags) -> Result<()> {
         let (name, federation) = (&self.member.name, host.federation().await?);
-        let (member, unknown) = match self.member.config(host).await.and_then(connect) {
+        let (member, unknown) = match self.member.config(host).and_then(connect) {
             Ok(client) => (Some(host.server(name, client)), None),
             Err(error) if self.force => (None, Some(format!("{error:#}"))),
             Err(error) => return Err(error),

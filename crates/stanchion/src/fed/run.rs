@@ -59,7 +59,7 @@ impl Run {
             verbosity: host.verbosity,
             log: self.log,
         };
-        let mut config = flags.cluster.config().await?;
+        let mut config = flags.cluster.config()?;
         if let Some(master) = self.master.filter(|master| !master.is_empty()) {
             config.cluster_url = master.parse().context("--master is not a URL")?;
         }

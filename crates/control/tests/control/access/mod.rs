@@ -1,0 +1,7 @@
+//! Kubeconfigs, credentials and proxies.
+
+mod cases;
+mod kubectl;
+pub mod proxy;
+mod renewal;
+mod server;
