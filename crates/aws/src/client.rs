@@ -9,7 +9,7 @@ use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, si
 use aws_sigv4::sign::v4::SigningParams;
 
 use crate::credentials::CredentialCache;
-use crate::error::with_causes;
+use crate::error::Cause;
 use crate::query::Query;
 use crate::xml::Element;
 use crate::{Error, ErrorKind, Result, RetryPolicy, Service, Settings};
@@ -110,13 +110,16 @@ impl Client {
     }
 
     async fn attempt(&self, query: &Query) -> Result<Element> {
-        let credentials = self.credentials.get().await.map_err(|error| query.error(error.kind, error.message))?;
-        let request = self.signed(query, &credentials).map_err(|error| {
-            query.error(ErrorKind::Invalid, format!("cannot sign the request: {}", with_causes(&*error)))
-        })?;
+        let credentials = self
+            .credentials
+            .get()
+            .await
+            .map_err(|none| none.cause.into_iter().fold(query.error(none.kind, none.message), Error::caused_by))?;
+        let unsigned = |cause| query.error(ErrorKind::Invalid, "cannot sign the request").caused_by(cause);
+        let request = self.signed(query, &credentials).map_err(unsigned)?;
         let broken = |error: reqwest::Error| Error {
             outcome_unknown: !error.is_connect(),
-            ..query.error(ErrorKind::Transient, with_causes(&error))
+            ..query.error(ErrorKind::Transient, "no reply").caused_by(error)
         };
         let mut response = self.http.execute(request).await.map_err(broken)?;
         let mut body = Vec::new();
@@ -129,7 +132,7 @@ impl Client {
         query.read_reply(response.status().as_u16(), &body).map_err(|error| redacted(error, &credentials))
     }
 
-    fn signed(&self, query: &Query, credentials: &Credentials) -> std::result::Result<reqwest::Request, BoxedError> {
+    fn signed(&self, query: &Query, credentials: &Credentials) -> std::result::Result<reqwest::Request, Cause> {
         let url = self.endpoints.get(&query.service).ok_or("the service has no endpoint")?;
         let body = query.body();
         let identity = credentials.clone().into();
@@ -149,8 +152,6 @@ impl Client {
         Ok(request.body(body).build()?)
     }
 }
-
-type BoxedError = Box<dyn std::error::Error>;
 
 pub(crate) fn entries_of<'a>(
     query: &Query,

@@ -10,7 +10,6 @@ use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvid
 use tokio::sync::Mutex;
 
 use crate::ErrorKind;
-use crate::error::with_causes;
 
 const RENEW_AHEAD: Duration = Duration::from_secs(5 * 60);
 const RENEW_AT_MOST_EVERY: Duration = Duration::from_secs(30);
@@ -32,7 +31,9 @@ struct Held {
 #[error("{message}")]
 pub(crate) struct NoCredentials {
     pub kind: ErrorKind,
-    pub message: String,
+    pub message: &'static str,
+    #[source]
+    pub cause: Option<CredentialsError>,
 }
 
 impl CredentialCache {
@@ -63,7 +64,7 @@ impl CredentialCache {
     }
 
     async fn fetch(&self) -> Result<Credentials, NoCredentials> {
-        let none_found = || NoCredentials { kind: ErrorKind::Denied, message: NONE_FOUND.to_owned() };
+        let none_found = || NoCredentials { kind: ErrorKind::Denied, message: NONE_FOUND, cause: None };
         let provider = self.provider.as_ref().ok_or_else(none_found)?;
         let fetched = tokio::time::timeout(FETCH_TIMEOUT, provider.provide_credentials()).await;
         fetched.unwrap_or_else(|_| Err(CredentialsError::provider_timed_out(FETCH_TIMEOUT))).map_err(|error| {
@@ -72,7 +73,7 @@ impl CredentialCache {
                 CredentialsError::ProviderTimedOut(_) => ErrorKind::Transient,
                 _ => ErrorKind::Denied,
             };
-            NoCredentials { kind, message: format!("cannot get AWS credentials: {}", with_causes(&error)) }
+            NoCredentials { kind, message: "cannot get AWS credentials", cause: Some(error) }
         })
     }
 }
@@ -118,6 +119,6 @@ mod tests {
             assert_eq!(cache.get_at(minute(now)).await.unwrap().access_key_id(), key, "minute {now}");
         }
         let error = cache.get_at(minute(121)).await.unwrap_err();
-        assert!(error.message.ends_with("the session has ended"), "{error}");
+        assert!(format!("{:?}", error.cause).contains("the session has ended"), "{error:?}");
     }
 }

@@ -1,10 +1,12 @@
 //! What went wrong with a call, and what the caller can do about it.
 
 use std::fmt;
+use std::sync::Arc;
 
 use crate::Service;
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+/// Its text is complete, and ends with that of its `source`.
+#[derive(Clone, Debug)]
 pub struct Error {
     pub service: Service,
     /// AWS's name for the call; empty if the fault is in the settings.
@@ -15,7 +17,10 @@ pub struct Error {
     pub message: String,
     /// The request may have taken effect: read the current state before repeating a write.
     pub outcome_unknown: bool,
+    pub(crate) cause: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
+
+pub(crate) type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorKind {
@@ -48,7 +53,11 @@ impl Error {
     }
 
     pub(crate) fn new(service: Service, action: &'static str, kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { service, action, kind, code: None, message: message.into(), outcome_unknown: false }
+        Self { service, action, kind, code: None, message: message.into(), outcome_unknown: false, cause: None }
+    }
+
+    pub(crate) fn caused_by(self, cause: impl Into<Cause>) -> Self {
+        Self { cause: Some(cause.into().into()), ..self }
     }
 
     pub(crate) fn in_settings(service: Service, message: impl Into<String>) -> Self {
@@ -69,7 +78,17 @@ impl fmt::Display for Error {
         if let Some(code) = &self.code {
             write!(f, "{code}: ")?;
         }
-        f.write_str(&self.message)
+        f.write_str(&self.message)?;
+        // Libraries keep the useful part at the end of the chain.
+        let mut causes = std::iter::successors(std::error::Error::source(self), |cause| cause.source());
+        causes
+            .try_for_each(|cause| write!(f, ": {}", cause.to_string().split_whitespace().collect::<Vec<_>>().join(" ")))
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.cause.as_deref().map(|cause| cause as _)
     }
 }
 
@@ -119,12 +138,6 @@ pub(crate) fn classify(status: u16, code: &str, message: &str) -> ErrorKind {
     } else {
         ErrorKind::Invalid
     }
-}
-
-/// An error with its causes on one line: libraries keep the useful part at the end of the chain.
-pub(crate) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |error| error.source());
-    chain.map(|error| error.to_string().split_whitespace().collect::<Vec<_>>().join(" ")).collect::<Vec<_>>().join(": ")
 }
 
 #[cfg(test)]

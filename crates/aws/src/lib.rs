@@ -11,6 +11,7 @@
 //!   and detaching, which stop with [`Error::outcome_unknown`] once a request may have taken effect.
 //! - A write to more instances than one request takes is split, and stops at the first request that fails.
 
+mod authorities;
 mod autoscaling;
 mod balancer;
 mod client;
@@ -18,12 +19,14 @@ mod cloudformation;
 mod credentials;
 mod ec2;
 mod elastic_ip;
+mod environment;
 mod error;
 mod load_balancers;
 mod query;
 mod s3;
 mod service;
 mod settings;
+mod state_bucket;
 mod xml;
 
 use std::collections::BTreeMap;
@@ -39,6 +42,7 @@ pub use load_balancers::LoadBalancer;
 pub use s3::s3_store;
 pub use service::Service;
 pub use settings::{RetryPolicy, Settings};
+pub use state_bucket::StateBucket;
 
 pub type Result<T> = std::result::Result<T, Error>;
 

@@ -61,7 +61,7 @@ impl Query {
         if status != 200 {
             return Err(self.refusal(status, &document.unwrap_or_default()));
         }
-        let root = document.map_err(|cause| self.unanswered(format!("the reply is not XML: {cause}")))?;
+        let root = document.map_err(|cause| self.unanswered("the reply is not XML").caused_by(cause))?;
         if root.name.strip_suffix("Response") != Some(self.action) {
             return Err(self.unanswered(format!("the reply is <{}>, not <{}Response>", root.name, self.action)));
         }

@@ -50,20 +50,36 @@ impl Service {
         }
     }
 
-    pub(crate) fn public_endpoint(self, region: &str) -> String {
-        let domain = PARTITIONS.iter().find(|(prefix, _)| region.starts_with(prefix));
-        format!("https://{}.{region}.{}", self.prefix(), domain.map_or("amazonaws.com", |(_, domain)| domain))
+    pub(crate) fn public_endpoint(self, region: &str, EndpointVariant { fips, dual_stack }: EndpointVariant) -> String {
+        let partition = PARTITIONS.into_iter().find(|(prefix, ..)| region.starts_with(prefix));
+        let (_, domain, dual_stack_domain) = partition.unwrap_or(("", "amazonaws.com", "api.aws"));
+        // GovCloud's usual endpoints are its FIPS ones, but for S3.
+        let is_fips_anyway = region.starts_with("us-gov-") && self != Self::S3 && !dual_stack;
+        let name = format!("{}{}", self.prefix(), if fips && !is_fips_anyway { "-fips" } else { "" });
+        match (dual_stack, self) {
+            (false, _) => format!("https://{name}.{region}.{domain}"),
+            (true, Self::S3) => format!("https://{name}.dualstack.{region}.{domain}"),
+            (true, _) => format!("https://{name}.{region}.{dual_stack_domain}"),
+        }
     }
 }
 
-/// Regions outside `amazonaws.com`, by prefix. GovCloud is inside it.
-const PARTITIONS: [(&str, &str); 6] = [
-    ("cn-", "amazonaws.com.cn"),
-    ("eusc-", "amazonaws.eu"),
-    ("eu-isoe-", "cloud.adc-e.uk"),
-    ("us-iso-", "c2s.ic.gov"),
-    ("us-isob-", "sc2s.sgov.gov"),
-    ("us-isof-", "csp.hci.ic.gov"),
+/// Which of a service's public endpoints to use.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct EndpointVariant {
+    pub fips: bool,
+    /// With IPv6 as well as IPv4.
+    pub dual_stack: bool,
+}
+
+/// Regions outside `amazonaws.com`, by prefix, with their usual and their dual-stack domain. GovCloud is inside it.
+const PARTITIONS: [(&str, &str, &str); 6] = [
+    ("cn-", "amazonaws.com.cn", "api.amazonwebservices.com.cn"),
+    ("eusc-", "amazonaws.eu", "api.amazonwebservices.eu"),
+    ("eu-isoe-", "cloud.adc-e.uk", "api.cloud-aws.adc-e.uk"),
+    ("us-iso-", "c2s.ic.gov", "api.aws.ic.gov"),
+    ("us-isob-", "sc2s.sgov.gov", "api.aws.scloud"),
+    ("us-isof-", "csp.hci.ic.gov", "api.aws.hci.ic.gov"),
 ];
 
 impl fmt::Display for Service {
@@ -76,13 +92,23 @@ impl fmt::Display for Service {
 mod tests {
     use super::*;
 
+    /// The hosts are those that botocore resolves.
     #[test]
-    fn endpoints_follow_the_regions_partition() {
-        assert_eq!(Service::Ec2.public_endpoint("eu-west-1"), "https://ec2.eu-west-1.amazonaws.com");
-        assert_eq!(Service::S3.public_endpoint("cn-north-1"), "https://s3.cn-north-1.amazonaws.com.cn");
-        assert_eq!(
-            Service::ElbV2.public_endpoint("us-gov-west-1"),
-            "https://elasticloadbalancing.us-gov-west-1.amazonaws.com"
-        );
+    fn endpoints_follow_the_regions_partition_and_the_variant() {
+        use Service::*;
+        for (service, region, fips, dual_stack, host) in [
+            (Ec2, "eu-west-1", false, false, "ec2.eu-west-1.amazonaws.com"),
+            (Ec2, "us-east-1", true, false, "ec2-fips.us-east-1.amazonaws.com"),
+            (AutoScaling, "us-east-1", false, true, "autoscaling.us-east-1.api.aws"),
+            (CloudFormation, "cn-north-1", false, true, "cloudformation.cn-north-1.api.amazonwebservices.com.cn"),
+            (ElbV2, "us-gov-west-1", true, false, "elasticloadbalancing.us-gov-west-1.amazonaws.com"),
+            (ElbV2, "us-gov-west-1", true, true, "elasticloadbalancing-fips.us-gov-west-1.api.aws"),
+            (S3, "cn-north-1", false, false, "s3.cn-north-1.amazonaws.com.cn"),
+            (S3, "us-gov-west-1", true, false, "s3-fips.us-gov-west-1.amazonaws.com"),
+            (S3, "us-east-1", true, true, "s3-fips.dualstack.us-east-1.amazonaws.com"),
+        ] {
+            let endpoint = service.public_endpoint(region, EndpointVariant { fips, dual_stack });
+            assert_eq!(endpoint, format!("https://{host}"));
+        }
     }
 }

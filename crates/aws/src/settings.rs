@@ -4,18 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use aws_config::profile::ProfileFileCredentialsProvider;
-use aws_config::provider_config::ProviderConfig;
-use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::SharedCredentialsProvider;
-use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
-use aws_smithy_http_client::{Builder, Connector, proxy::ProxyConfig};
-use aws_types::service_config::ServiceConfigKey;
 use backon::{BackoffBuilder, ExponentialBuilder};
 
 use crate::credentials::CredentialCache;
-use crate::error::with_causes;
+use crate::environment::{Environment, variable};
+use crate::service::EndpointVariant;
 use crate::{Error, Result, Service};
 
 /// The region of last resort, where any region will do.
@@ -28,8 +23,10 @@ pub struct Settings {
     pub(crate) endpoints: BTreeMap<Service, String>,
     pub(crate) custom_s3: Option<CustomS3>,
     pub(crate) retry_policy: RetryPolicy,
-    /// Whether `HTTPS_PROXY` and the related variables are obeyed.
-    proxied: bool,
+    /// The ACL of what is written to a state store.
+    pub(crate) state_acl: Option<String>,
+    /// Without one, `HTTPS_PROXY` and the related variables are not obeyed either.
+    environment: Option<Arc<Environment>>,
 }
 
 /// kops's settings for a state store that is not on AWS.
@@ -74,7 +71,7 @@ impl RetryPolicy {
 }
 
 impl Settings {
-    /// Reads the environment and AWS's config files as the AWS SDKs do. `region` wins over theirs.
+    /// Reads the environment and AWS's config files as the AWS CLI does. `region` wins over theirs.
     ///
     /// Credentials are not fetched until the first call needs them.
     pub async fn from_env(region: Option<&str>) -> Self {
@@ -83,20 +80,16 @@ impl Settings {
 
     /// The same, with a profile that wins over `AWS_PROFILE` and over keys in the environment.
     pub async fn from_profile(profile: Option<&str>, region: Option<&str>) -> Self {
-        let mut config = load_sdk_config(profile, region).await;
-        let region = config.region().map(ToString::to_string);
-        if region.is_none() {
-            // Assuming a role needs some region, and the state store is read before the cluster's is known.
-            config = load_sdk_config(profile, Some(DEFAULT_REGION)).await;
-        }
-        let endpoints = Service::ALL.into_iter().filter_map(|service| Some((service, endpoint_in(&config, service)?)));
+        let environment = Environment::read(profile, region).await;
+        let endpoints = Service::ALL.into_iter().filter_map(|service| Some((service, environment.endpoint(service)?)));
         let settings = Self {
-            region,
-            credentials: CredentialCache::new(config.credentials_provider()),
+            region: environment.region.clone(),
+            credentials: environment.credentials(),
             endpoints: endpoints.collect(),
             custom_s3: None,
             retry_policy: RetryPolicy::default(),
-            proxied: true,
+            state_acl: None,
+            environment: Some(Arc::new(environment)),
         };
         settings.with_kops_s3(|name| std::env::var(name).ok())
     }
@@ -109,7 +102,8 @@ impl Settings {
             endpoints: Service::ALL.into_iter().map(|service| (service, endpoint.to_owned())).collect(),
             custom_s3: None,
             retry_policy: RetryPolicy::default(),
-            proxied: false,
+            state_acl: None,
+            environment: None,
         }
     }
 
@@ -136,7 +130,16 @@ impl Settings {
         Self { retry_policy, ..self }
     }
 
-    /// Applies kops's `S3_*` variables, which count only when `S3_ENDPOINT` is set.
+    /// Acts as the role that `KOPS_AWS_ROLE_ARN` names, if it is set. kops does so for all but its state store.
+    pub async fn with_kops_role(self) -> Self {
+        let Some((environment, role)) = self.environment.as_ref().zip(variable("KOPS_AWS_ROLE_ARN")) else {
+            return self;
+        };
+        let region = self.region().unwrap_or(DEFAULT_REGION);
+        Self { credentials: environment.assume(&role, region, Arc::clone(&self.credentials)).await, ..self }
+    }
+
+    /// Applies `KOPS_STATE_S3_ACL`, and kops's `S3_*` variables, which count only when `S3_ENDPOINT` is set.
     pub fn with_kops_s3(self, variable: impl Fn(&str) -> Option<String>) -> Self {
         let variable = |name| variable(name).filter(|value| !value.is_empty());
         let custom_s3 = variable("S3_ENDPOINT").map(|endpoint| CustomS3 {
@@ -146,7 +149,12 @@ impl Settings {
                 .zip(variable("S3_SECRET_ACCESS_KEY"))
                 .map(|(id, secret)| fixed_credentials(&id, &secret)),
         });
-        Self { custom_s3, ..self }
+        let state_acl = variable("KOPS_STATE_S3_ACL").map(|acl| acl.trim().to_owned()).filter(|acl| !acl.is_empty());
+        Self { custom_s3, state_acl, ..self }
+    }
+
+    pub(crate) fn variant(&self, service: Service) -> EndpointVariant {
+        self.environment.as_ref().map(|environment| environment.variant(service)).unwrap_or_default()
     }
 
     pub(crate) fn endpoint(&self, service: Service, region: &str) -> Result<reqwest::Url> {
@@ -158,14 +166,20 @@ impl Settings {
             ));
         }
         let configured = self.endpoints.get(&service).cloned();
-        parse_endpoint(service, &configured.unwrap_or_else(|| service.public_endpoint(region)))
+        parse_endpoint(service, &configured.unwrap_or_else(|| service.public_endpoint(region, self.variant(service))))
     }
 
     pub(crate) fn http_client(&self, service: Service) -> Result<reqwest::Client> {
         // An error only means that a provider is installed already.
         #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        let builder = if self.proxied { reqwest::Client::builder() } else { reqwest::Client::builder().no_proxy() };
+        let builder = reqwest::Client::builder();
+        let builder = match self.environment.as_ref().map(|environment| &environment.authorities) {
+            None => builder.no_proxy(),
+            Some(Ok(None)) => builder,
+            Some(Ok(Some(authorities))) => builder.tls_certs_only(authorities.certificates()),
+            Some(Err(error)) => return Err(error.clone()),
+        };
         builder
             .user_agent(concat!("stanchion/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())
@@ -174,7 +188,7 @@ impl Settings {
             // AWS closes idle connections early; one closed under a write would leave its outcome unknown.
             .pool_idle_timeout(Duration::from_secs(4))
             .build()
-            .map_err(|error| Error::in_settings(service, format!("cannot set up HTTPS: {}", with_causes(&error))))
+            .map_err(|error| Error::in_settings(service, "cannot set up HTTPS").caused_by(error))
     }
 }
 
@@ -188,30 +202,4 @@ pub(crate) fn parse_endpoint(service: Service, endpoint: &str) -> Result<reqwest
 fn fixed_credentials(access_key_id: &str, secret_access_key: &str) -> Arc<CredentialCache> {
     let credentials = Credentials::new(access_key_id, secret_access_key, None, None, "fixed");
     CredentialCache::new(Some(SharedCredentialsProvider::new(credentials)))
-}
-
-async fn load_sdk_config(profile: Option<&str>, region: Option<&str>) -> SdkConfig {
-    let http = Builder::new().build_with_connector_fn(|settings, components| {
-        let mut connector = Connector::builder().proxy_config(ProxyConfig::from_env());
-        connector.set_connector_settings(settings.cloned());
-        connector.set_sleep_impl(components.and_then(|components| components.sleep_impl()));
-        connector.tls_provider(Provider::Rustls(CryptoMode::Ring)).build()
-    });
-    let mut loader = aws_config::defaults(BehaviorVersion::latest()).http_client(http.clone());
-    if let Some(profile) = profile {
-        let region = Region::new(region.unwrap_or(DEFAULT_REGION).to_owned());
-        let config = ProviderConfig::without_region().with_region(Some(region)).with_http_client(http);
-        let credentials = ProfileFileCredentialsProvider::builder().configure(&config).profile_name(profile).build();
-        loader = loader.profile_name(profile).credentials_provider(credentials);
-    }
-    match region {
-        Some(region) => loader.region(Region::new(region.to_owned())).load().await,
-        None => loader.load().await,
-    }
-}
-
-fn endpoint_in(config: &SdkConfig, service: Service) -> Option<String> {
-    let key = ServiceConfigKey::builder().service_id(service.id()).env("AWS_ENDPOINT_URL").profile("endpoint_url");
-    let own = config.service_config().zip(key.build().ok()).and_then(|(services, key)| services.load_config(key));
-    own.or_else(|| config.endpoint_url().map(str::to_owned)).filter(|endpoint| !endpoint.is_empty())
 }

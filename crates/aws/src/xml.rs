@@ -17,7 +17,7 @@ pub(crate) struct Element {
 }
 
 impl Element {
-    pub fn parse(document: &[u8]) -> Result<Self, Box<dyn std::error::Error>> {
+    pub fn parse(document: &[u8]) -> Result<Self, crate::error::Cause> {
         let mut reader = Reader::from_reader(document);
         reader.config_mut().expand_empty_elements = true;
         let mut open: Vec<Self> = Vec::new();

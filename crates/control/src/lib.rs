@@ -37,7 +37,7 @@ pub fn error_chain(error: &(dyn Error + 'static)) -> String {
     let mut text = String::new();
     for cause in std::iter::successors(Some(error), |&cause| cause.source()) {
         let words = cause.to_string();
-        if !text.contains(&words) {
+        if !text.contains(&words) && !text.contains(&words.split_whitespace().collect::<Vec<_>>().join(" ")) {
             text = if text.is_empty() { words } else { format!("{text}: {words}") };
         }
     }

@@ -89,6 +89,7 @@ async fn every_call_works_on_the_stand_in() {
 async fn every_call_works_on_moto() {
     let Some(_) = requirements::tool(Tool::Moto).unwrap() else { return };
     let moto = Moto::start().await.unwrap();
+    crate::elastic_ip::on_moto(&moto).await;
     furnish(&moto).await;
     make_every_call(&Client::new(&moto.settings()).unwrap()).await;
 }

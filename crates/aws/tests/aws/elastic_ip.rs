@@ -2,8 +2,6 @@
 
 use stanchion_aws::Client;
 use stanchion_lab::moto::Moto;
-use stanchion_lab::requirements;
-use stanchion_lab::tools::Tool;
 
 use crate::fixture::{Account, nodes, quick_client};
 
@@ -30,10 +28,8 @@ async fn on_the_stand_in() {
     an_address_passes_from_one_instance_to_the_other(&account.client).await;
 }
 
-#[tokio::test]
-async fn on_moto() {
-    let Some(_) = requirements::tool(Tool::Moto).unwrap() else { return };
-    let moto = Moto::start().await.unwrap();
+/// moto is slow to start, so this shares the one of `conformance`.
+pub async fn on_moto(moto: &Moto) {
     let tag = "TagSpecification.1.ResourceType=elastic-ip&TagSpecification.1.Tag.1.Key=role";
     for action in [
         "RunInstances&ImageId=ami-12c6146b&MinCount=2&MaxCount=2".to_owned(),

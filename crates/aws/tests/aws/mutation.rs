@@ -69,7 +69,7 @@ async fn another_document_is_an_error_and_not_an_empty_list() {
     ] {
         answer_next_with(&account.cloud, "DescribeAutoScalingGroups", reply.to_owned());
         let error = client.groups_tagged(TagFilter::Key("cluster")).await.unwrap_err();
-        assert!(error.is_transient() && error.message.contains(complaint), "{reply}: {error}");
+        assert!(error.is_transient() && error.to_string().contains(complaint), "{reply}: {error}");
     }
 }
 

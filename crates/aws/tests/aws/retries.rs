@@ -76,7 +76,7 @@ async fn a_request_that_times_out_may_still_take_effect() {
     account.cloud.inject("DetachInstances", 1, Fault::Delay(Duration::from_secs(3)));
 
     let error = client.detach_instances("nodes", &ids, Capacity::Keep).await.unwrap_err();
-    assert!(error.outcome_unknown && error.message.contains("timed out"), "{error:?}");
+    assert!(error.outcome_unknown && error.to_string().contains("timed out"), "{error:?}");
     account.wait_for(&ids[0], Event::Detached).await;
 }
 
@@ -88,7 +88,10 @@ async fn a_refused_connection_is_known_to_have_done_nothing() {
     let endpoint = format!("http://{}", socket.local_addr().unwrap());
     let client = quick_client(Settings::fixed(&endpoint, "us-east-1", "id", "secret"));
     let error = client.attach_instances("nodes", &["i-1"]).await.unwrap_err();
-    assert!(error.is_transient() && !error.outcome_unknown && error.message.contains(&endpoint), "{error:?}");
+    assert!(error.is_transient() && !error.outcome_unknown && error.to_string().contains(&endpoint), "{error:?}");
+    let mut causes = std::iter::successors(Some(&error as &dyn std::error::Error), |&cause| cause.source());
+    let refused = causes.find_map(|cause| cause.downcast_ref::<std::io::Error>());
+    assert_eq!(refused.map(std::io::Error::kind), Some(std::io::ErrorKind::ConnectionRefused));
 }
 
 #[tokio::test]

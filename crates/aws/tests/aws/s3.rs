@@ -6,7 +6,8 @@ use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode};
-use stanchion_aws::{Settings, s3_store};
+use stanchion_aws::{Settings, StateBucket, s3_store};
+use stanchion_lab::aws::{BucketSpec, FakeBucket};
 use stanchion_lab::requirements;
 use stanchion_lab::s3::S3Server;
 use stanchion_lab::tools::Tool;
@@ -19,14 +20,20 @@ async fn a_real_s3_server_enforces_conditional_writes_and_signatures() {
     let server = S3Server::start().await.unwrap();
     let store = server.create_bucket("state").await.unwrap();
     stale_writes_are_refused(&store).await;
-    one_of_three_racing_writers_wins(&store).await;
+    // The server makes each racing writer wait for seconds.
+    if !requirements::left_out_of_fast_run() {
+        one_of_three_racing_writers_wins(&store).await;
+    }
 
     let wrong_key = Settings::fixed(&server.endpoint(), "us-east-1", "other", "wrong");
     let refused = s3_store(&wrong_key, "state").await.unwrap().get(&Path::from("cluster/roll")).await;
     assert!(matches!(refused, Err(Error::PermissionDenied { .. })), "{refused:?}");
 
     let variables: HashMap<_, _> = server.env().into_iter().collect();
-    let as_kops = s3_store(&wrong_key.with_kops_s3(|name| variables.get(name).cloned()), "state").await.unwrap();
+    let bucket =
+        StateBucket::open(&wrong_key.with_kops_s3(|name| variables.get(name).cloned()), "state").await.unwrap();
+    bucket.put(&Path::from("cluster/roll"), b"as kops writes", PutMode::Overwrite).await.unwrap();
+    let as_kops = bucket.objects();
     let listed: Vec<_> =
         as_kops.list(Some(&Path::from("cluster"))).map_ok(|it| it.location).try_collect().await.unwrap();
     assert_eq!(listed, [Path::from("cluster/roll")]);
@@ -88,4 +95,22 @@ async fn requests_are_signed_for_the_buckets_own_region() {
     let (request, error) = both.await.unwrap();
     assert!(request.starts_with("GET /state/config ") && request.contains("/ap-south-1/s3/aws4_request"), "{request}");
     assert!(matches!(error, Error::NotFound { .. }));
+}
+
+#[tokio::test]
+async fn a_state_bucket_asks_for_aes256_only_where_there_is_no_default_or_the_policy_wants_it() {
+    // The last number counts the requests for two writes.
+    for (encryption_status, demanded, requests) in
+        [(200, "", 2), (404, "AES256", 2), (404, "", 3), (403, "", 2), (403, "AES256", 3), (501, "", 2)]
+    {
+        let policy = vec![("x-amz-server-side-encryption", demanded), ("x-amz-acl", "")];
+        let spec = BucketSpec { encryption_status: Some(encryption_status), policy, ..BucketSpec::default() };
+        let server = FakeBucket::start(spec).await.unwrap();
+        let settings = Settings::fixed(&server.endpoint(), "us-east-1", "id", "secret");
+        let bucket = StateBucket::open(&settings, "state").await.unwrap();
+        for name in ["a", "b"] {
+            bucket.put(&name.into(), b"text", PutMode::Create).await.unwrap();
+        }
+        assert_eq!((server.objects("").len(), server.writes()), (2, requests), "{encryption_status} {demanded}");
+    }
 }

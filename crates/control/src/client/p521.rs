@@ -2,11 +2,11 @@
 
 use std::sync::{Arc, LazyLock};
 
+use p521::SecretKey;
 use p521::ecdsa::signature::Signer as _;
 use p521::ecdsa::signature::hazmat::PrehashVerifier;
 use p521::ecdsa::{Signature, SigningKey, VerifyingKey};
 use p521::pkcs8::{DecodePrivateKey, EncodePublicKey};
-use p521::SecretKey;
 use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::{
     AlgorithmIdentifier, InvalidSignature, PrivateKeyDer, SignatureVerificationAlgorithm, SubjectPublicKeyInfoDer,

@@ -1,10 +1,12 @@
 //! A state store on S3. A version is an ETag.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use object_store::client::HttpError;
 use object_store::path::Path;
-use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
+use object_store::{Error, ObjectStoreExt, PutMode, UpdateVersion};
+use stanchion_aws::StateBucket;
 use stanchion_control::error_chain;
 
 use super::error::BackendError;
@@ -12,21 +14,25 @@ use super::file::{File, Listing, Version, too_large};
 
 #[derive(Clone)]
 pub(super) struct Bucket {
-    objects: Arc<dyn ObjectStore>,
+    bucket: Arc<StateBucket>,
     prefix: String,
+    /// Ceph and DigitalOcean Spaces match an ETag only without the quotes in which they send it.
+    wants_bare_e_tags: Arc<AtomicBool>,
 }
 
 impl Bucket {
     pub(super) async fn open(aws: &stanchion_aws::Settings, bucket: &str, prefix: &str) -> Result<Self, BackendError> {
-        match stanchion_aws::s3_store(aws, bucket).await {
-            Ok(objects) => Ok(Self { objects, prefix: prefix.to_owned() }),
+        match StateBucket::open(aws, bucket).await {
+            Ok(bucket) => {
+                Ok(Self { bucket: Arc::new(bucket), prefix: prefix.to_owned(), wants_bare_e_tags: Arc::default() })
+            }
             Err(error) if error.is_transient() => Err(BackendError::Transient(error.to_string())),
             Err(error) => Err(BackendError::Permanent(error.to_string())),
         }
     }
 
     pub(super) async fn read(&self, path: &str) -> Result<Option<File>, BackendError> {
-        let object = match self.objects.get(&self.key(path)?).await {
+        let object = match self.bucket.objects().get(&self.key(path)?).await {
             Err(error) if is_absent(&error) => return Ok(None),
             object => object?,
         };
@@ -39,7 +45,7 @@ impl Bucket {
 
     pub(super) async fn list(&self, path: &str) -> Result<Listing, BackendError> {
         let folder = self.key(path)?;
-        let listed = self.objects.list_with_delimiter(Some(&folder)).await?;
+        let listed = self.bucket.objects().list_with_delimiter(Some(&folder)).await?;
         // The S3 console marks a folder with an empty object of the folder's own name.
         let name = |key: &Path| key.filename().filter(|_| *key != folder).map(str::to_owned);
         Ok(Listing {
@@ -54,16 +60,33 @@ impl Bucket {
         bytes: Vec<u8>,
         over: Option<&Version>,
     ) -> Result<Version, BackendError> {
-        let mode = over.map_or(PutMode::Create, |Version(e_tag)| {
-            PutMode::Update(UpdateVersion { e_tag: Some(e_tag.clone()), version: None })
-        });
-        version(self.objects.put_opts(&self.key(path)?, bytes.into(), mode.into()).await?.e_tag)
+        let Some(over) = over else { return self.put(path, &bytes, PutMode::Create).await };
+        let if_match = |is_bare: bool| {
+            let e_tag = if is_bare { over.0.trim_matches('"') } else { &over.0 };
+            PutMode::Update(UpdateVersion { e_tag: Some(e_tag.to_owned()), version: None })
+        };
+        let is_bare = self.wants_bare_e_tags.load(Ordering::Relaxed);
+        match self.put(path, &bytes, if_match(is_bare)).await {
+            Err(BackendError::Conflict) if !is_bare && self.read(path).await?.is_some_and(|it| it.version == *over) => {
+                let written = self.put(path, &bytes, if_match(true)).await;
+                written.inspect(|_| self.wants_bare_e_tags.store(true, Ordering::Relaxed))
+            }
+            written => written,
+        }
+    }
+
+    pub(super) async fn put(&self, path: &str, bytes: &[u8], mode: PutMode) -> Result<Version, BackendError> {
+        version(self.bucket.put(&self.key(path)?, bytes, mode).await?.e_tag)
+    }
+
+    pub(super) fn has_custom_endpoint(&self) -> bool {
+        self.bucket.has_custom_endpoint()
     }
 
     pub(super) async fn delete(&self, path: &str, expected: &Version) -> Result<(), BackendError> {
         match self.read(path).await? {
             Some(file) if file.version != *expected => Err(BackendError::Conflict),
-            Some(_) => match self.objects.delete(&self.key(path)?).await {
+            Some(_) => match self.bucket.objects().delete(&self.key(path)?).await {
                 Err(error) if !is_absent(&error) => Err(error.into()),
                 _ => Ok(()),
             },

@@ -149,6 +149,22 @@ impl ClusterFolder {
         self.write(path, bytes, Some(version)).await
     }
 
+    /// Folders and AWS's own S3 have them.
+    pub fn may_lack_conditional_writes(&self) -> bool {
+        matches!(&self.store.backend, Backend::Bucket(bucket) if bucket.has_custom_endpoint())
+    }
+
+    /// Writes without a condition, for a store that has none.
+    pub async fn overwrite(&self, path: &str, bytes: Vec<u8>) -> Result<Version, Error> {
+        match &self.store.backend {
+            Backend::Bucket(bucket) => {
+                let path = &self.locate(path)?;
+                self.store.call("write", path, bucket.put(path, &bytes, object_store::PutMode::Overwrite)).await
+            }
+            Backend::Disk(_) => self.write(path, bytes, self.read(path).await?.map(|file| file.version).as_ref()).await,
+        }
+    }
+
     /// Fails with [`Error::Conflict`] if the file has changed; one that is gone already is a success.
     ///
     /// On S3 the check and the deletion are two requests, so only a writer that holds a lock on the file should delete.

@@ -63,7 +63,7 @@ impl Clients {
                 let settings = Settings::from_env(None).await;
                 let folder = StateStore::open(&state, &settings).await?.folder(&name)?;
                 let cluster = folder.load().await?;
-                let client = stanchion_aws::Client::new(&settings.with_region(&cluster.region))?;
+                let client = stanchion_aws::Client::new(&settings.with_region(&cluster.region).with_kops_role().await)?;
                 cloud = Some(Cloud { client, catalog: Catalog::Kops(cluster.clone()) });
                 kops = Some((cluster, folder));
                 (Some(name), None, None)
@@ -90,7 +90,7 @@ impl Clients {
             prober: connection.clone().map(|connection| Prober::new(connection, setup.probes, folder.clone())),
             record_store: folder.map_or_else(
                 || RecordStore::in_metadata(cloud.clone(), connection.clone(), optional_connection),
-                RecordStore::in_state_store,
+                |folder| RecordStore::in_state_store(folder, connection.clone()),
             ),
             observer: Observer {
                 cloud,

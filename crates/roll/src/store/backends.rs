@@ -8,16 +8,24 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use stanchion_control::lease::{KubernetesLease, Record as Holder, Store, StoreError, Stored};
 
+use crate::Error;
 use crate::api::keys;
 use crate::kops::{self, ClusterFolder};
 use crate::observe::{Cloud, Connection};
 
 /// `kops delete cluster` refuses to run over files that it does not know, but takes anything under `backups/`.
 const FILE: &str = "backups/stanchion/roll.json";
+/// Without a conditional write, a taker reads, writes, waits this long and reads again. That tells two rolls apart
+/// unless they start within the same moment.
+const SETTLE: Duration = Duration::from_millis(500);
 
 /// The lock and the record in one file of the state store, so that only the lock's holder can change the record.
 #[derive(Clone)]
-pub struct RecordFile(pub ClusterFolder);
+pub struct RecordFile {
+    pub folder: ClusterFolder,
+    /// Whether the store enforces conditional writes.
+    pub is_conditional: bool,
+}
 
 #[derive(Serialize, Deserialize)]
 struct Content {
@@ -29,15 +37,45 @@ struct Content {
 
 impl RecordFile {
     pub fn url(&self) -> String {
-        self.0.url(FILE)
+        self.folder.url(FILE)
     }
 
-    fn bytes(lock: &Holder, record: Option<&String>) -> Result<Vec<u8>, StoreError> {
+    async fn write(
+        &self,
+        lock: &Holder,
+        record: Option<&String>,
+        over: Option<&kops::Version>,
+    ) -> Result<kops::Version, StoreError> {
         let content =
             record.cloned().map(RawValue::from_string).transpose().map(|record| Content { lock: lock.clone(), record });
-        content
-            .and_then(|content| serde_json::to_vec(&content))
-            .map_err(|error| StoreError::Permanent(error.to_string()))
+        let bytes = content.and_then(|content| serde_json::to_vec(&content));
+        let bytes = bytes.map_err(|error| StoreError::Permanent(error.to_string()))?;
+        match (self.is_conditional, over) {
+            (true, None) => Ok(self.folder.create(FILE, bytes).await?),
+            (true, Some(version)) => Ok(self.folder.replace(FILE, bytes, version).await?),
+            (false, _) => self.write_unconditionally(lock, bytes, over).await,
+        }
+    }
+
+    async fn write_unconditionally(
+        &self,
+        lock: &Holder,
+        bytes: Vec<u8>,
+        over: Option<&kops::Version>,
+    ) -> Result<kops::Version, StoreError> {
+        let ours = |found: Option<Stored<Self>>| found.is_some_and(|found| found.record.holder == lock.holder);
+        let found = self.read().await?;
+        if found.as_ref().map(|found| &found.version) != over {
+            return Err(StoreError::Conflict);
+        }
+        let version = self.folder.overwrite(FILE, bytes).await?;
+        if !lock.holder.is_empty() && !ours(found) {
+            tokio::time::sleep(SETTLE).await;
+            if !ours(self.read().await?) {
+                return Err(StoreError::Conflict);
+            }
+        }
+        Ok(version)
     }
 }
 
@@ -46,7 +84,7 @@ impl Store for RecordFile {
     type Version = kops::Version;
 
     async fn read(&self) -> Result<Option<Stored<Self>>, StoreError> {
-        let Some(file) = self.0.read(FILE).await? else { return Ok(None) };
+        let Some(file) = self.folder.read(FILE).await? else { return Ok(None) };
         let damaged =
             |error| StoreError::Permanent(format!("{} is damaged ({error}): remove it to start afresh", self.url()));
         let Content { lock, record } = serde_json::from_slice(&file.bytes).map_err(damaged)?;
@@ -54,7 +92,7 @@ impl Store for RecordFile {
     }
 
     async fn create(&self, lock: &Holder, record: &Option<String>) -> Result<kops::Version, StoreError> {
-        Ok(self.0.create(FILE, Self::bytes(lock, record.as_ref())?).await?)
+        self.write(lock, record.as_ref(), None).await
     }
 
     async fn replace(
@@ -64,10 +102,10 @@ impl Store for RecordFile {
         version: &kops::Version,
     ) -> Result<kops::Version, StoreError> {
         if lock.holder.is_empty() && record.is_none() {
-            self.0.delete(FILE, version).await?;
+            self.folder.delete(FILE, version).await?;
             return Ok(version.clone());
         }
-        Ok(self.0.replace(FILE, Self::bytes(lock, record.as_ref())?, version).await?)
+        self.write(lock, record.as_ref(), Some(version)).await
     }
 }
 
@@ -88,6 +126,17 @@ pub struct RollLease(pub Arc<Connection>);
 impl RollLease {
     fn lease(&self) -> KubernetesLease {
         KubernetesLease::new(self.0.client(), keys::LEASE_NAMESPACE, keys::LEASE)
+    }
+
+    /// None for a user who may not read the Lease, and so cannot have written any.
+    pub async fn annotations_if_allowed(&self) -> Result<BTreeMap<String, String>, Error> {
+        let path = format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases/{}", keys::LEASE_NAMESPACE, keys::LEASE);
+        let lease = match self.0.get(&path).await {
+            Err(error) if error.status() == Some(403) => None,
+            lease => lease?,
+        };
+        let annotations = lease.and_then(|lease| lease.pointer("/metadata/annotations").cloned());
+        Ok(annotations.map(serde_json::from_value).transpose()?.unwrap_or_default())
     }
 }
 
@@ -114,14 +163,11 @@ impl Store for RollLease {
     }
 }
 
-/// A tag on the cluster's first Auto Scaling group. Tags have no conditional write: a taker reads, writes, waits and
-/// reads again, which tells two rolls apart unless they start within the same moment.
+/// A tag on the cluster's first Auto Scaling group. Tags have no conditional write.
 #[derive(Clone)]
 pub struct LockTag(pub Cloud);
 
 impl LockTag {
-    const SETTLE: Duration = Duration::from_millis(500);
-
     async fn current(&self) -> Result<(String, Option<Holder>), StoreError> {
         let groups = self.0.scaling_groups().await.map_err(|error| StoreError::Transient(error.to_string()))?;
         let first = groups.into_iter().next().ok_or(StoreError::Conflict)?;
@@ -145,7 +191,7 @@ impl LockTag {
             }
         })?;
         if value.is_some() && !ours(&found) {
-            tokio::time::sleep(Self::SETTLE).await;
+            tokio::time::sleep(SETTLE).await;
             if !ours(&self.current().await?.1) {
                 return Err(StoreError::Conflict);
             }

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::panic, clippy::indexing_slicing, clippy::print_stderr)]
 
 mod account;
+mod aws_access;
 mod cloud_only;
 mod command_line;
 mod kops_access;

@@ -9,6 +9,7 @@
 //! It runs on the Tokio runtime that starts it, so a test must not block that runtime's only thread.
 
 mod api;
+mod bucket;
 mod driver;
 mod elastic_ip;
 mod faults;
@@ -19,6 +20,7 @@ mod server;
 mod signature;
 mod spec;
 mod stacks;
+mod sts;
 mod world;
 
 use std::collections::BTreeMap;
@@ -30,12 +32,14 @@ use anyhow::{Result, bail};
 use stanchion_aws::{Balancer, Client, Settings};
 use tokio::task::JoinSet;
 
+pub use bucket::{BucketSpec, Conditions, FakeBucket};
 pub use elastic_ip::ElasticIp;
 pub use faults::Fault;
 pub use machines::{Address, Launch, Machines, NoMachines, Origin};
 pub use replacements::Replacements;
 pub use spec::*;
 pub use stacks::StackSpec;
+pub use sts::FakeSts;
 pub use world::{Entry, Event, Instance, Lifecycle, State, TargetState};
 
 use faults::Gate;
