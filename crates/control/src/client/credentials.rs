@@ -53,8 +53,8 @@ pub(super) fn renewal_time(expiry: Timestamp) -> Timestamp {
 fn authorization(user: &AuthInfo) -> Result<Option<HeaderValue>, ClientError> {
     let from_file = user.token_file.as_ref().map(|file| read("tokenFile", file.as_ref()));
     match (from_file, &user.token, &user.username) {
-        (Some(Ok(token)), ..) if !token.trim_ascii().is_empty() => bearer(&String::from_utf8_lossy(&token)).map(Some),
-        (_, Some(token), _) => bearer(token.expose_secret()).map(Some),
+        (Some(Ok(token)), ..) if !token.trim_ascii().is_empty() => bearer(&String::from_utf8_lossy(token.trim_ascii())).map(Some),
+        (_, Some(token), _) => bearer(token.expose_secret().trim()).map(Some),
         (Some(read), ..) => Err(read.err().unwrap_or(ClientError::InvalidToken)),
         (None, None, Some(name)) => {
             Ok(basic(name, user.password.as_ref().map(ExposeSecret::expose_secret).unwrap_or_default()))
@@ -71,7 +71,7 @@ fn identity(user: &AuthInfo) -> Result<Option<Identity>, ClientError> {
 }
 
 pub(super) fn bearer(token: &str) -> Result<HeaderValue, ClientError> {
-    secret_header(&format!("Bearer {}", token.trim())).ok_or(ClientError::InvalidToken)
+    secret_header(&format!("Bearer {token}")).ok_or(ClientError::InvalidToken)
 }
 
 pub(super) fn basic(name: &str, password: &str) -> Option<HeaderValue> {
