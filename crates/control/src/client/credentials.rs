@@ -53,7 +53,9 @@ pub(super) fn renewal_time(expiry: Timestamp) -> Timestamp {
 fn authorization(user: &AuthInfo) -> Result<Option<HeaderValue>, ClientError> {
     let from_file = user.token_file.as_ref().map(|file| read("tokenFile", file.as_ref()));
     match (from_file, &user.token, &user.username) {
-        (Some(Ok(token)), ..) if !token.trim_ascii().is_empty() => bearer(&String::from_utf8_lossy(token.trim_ascii())).map(Some),
+        (Some(Ok(token)), ..) if !token.trim_ascii().is_empty() => {
+            bearer(&String::from_utf8_lossy(token.trim_ascii())).map(Some)
+        }
         (_, Some(token), _) => bearer(token.expose_secret().trim()).map(Some),
         (Some(read), ..) => Err(read.err().unwrap_or(ClientError::InvalidToken)),
         (None, None, Some(name)) => {
