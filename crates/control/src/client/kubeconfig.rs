@@ -63,10 +63,7 @@ fn read(path: &Path) -> Result<Vec<Kubeconfig>, Error> {
     let bytes = read_bytes(path)?;
     let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins };
     let documents = serde_saphyr::from_multiple_with_options(&stanchion_input::to_text(file, &bytes)?, options);
-    let documents: Vec<Value> = documents.map_err(|error| Error {
-        line: error.location().and_then(|location| location.line().try_into().ok()),
-        ..Error::in_file(file, "it is malformed: check its indentation, quotes and brackets")
-    })?;
+    let documents: Vec<Value> = documents.map_err(|error| syntax_error(file, &bytes, &error))?;
     let absolute = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
     let decode = |mut document: Value| {
         normalize(&mut document);
@@ -88,6 +85,14 @@ fn read_bytes(path: &Path) -> Result<Vec<u8>, Error> {
     let bytes = pipes.get(path).cloned().map_or_else(|| stanchion_input::read_bytes(path), Ok)?;
     pipes.insert(path.to_owned(), bytes.clone());
     Ok(bytes)
+}
+
+/// The parser's message quotes the file. Our own reader, which is stricter than kubectl, names the cause without that.
+fn syntax_error(file: &str, bytes: &[u8], error: &serde_saphyr::Error) -> Error {
+    let line = error.location().and_then(|location| location.line().try_into().ok());
+    let cause = stanchion_input::parse(file, bytes).err();
+    let cause = cause.unwrap_or(Error { line, ..Error::in_file(file, "check its indentation, quotes and brackets") });
+    Error { message: format!("it is malformed: {}", cause.message), ..cause }
 }
 
 /// serde's message quotes the value that it found before it says what it expected.

@@ -231,7 +231,7 @@ fn files(server: &Server) -> Vec<Case> {
             .file("elsewhere/config", json!({"users": carol()["users"]}))
             .file("elsewhere/token", "bob-token")
             .env("KUBECONFIG", "config:../config"),
-        Case::new("a broken file", "users: [", Refused("config:1: it is malformed"))
+        Case::new("a broken file", "users: [", Refused("it is malformed"))
             .file("second", carol())
             .env("KUBECONFIG", "../config:../second"),
         Case::new("a mistyped field", whole(json!({"token": 5})), Refused("users[0].user.token: it is malformed")),
