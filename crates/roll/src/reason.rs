@@ -100,6 +100,10 @@ pub enum Reason {
         if *terminated { "is to be terminated" } else { "the command may erase unless you give --keeps-disks" }
     )]
     LocalVolume { node: String, claim: String, terminated: bool },
+    #[error(
+        "claim {claim} has its data on a disk of node {node}, which goes only if a controller that holds it moves the data or gives it up"
+    )]
+    HeldVolume { node: String, claim: String },
     #[error("pod {pod}, which has no controller")]
     PodLost { pod: String },
     #[error("the data of claim {claim}")]

@@ -143,6 +143,8 @@ pub enum Kind {
         runs_for: u64,
         repeats: bool,
     },
+    /// Its pods belong to a custom resource.
+    Operated,
     /// Nothing creates it again.
     BarePod,
 }

@@ -129,6 +129,9 @@ fn controller(deployment: &Deployment) -> Option<Workload> {
     match deployment.kind {
         Kind::Recreate | Kind::Surging { .. } => Some(workload("ReplicaSet", &format!("{}-{HASH}", deployment.name))),
         Kind::Job { .. } => Some(workload("Job", &deployment.name)),
+        Kind::Operated => {
+            Some(Workload { api_version: "example.com/v1".into(), ..workload("Database", &deployment.name) })
+        }
         Kind::BarePod => None,
     }
 }
@@ -137,7 +140,7 @@ fn deployment(deployment: &Deployment) -> Option<picture::Deployment> {
     let strategy = match deployment.kind {
         Kind::Recreate => Strategy::Recreate,
         Kind::Surging { max_surge } => Strategy::RollingUpdate { max_surge },
-        Kind::Job { .. } | Kind::BarePod => return None,
+        Kind::Job { .. } | Kind::Operated | Kind::BarePod => return None,
     };
     let (namespace, name) = ("default".into(), deployment.name.clone());
     let placement = Placement { affinity: affinity(deployment), ..Placement::default() };

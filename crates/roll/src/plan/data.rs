@@ -43,6 +43,32 @@ pub fn at_risk(cluster_view: &ClusterView<'_>, node: &Node) -> AtRisk {
     at_risk
 }
 
+/// The blockers that no cordon can lift, and those that the owner of a hold may lift in answer to one.
+pub fn lasting_and_held(cluster_view: &ClusterView<'_>, node: &Node) -> (Vec<Reason>, Vec<Reason>) {
+    let owner_may_answer = node.holds.iter().any(eviction::is_answered_by_cordon);
+    let (mut lasting, mut held) = (Vec::new(), Vec::new());
+    for blocker in at_risk(cluster_view, node).blockers {
+        match blocker {
+            Reason::LocalVolume { node, claim, .. }
+                if owner_may_answer && has_operator(cluster_view, &node, &claim) =>
+            {
+                held.push(Reason::HeldVolume { node, claim });
+            }
+            blocker => lasting.push(blocker),
+        }
+    }
+    (lasting, held)
+}
+
+/// Whether a pod that uses the claim belongs to a custom resource. Kubernetes' own controllers set no holds.
+fn has_operator(cluster_view: &ClusterView<'_>, node: &str, claim: &str) -> bool {
+    let node = cluster_view.picture.cluster.as_ref().and_then(|cluster| cluster.nodes.get(node));
+    let pods = node.into_iter().flat_map(|node| cluster_view.pods_on(node));
+    let mut controllers =
+        pods.filter(|pod| pod.claim_paths().any(|path| path == claim)).filter_map(|pod| pod.controller.as_ref());
+    controllers.any(|controller| controller.api_version.contains('.'))
+}
+
 /// Kubernetes deletes these with their pods, so no eviction can keep them.
 pub fn temporary_files(cluster_view: &ClusterView<'_>, node: &Node) -> Vec<Reason> {
     let is_ephemeral = |path: String| claim(cluster_view, &path).is_some_and(|claim| claim.ephemeral);

@@ -15,7 +15,7 @@ use crate::reason::Reason;
 pub struct Forecast {
     /// The workloads whose successors are ready before their pods go.
     pub surges: Vec<Workload>,
-    /// The pods that must finish first.
+    /// The pods that must finish first, and the volumes that their operator must move or give up.
     #[serde(serialize_with = "explained")]
     pub waits_for: Vec<Reason>,
     #[serde(serialize_with = "explained")]
@@ -34,6 +34,7 @@ impl Forecast {
             losses: data::at_risk(cluster_view, node).losses,
             ..Self::default()
         };
+        forecast.waits_for.extend(data::lasting_and_held(cluster_view, node).1);
         forecast.losses.extend(data::temporary_files(cluster_view, node));
         for pod in cluster_view.pods_on(node).filter(|pod| pod.is_active()) {
             if eviction::must_leave(cluster_view, pod) {

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use super::timers::Timer;
 use super::view::{ClusterView, GroupView, InstanceView};
-use super::{Deadline, Planner, Stop, data, eviction};
+use super::{Deadline, Planner, Stop, data};
 use crate::picture::{InstanceId, InstanceState, Node, Pod, Protection};
 use crate::reason::Reason;
 use crate::record::Stage;
@@ -42,9 +42,11 @@ pub fn reasons(
 ) -> Vec<Reason> {
     let Some(node) = member.node.filter(|_| view.limits.drain_and_terminate) else { return Vec::new() };
     // A cordon asks the owner of a hold to move its data or give it up, so such a node is tried once.
-    let owner_may_answer = node.holds.iter().any(eviction::is_answered_by_cordon) && !deferred.contains(member.id);
-    let mut reasons = data::at_risk(cluster_view, node).blockers;
-    reasons.retain(|reason| !(owner_may_answer && matches!(reason, Reason::LocalVolume { .. })));
+    let mut reasons = if deferred.contains(member.id) {
+        data::at_risk(cluster_view, node).blockers
+    } else {
+        data::lasting_and_held(cluster_view, node).0
+    };
     reasons.extend(unfinished_work(cluster_view, node));
     reasons
 }

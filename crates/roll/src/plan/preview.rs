@@ -163,7 +163,7 @@ fn instance(cluster_view: &ClusterView<'_>, view: &GroupView<'_>, member: Instan
     let only_target =
         only_target.map(|balancer| Reason::OnlyTarget { instance: member.id.clone(), balancer: balancer.clone() });
     let drained = member.node.filter(|_| view.limits.drain_and_terminate);
-    let mut blockers = drained.map(|node| data::at_risk(cluster_view, node).blockers).unwrap_or_default();
+    let mut blockers = drained.map(|node| data::lasting_and_held(cluster_view, node).0).unwrap_or_default();
     blockers.extend(queue::obstacles(cluster_view, view, member));
     let cordon = drained.and_then(|node| forecast::lasting_cordon(cluster_view, view, node));
     Some(InstancePreview {

@@ -58,6 +58,14 @@ fn a_command_is_trusted_with_a_local_volume_only_if_it_keeps_the_disks() {
 fn released_after_the_cordon(simulation: &Simulation) {
     let held = hold("etcd", r#"{"reason": "a member", "lease": "etcd/leader"}"#);
     simulation.cluster().nodes.get_mut("i-01").unwrap().holds.push(held);
+    let blockers = simulation.preview(&Options::default()).unwrap().instances[2].blockers.clone();
+    assert!(matches!(blockers[0], Reason::LocalVolume { .. }), "no hold's owner can give up a Deployment's volume");
+    simulation.cluster().deployments[0].kind = Kind::Operated;
+    let first = simulation.preview(&Options::default()).unwrap().instances.remove(0);
+    assert!(matches!(
+        (&first.blockers[..], &first.forecast.waits_for[..]),
+        ([Reason::Hold { .. }], [Reason::HeldVolume { .. }])
+    ));
     simulation.when(
         |cluster| has_written(cluster, "cordon node i-01"),
         |cluster| {
