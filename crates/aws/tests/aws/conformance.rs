@@ -48,6 +48,14 @@ async fn furnish(moto: &Moto) {
     let vpc = field(query("ec2", "Action=DescribeVpcs").await, "vpcId");
     let web = format!("Version=2015-12-01&Action=CreateTargetGroup&Name=web&Protocol=TCP&Port=80&VpcId={vpc}");
     let arn = field(query("elasticloadbalancing", &web).await, "TargetGroupArn");
+    let subnet = field(query("ec2", "Action=DescribeSubnets").await, "subnetId");
+    let front = format!("Version=2015-12-01&Action=CreateLoadBalancer&Name=web&Type=network&Subnets.member.1={subnet}");
+    let front = field(query("elasticloadbalancing", &front).await, "LoadBalancerArn");
+    let listener = format!(
+        "Version=2015-12-01&Action=CreateListener&LoadBalancerArn={front}&Protocol=TCP&Port=80\
+         &DefaultActions.member.1.Type=forward&DefaultActions.member.1.TargetGroupArn={arn}"
+    );
+    query("elasticloadbalancing", &listener).await;
     let zone = "AvailabilityZones.member.1=us-east-1a";
     let classic = format!(
         "Version=2012-06-01&Action=CreateLoadBalancer&LoadBalancerName=classic&{zone}&Listeners.member.1.Protocol=tcp\
@@ -96,6 +104,7 @@ async fn every_call_works_on_moto() {
 
 async fn make_every_call(client: &Client) {
     groups_are_described(client).await;
+    load_balancers_are_described(client).await;
     templates_are_described(client).await;
     instances_are_described_and_tagged(client).await;
     targets_come_and_go(client).await;
@@ -148,6 +157,13 @@ async fn groups_are_described(client: &Client) {
     // moto never has an activity or a warm instance, so this checks only that both answer with a list.
     assert_eq!(client.warm_pool("mixed").await.unwrap(), []);
     assert_eq!(client.scaling_activities("mixed", 5).await.unwrap(), []);
+}
+
+async fn load_balancers_are_described(client: &Client) {
+    let balancers = client.load_balancers().await.unwrap();
+    assert!(balancers.iter().all(|balancer| balancer.dns_name.starts_with(&balancer.name)), "{balancers:?}");
+    let targets: Vec<_> = balancers.into_iter().flat_map(|balancer| balancer.instance_targets).collect();
+    assert_eq!(targets, Vec::from_iter(group(client, "nodes").await.balancers()));
 }
 
 async fn templates_are_described(client: &Client) {

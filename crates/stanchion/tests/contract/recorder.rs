@@ -89,11 +89,12 @@ fn record_a_cluster_and_then_the_outputs() -> Result<()> {
     stanchion_lab::test(async |lab| {
         let images =
             [etcd_fixture::etcd_image(&lab, Tool::NewEtcd)?, etcd_fixture::helper_image(&lab, STANCHION.as_ref())?];
-        let rig = EtcdFixture::start(&lab, Cluster::start(&lab, "host").await?, STANCHION.as_ref(), 2, &images).await?;
+        let fixture =
+            EtcdFixture::start(&lab, Cluster::start(&lab, "host").await?, STANCHION.as_ref(), 2, &images).await?;
         let history = RefCell::new(Vec::new());
         let (objects, backups) = tokio::select! {
-            left = use_every_job(&rig) => left?,
-            () = follow_etcd(&rig.cluster, &history) => anyhow::bail!("it follows for ever"),
+            left = use_every_job(&fixture) => left?,
+            () = follow_etcd(&fixture.cluster, &history) => anyhow::bail!("it follows for ever"),
         };
         release.add("history.jsonl", history.take());
         release.add("backup-names.txt", backups);
@@ -103,8 +104,8 @@ fn record_a_cluster_and_then_the_outputs() -> Result<()> {
 }
 
 /// Returns the objects and the backups' names, as they are while a roll waits for a hold.
-async fn use_every_job(rig: &EtcdFixture) -> Result<(Vec<Value>, Vec<String>)> {
-    let (cluster, api, home) = (&rig.cluster, Rest::new(&rig.cluster), rig.lab.folder("home")?);
+async fn use_every_job(fixture: &EtcdFixture) -> Result<(Vec<Value>, Vec<String>)> {
+    let (cluster, api, home) = (&fixture.cluster, Rest::new(&fixture.cluster), fixture.lab.folder("home")?);
     let command = |arguments: &str| {
         let mut command = stanchion(arguments, &home);
         command.env("KUBECONFIG", cluster.kubeconfig());

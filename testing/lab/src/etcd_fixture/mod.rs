@@ -58,17 +58,17 @@ pub struct EtcdFixture {
 
 impl EtcdFixture {
     pub async fn start(lab: &Lab, cluster: Cluster, binary: &Path, nodes: usize, images: &[PathBuf]) -> Result<Self> {
-        let mut rig = Self {
+        let mut fixture = Self {
             _volumes: LocalVolumes::start(&cluster).await?,
             lab: lab.clone(),
             cluster,
             nodes: Vec::new(),
             binary: binary.to_owned(),
         };
-        let add = async |number| rig.add_node(&format!("node-{number}"), images).await;
+        let add = async |number| fixture.add_node(&format!("node-{number}"), images).await;
         let nodes = try_join_all((1..=nodes).map(add)).await?;
-        rig.nodes = nodes;
-        Ok(rig)
+        fixture.nodes = nodes;
+        Ok(fixture)
     }
 
     pub async fn add_node(&self, name: &str, images: &[PathBuf]) -> Result<Node> {

@@ -37,7 +37,7 @@ struct Machine {
     node: Node,
     volume: Option<Attachment>,
     /// Dropping them stops them.
-    chores: JoinSet<()>,
+    tasks: JoinSet<()>,
 }
 
 impl LabMachines {
@@ -68,26 +68,26 @@ impl Machines for LabMachines {
         let node = Node::power_on(&self.cluster, spec).await?;
         let address = Address::in_zone(node.address(), &launch.zone);
 
-        let mut chores = JoinSet::new();
-        chores.spawn(log_failure(label(self.nodes(), name.clone(), self.spec.node_labels(group, launch))));
+        let mut tasks = JoinSet::new();
+        tasks.spawn(log_failure(label(self.nodes(), name.clone(), self.spec.node_labels(group, launch))));
         if group.role == Role::ControlPlane {
             let (cluster, starting, ip) = (self.cluster.clone(), self.starting_api_servers.clone(), address.ip);
             starting.lock().await.insert(ip);
-            chores.spawn(log_failure(async move {
+            tasks.spawn(log_failure(async move {
                 cluster.wait_for_api_server(ip).await?;
                 starting.lock().await.remove(&ip);
                 Ok(())
             }));
         }
-        self.running.lock().await.insert(name, Machine { node, volume, chores });
+        self.running.lock().await.insert(name, Machine { node, volume, tasks });
         Ok(address)
     }
 
     async fn power_off(&self, instance_id: &str) -> Result<()> {
-        let Some(Machine { node, volume, chores }) = self.running.lock().await.remove(instance_id) else {
+        let Some(Machine { node, volume, tasks }) = self.running.lock().await.remove(instance_id) else {
             return self.bastions.power_off(instance_id).await;
         };
-        drop(chores);
+        drop(tasks);
         node.power_off().await?;
         drop(volume);
         tokio::spawn(log_failure(delete_later(self.nodes(), instance_id.to_owned())));
