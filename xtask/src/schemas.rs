@@ -23,7 +23,11 @@ pub fn run() -> Result<()> {
 
     let mut table = format!(
         "# Written by `cargo xtask schemas` from cfn-lint {version}; see NOTICE.\n\
-         # Columns: type, whether it holds data, create-only paths, conditionally create-only paths, unordered lists.\n"
+         # Columns: type, whether cfn-lint calls it stateful, create-only paths, conditionally create-only paths, \
+         unordered lists, its unique name.\n"
+    );
+    let mut properties = format!(
+        "# Written by `cargo xtask schemas` from cfn-lint {version}; see NOTICE.\n# Columns: type, its properties.\n"
     );
     let types = schema_files(&data.join("schemas/providers"))?;
     for (kind, hash) in &types {
@@ -31,16 +35,19 @@ pub fn run() -> Result<()> {
         let holds_data = stateful.get("ResourceTypes").and_then(|types| types.get(kind)).map_or("-", |_| "data");
         let (always, conditional) =
             (paths(&schema, "createOnlyProperties"), paths(&schema, "conditionalCreateOnlyProperties"));
-        table += format!("{kind}\t{holds_data}\t{always}\t{conditional}\t{}", unordered_lists(&schema)).trim_end();
+        let (unordered, name) = (unordered_lists(&schema), unique_name(&schema));
+        table += format!("{kind}\t{holds_data}\t{always}\t{conditional}\t{unordered}\t{name}").trim_end();
         table.push('\n');
+        properties += &format!("{kind}\t{}\n", writable_properties(&schema));
     }
     let licence = fs::read_to_string(packages.join(format!("cfn_lint-{version}.dist-info/licenses/LICENSE")))?;
     let notice = format!(
-        "schemas.tsv is derived from AWS's resource provider schemas and the list of stateful types, as cfn-lint {version}\n\
-         ships them.\n\nCopyright Amazon.com, Inc. or its affiliates. All Rights Reserved.\n\n{licence}"
+        "schemas.tsv and properties.tsv are derived from AWS's resource provider schemas and the list of stateful types, as\n\
+         cfn-lint {version} ships them.\n\nCopyright Amazon.com, Inc. or its affiliates. All Rights Reserved.\n\n{licence}"
     );
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../crates/diff/data");
     fs::write(folder.join("schemas.tsv"), &table)?;
+    fs::write(folder.join("properties.tsv"), properties)?;
     fs::write(folder.join("NOTICE"), notice)?;
     println!("Wrote {} types in {} KB to crates/diff/data.", types.len(), table.len() / 1000);
     Ok(())
@@ -64,6 +71,21 @@ fn paths(schema: &Value, list: &str) -> String {
     let pointers = schema.get(list).and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str);
     let paths: BTreeSet<&str> = pointers.filter_map(|pointer| pointer.strip_prefix("/properties/")).collect();
     Vec::from_iter(paths).join(" ")
+}
+
+/// The property that the user sets and that alone identifies the resource, if there is one.
+fn unique_name(schema: &Value) -> String {
+    let identifier = paths(schema, "primaryIdentifier");
+    let is_in = |list| paths(schema, list).split(' ').any(|path| path == identifier);
+    let is_name = identifier.ends_with("Name") || identifier.ends_with("Identifier");
+    if is_name && is_in("createOnlyProperties") && !is_in("readOnlyProperties") { identifier } else { String::new() }
+}
+
+fn writable_properties(schema: &Value) -> String {
+    let read_only = paths(schema, "readOnlyProperties");
+    let names = schema.get("properties").and_then(Value::as_object).into_iter().flat_map(|all| all.keys());
+    let writable = names.map(String::as_str).filter(|name| read_only.split(' ').all(|path| path != *name));
+    Vec::from_iter(writable.collect::<BTreeSet<_>>()).join(" ")
 }
 
 /// Names, not paths, which recursive definitions make endless. A name counts if every list called so is unordered.

@@ -1,10 +1,11 @@
 //! The plain data that reading produces and comparing takes.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::Template;
+use crate::report::Gap;
 use crate::value::{Text, Value};
 
 /// The deployed stacks, or the desired ones.
@@ -16,7 +17,17 @@ pub struct Side {
     pub is_folder: bool,
     pub notes: Vec<String>,
     /// What this side leaves unknown, so that no result is complete.
-    pub gaps: Vec<String>,
+    pub gaps: Vec<Gap>,
+    /// By path within the folder, each file that is no template but may bear on one.
+    pub(crate) skipped: BTreeMap<String, Skipped>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Skipped {
+    pub file: PathBuf,
+    pub digest: u64,
+    /// Whether it was given as a parameter file.
+    pub is_read: bool,
 }
 
 #[derive(Clone)]
@@ -26,8 +37,12 @@ pub struct Stack {
     pub template: Template,
     /// The values of its parameters, if it was read from CloudFormation.
     pub live_parameters: Option<BTreeMap<String, String>>,
+    /// The account, region, tags and termination protection, if it is from a cloud assembly.
+    pub(crate) settings: Value,
     /// By logical ID. A nested stack that is not listed could not be followed.
     pub(crate) children: BTreeMap<Text, Child>,
+    /// The nested stacks that are not followed because only one side has their template.
+    pub(crate) one_sided: BTreeSet<Text>,
     /// For a nested stack that was read from a file, that file.
     pub(crate) file: Option<PathBuf>,
     /// What its user data downloads, by `s3://` address.
@@ -41,6 +56,11 @@ impl Side {
     pub fn of(stack: Stack) -> Self {
         Self { stacks: vec![stack], ..Self::default() }
     }
+
+    /// Says that a file, which may be in this side's folder, was read for its parameters. `file` is canonical.
+    pub fn count_as_read(&mut self, file: &Path) {
+        self.skipped.values_mut().for_each(|skipped| skipped.is_read |= skipped.file == file);
+    }
 }
 
 impl Stack {
@@ -49,8 +69,10 @@ impl Stack {
             name: name.to_owned(),
             template,
             live_parameters: None,
+            settings: Value::Null,
             file: None,
             children: BTreeMap::new(),
+            one_sided: BTreeSet::new(),
             parts: BTreeMap::new(),
         }
     }

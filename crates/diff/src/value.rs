@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use crate::template::LOOP;
+
 pub type Text = Arc<str>;
 
 /// It has no `Debug`, since it may hold secrets.
@@ -30,7 +32,7 @@ pub enum Symbol {
     Concat(Vec<Value>),
     /// Any other function, by its long name.
     Call(Text, Value),
-    /// From a `NoEcho` parameter.
+    /// From a `NoEcho` parameter, or from a parameter or mapping that feeds a secret.
     Secret(Value),
 }
 
@@ -103,6 +105,16 @@ impl Value {
 
     pub fn symbol(&self) -> Option<&Symbol> {
         if let Self::Symbol(symbol) = self { Some(symbol) } else { None }
+    }
+
+    /// The name and the argument, if this is an intrinsic function as a template writes it.
+    pub fn function(&self) -> Option<(&str, &Self)> {
+        match self.entries() {
+            [(name, argument)] if &**name == "Ref" || (name.starts_with("Fn::") && !name.starts_with(LOOP)) => {
+                Some((name, argument))
+            }
+            _ => None,
+        }
     }
 
     /// The argument, if this is an unresolved call of `function`.

@@ -12,7 +12,7 @@ const POLICY_SETS: [&str; 8] =
 #[derive(Clone, Copy)]
 pub struct Place<'a> {
     schema: &'a Schema,
-    key: &'a str,
+    pub key: &'a str,
     in_policy: bool,
 }
 
@@ -31,12 +31,16 @@ impl<'a> Place<'a> {
 }
 
 pub fn canonical(value: &Value, schema: &Schema) -> Value {
-    changed(value, Place::top(schema)).unwrap_or_else(|| value.clone())
+    canonical_at(value, Place::top(schema))
+}
+
+pub fn canonical_at(value: &Value, place: Place<'_>) -> Value {
+    changed(value, place).unwrap_or_else(|| value.clone())
 }
 
 fn changed(value: &Value, place: Place<'_>) -> Option<Value> {
     if let Some([test, yes, no]) = value.choice() {
-        let branch = |value: &Value| changed(value, place).unwrap_or_else(|| value.clone());
+        let branch = |value: &Value| canonical_at(value, place);
         return Some(Value::call("Fn::If", Value::list([test.clone(), branch(yes), branch(no)])));
     }
     let is_set = place.in_policy && (place.key == "Statement" || POLICY_SETS.contains(&place.key));

@@ -47,7 +47,10 @@ impl Exports {
             );
             exports.new.extend(exported(pair.new).map(|(name, value)| (name.clone(), value.clone())));
             for (name, _) in exported(pair.old).chain(exported(pair.new)).filter(|_| !pair.key.contains('/')) {
-                exports.aliases.extend(spelled_with(name, &pair.name).map(|literal| (literal, name.clone())));
+                exports.aliases.extend(
+                    spelled_with(name, pair.name.rsplit('/').next().unwrap_or_default())
+                        .map(|literal| (literal, name.clone())),
+                );
             }
         }
         for (pair, new) in pairs.iter().filter(|_| !exports.old.is_empty()).filter_map(|pair| Some((pair, pair.new?))) {
@@ -107,7 +110,7 @@ fn spelled_with(name: &Value, stack: &str) -> Option<Value> {
     texts.collect::<Option<String>>().map(Value::from)
 }
 
-pub fn exported<'a>(stack: Option<&'a Resolved<'_>>) -> impl Iterator<Item = (&'a Value, &'a Value)> {
+fn exported<'a>(stack: Option<&'a Resolved<'_>>) -> impl Iterator<Item = (&'a Value, &'a Value)> {
     let outputs = stack.into_iter().flat_map(|stack| stack.outputs.entries());
     outputs.map(|(_, output)| (output.at(&["Export", "Name"]), output.get("Value"))).filter(|(name, _)| !name.is_null())
 }
@@ -153,6 +156,21 @@ pub fn links(body: &Value, resource_pairs: &ResourcePairs, exports: &Exports) ->
         finder.search(value, &mut Path(vec![Step::Key(key.clone())]));
     }
     finder.links
+}
+
+/// The indices of the resources whose change reaches `value`.
+pub fn changing_targets(value: &Value, resource_pairs: &ResourcePairs, exports: &Exports) -> Vec<usize> {
+    let mut targets = Vec::new();
+    exports.sources(value, &mut |source, _| {
+        if let Source::Resource(address, attribute) = source
+            && resource_pairs
+                .get(address)
+                .is_some_and(|it| impact::on_referrers(it, attribute.map(|name| &**name)).is_some())
+        {
+            targets.extend(resource_pairs.index_of(address));
+        }
+    });
+    targets
 }
 
 struct Finder<'a> {

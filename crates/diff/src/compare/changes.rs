@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::canonical::Place;
+use super::canonical::{Place, canonical_at};
+use super::json_text;
 use super::path::{Path, Step, item_step, label};
 use crate::format::lines::edits;
+use crate::resolve::CHANGED_DEFAULT;
 use crate::schema::Schema;
 use crate::value::{Symbol, Text, Value, side_by_side};
 
@@ -12,6 +14,8 @@ pub struct Change {
     pub path: Path,
     pub old: Value,
     pub new: Value,
+    /// Whether both are text with the same JSON in it.
+    pub is_only_layout: bool,
 }
 
 impl Change {
@@ -19,7 +23,7 @@ impl Change {
     pub fn is_certain(&self) -> bool {
         let is_open = |value: &Value, other: &Value| match value.revealed().symbol() {
             Some(Symbol::Input(_)) => !other.is_null(),
-            Some(Symbol::Call(name, _)) => matches!(&**name, "Fn::If" | "Fn::FindInMap"),
+            Some(Symbol::Call(name, _)) => matches!(&**name, "Fn::If" | "Fn::FindInMap" | CHANGED_DEFAULT),
             _ => false,
         };
         self.path.is_certain() && !is_open(&self.old, &self.new) && !is_open(&self.new, &self.old)
@@ -32,12 +36,47 @@ pub fn between(old: &Value, new: &Value, schema: &Schema) -> Vec<Change> {
     changes
 }
 
+/// Equal, but for the marks on secrets and the rows of a mapping that no deployed stack can be using.
+pub fn equivalent(old: &Value, new: &Value) -> bool {
+    let all =
+        |old: &[Value], new: &[Value]| old.len() == new.len() && old.iter().zip(new).all(|(a, b)| equivalent(a, b));
+    match (old.revealed(), new.revealed()) {
+        (Value::List(old), Value::List(new)) => all(old, new),
+        (Value::Map(old), Value::Map(new)) => {
+            old.len() == new.len() && old.iter().zip(new.iter()).all(|(a, b)| a.0 == b.0 && equivalent(&a.1, &b.1))
+        }
+        (Value::Symbol(old), Value::Symbol(new)) => match (&**old, &**new) {
+            (Symbol::Concat(old), Symbol::Concat(new)) => all(old, new),
+            (Symbol::Call(name, old), Symbol::Call(new_name, new)) if name == new_name => {
+                match (old.items(), new.items()) {
+                    ([old_keys @ .., Value::Null, old], [new_keys @ .., Value::Null, new])
+                        if &**name == "Fn::FindInMap" =>
+                    {
+                        all(old_keys, new_keys) && keeps_rows(old, new)
+                    }
+                    _ => equivalent(old, new),
+                }
+            }
+            (old, new) => old == new,
+        },
+        (old, new) => old == new,
+    }
+}
+
+/// A lookup without a default fails for a row that is missing, so a new row changes no value.
+fn keeps_rows(old: &Value, new: &Value) -> bool {
+    match old {
+        Value::Map(rows) => rows.iter().all(|(key, row)| keeps_rows(row, new.get(key))),
+        _ => equivalent(old, new),
+    }
+}
+
 fn compare(old: &Value, new: &Value, place: Place<'_>, path: &mut Path, changes: &mut Vec<Change>) {
-    if old == new {
+    if equivalent(old, new) {
         return;
     }
     let is_item = matches!(path.0.last(), Some(Step::Item(_)));
-    let found = changes.len();
+    let (found, mut is_only_layout) = (changes.len(), false);
     match (old, new) {
         // A whole item reads better in one piece.
         (Value::Null, _) | (_, Value::Null) if is_item => {}
@@ -52,6 +91,16 @@ fn compare(old: &Value, new: &Value, place: Place<'_>, path: &mut Path, changes:
                 path.with(step, |path| compare(&old, &new, place.below(None), path, changes));
             }
         }
+        _ if place.key != "UserData"
+            && let Some(json) = json_text::parse(old, new) =>
+        {
+            let (old, new) = (canonical_at(&json.old, place), canonical_at(&json.new, place));
+            compare(&old, &new, place.below(None), path, changes);
+            is_only_layout = json.are_equal;
+        }
+        _ if let Some((old, new)) = old.argument_of("Fn::ToJsonString").zip(new.argument_of("Fn::ToJsonString")) => {
+            compare(old, new, place.below(None), path, changes);
+        }
         _ => {
             if let (Some([test, old_yes, old_no]), Some([new_test, yes, no])) = (old.choice(), new.choice())
                 && test == new_test
@@ -62,7 +111,7 @@ fn compare(old: &Value, new: &Value, place: Place<'_>, path: &mut Path, changes:
         }
     }
     if changes.len() == found {
-        changes.push(Change { path: path.clone(), old: old.clone(), new: new.clone() });
+        changes.push(Change { path: path.clone(), old: old.clone(), new: new.clone(), is_only_layout });
     }
 }
 

@@ -6,8 +6,8 @@ use super::changes::{self, Change};
 use super::resource_pair::ResourcePairs;
 use crate::resolve::{Resolved, SSM_TYPE};
 use crate::schema::Schema;
-use crate::template::is_macro_key;
-use crate::value::{Symbol, Value};
+use crate::template::substituted_names;
+use crate::value::{Symbol, Text, Value};
 
 pub fn changes(
     old: &Resolved<'_>,
@@ -17,20 +17,26 @@ pub fn changes(
 ) -> Vec<Change> {
     let declared = |side: &Resolved<'_>, outputs: Value| {
         // There has only ever been one format version.
-        let root = &side.stack.template.root;
+        let root = &side.root;
         let mut declared = root.filtered(|key, _| !matches!(key, "Resources" | "AWSTemplateFormatVersion"));
         declared.set(&["Outputs"], outputs);
-        declared.set(&["Transform"], Value::list(root.get("Transform").one_or_many().iter().cloned()));
-        for (name, parameter) in root.get("Parameters").entries().iter().filter(|(name, _)| is_secret(name)) {
-            for key in ["Default", "AllowedValues"].into_iter().filter(|key| !parameter.get(key).is_null()) {
-                declared.set(&["Parameters", name, key], Symbol::Secret(parameter.get(key).clone()).into());
-            }
+        if !old.stack.settings.is_null() && !new.stack.settings.is_null() {
+            declared.set(&["Stack"], side.stack.settings.clone());
         }
+        declared.set(&["Transform"], Value::list(root.get("Transform").one_or_many().iter().cloned()));
+        let hidden = |key: Option<&Text>, value: &Value| {
+            matches!(&**key?, "Default" | "AllowedValues").then(|| Symbol::Secret(value.clone()).into())
+        };
+        let parameters = root
+            .get("Parameters")
+            .with_children(|name, it| it.with_children(hidden).filter(|_| name.is_some_and(|name| is_secret(name))));
+        parameters.into_iter().for_each(|parameters| declared.set(&["Parameters"], parameters));
         declared.filtered(|_, section| section.text().is_some() || section.children().next().is_some())
     };
     let (old, new) =
         (declared(old, resource_pairs.following_renames(&old.outputs)), declared(new, new.outputs.clone()));
     let mut found = changes::between(&old, &new, &Schema::default());
+    found.retain(|change| !change.is_only_layout);
     // A parameter, output or condition that is added or removed is one change, not one for each of its fields.
     for change in &mut found {
         let entry: Vec<&str> = change.path.keys().take(2).collect();
@@ -46,51 +52,32 @@ pub fn changes(
     found
 }
 
-/// The transforms and macros that a template uses.
-pub fn transforms(side: &Resolved<'_>) -> Vec<String> {
-    let template = &side.stack.template;
-    let name =
-        |transform: &Value| transform.text().or(transform.get("Name").text()).unwrap_or("Fn::Transform").to_owned();
-    let mut names: Vec<String> = template.root.get("Transform").one_or_many().iter().map(name).collect();
-    if template.mentions("Transform") || template.mentions("Fn::ForEach") {
-        template.root.walk(&mut |value| {
-            for (key, value) in value.entries().iter().filter(|(key, _)| is_macro_key(key)) {
-                match &**key {
-                    "Fn::Transform" => names.extend(value.one_or_many().iter().map(name)),
-                    _ => names.push("Fn::ForEach".to_owned()),
-                }
-            }
-        });
-    }
-    names.sort();
-    names.dedup();
-    names
-}
-
-/// The SSM-typed parameters, and the dynamic references to SSM without a version.
+/// The SSM-typed parameters that resources use, and the dynamic references to SSM without a version.
 pub fn read_from_ssm(side: &Resolved<'_>) -> Vec<String> {
     let template = &side.stack.template;
-    let is_from_ssm = |parameter: &Value| parameter.get("Type").text().is_some_and(|kind| kind.starts_with(SSM_TYPE));
-    let parameters = template.root.get("Parameters").entries().iter().filter(|(_, it)| is_from_ssm(it));
-    let mut names: BTreeSet<String> = parameters.map(|(name, _)| name.to_string()).collect();
-    if template.mentions("{{resolve:ssm:") {
-        template.root.get("Resources").walk(&mut |value| {
-            let references = value.text().unwrap_or_default().split("{{resolve:ssm:").skip(1);
-            let paths = references.filter_map(|rest| rest.split("}}").next());
-            let is_pinned = |path: &str| path.rsplit_once(':').is_some_and(|(_, last)| last.parse::<u32>().is_ok());
-            names.extend(paths.filter(|path| !is_pinned(path)).map(str::to_owned));
-        });
+    if !template.mentions(SSM_TYPE) && !template.mentions("{{resolve:ssm:") {
+        return Vec::new();
     }
-    names.into_iter().collect()
+    let is_from_ssm =
+        |name: &&str| side.root.at(&["Parameters", name, "Type"]).text().is_some_and(|kind| kind.starts_with(SSM_TYPE));
+    let mut names = BTreeSet::new();
+    side.root.get("Resources").walk(&mut |value| {
+        let text = value.text().unwrap_or_default();
+        names.extend(value.get("Ref").text().into_iter().chain(substituted_names(text)).filter(is_from_ssm));
+        let paths = text.split("{{resolve:ssm:").skip(1).filter_map(|rest| rest.split("}}").next());
+        let is_pinned = |path: &str| path.rsplit_once(':').is_some_and(|(_, last)| last.parse::<u32>().is_ok());
+        names.extend(paths.filter(|path| !is_pinned(path)));
+    });
+    names.into_iter().map(str::to_owned).collect()
 }
 
 /// Resources and outputs that are edited, but only where these parameter values switch them off.
 pub fn edits_under_false_conditions<'a>(
-    old: &Resolved<'a>,
-    new: &Resolved<'a>,
+    old: &'a Resolved<'_>,
+    new: &'a Resolved<'_>,
     is_reported: impl Fn(&str, &str) -> bool,
 ) -> Vec<&'a str> {
-    let (before, after) = (&old.stack.template.root, &new.stack.template.root);
+    let (before, after) = (&old.root, &new.root);
     if before.get("Conditions").is_null() && after.get("Conditions").is_null() {
         return Vec::new();
     }

@@ -21,10 +21,16 @@ pub fn outermost<'a>(
     let lone = |side: &Side| side.stacks.first().filter(|_| !side.is_folder).map(|stack| stack.name.clone());
     let are_single = deployed.stacks.len() <= 1 && desired.stacks.len() <= 1;
     let by_name = !are_single || (deployed.is_folder && desired.is_folder);
-    let chosen = lone(deployed).or(lone(desired)).filter(|_| by_name);
-    if let Some(name) = &chosen {
-        let folder = if deployed.is_folder { &*deployed } else { &*desired };
+    let mut chosen = lone(deployed).or(lone(desired)).filter(|_| by_name);
+    if let Some(name) = &mut chosen {
+        let (folder, other) =
+            if deployed.is_folder { (&*deployed, &mut *desired) } else { (&*desired, &mut *deployed) };
         let names: Vec<&str> = folder.stacks.iter().map(|stack| &*stack.name).collect();
+        let in_subfolders: Vec<_> = names.iter().filter(|path| path.rsplit('/').next() == Some(name)).collect();
+        if let [only] = *in_subfolders {
+            *name = (*only).to_owned();
+            other.stacks.iter_mut().for_each(|stack| stack.name.clone_from(name));
+        }
         if !names.contains(&&**name) {
             let names = names.join(", ");
             return Err(Error::Request(format!(
@@ -33,7 +39,8 @@ pub fn outermost<'a>(
         }
         notes.push(format!("Of the folder's {} stacks, only {name} is compared.", names.len()));
     }
-    let key = |stack: &Stack| Text::from(if by_name { &*stack.name } else { "" });
+    // In a key, a slash leads to a nested stack.
+    let key = |stack: &Stack| Text::from(if by_name { stack.name.replace('/', "\\") } else { String::new() });
     let is_chosen = |stack: &Stack| chosen.as_ref().is_none_or(|name| *name == stack.name);
     let mut matches: BTreeMap<Text, (Option<&mut Stack>, Option<&mut Stack>)> = BTreeMap::new();
     for (is_deployed, side) in [(true, deployed), (false, desired)] {
@@ -70,6 +77,7 @@ fn forget_one_sided_children(old: &mut Stack, new: &mut Stack) {
         if is_one_sided {
             old.children.remove(id);
             new.children.remove(id);
+            new.one_sided.insert(id.clone());
         }
     }
 }
@@ -77,7 +85,7 @@ fn forget_one_sided_children(old: &mut Stack, new: &mut Stack) {
 type Stacks<'a> = BTreeMap<Text, Resolved<'a>>;
 
 /// Every stack, parents first. A child that one side could not follow is left out: unknown is not empty.
-pub fn all<'a>(old: &'a Stacks<'a>, new: &'a Stacks<'a>, gaps: &mut Vec<String>) -> Vec<StackPair<'a>> {
+pub fn all<'a>(old: &'a Stacks<'a>, new: &'a Stacks<'a>) -> Vec<StackPair<'a>> {
     let mut pairs: Vec<StackPair<'a>> = Vec::new();
     let mut names: BTreeMap<&str, String> = BTreeMap::new();
     let mut unfollowed = BTreeSet::new();
@@ -103,7 +111,6 @@ pub fn all<'a>(old: &'a Stacks<'a>, new: &'a Stacks<'a>, gaps: &mut Vec<String>)
             let nested = side.resources.iter().filter(|(_, resource)| *resource.kind == *NESTED_STACK);
             for (id, _) in nested.filter(|(id, _)| !side.stack.children.contains_key(*id)) {
                 unfollowed.insert(format!("{key}/{id}"));
-                gaps.push(format!("The nested stack {id} of {name} is not compared: its template is not available. For each side, put a copy beside its parent, named as the end of its URL."));
             }
         }
         names.insert(key, name.clone());

@@ -1,34 +1,47 @@
 //! From two sides to a [`Report`]. This is pure: no I/O, no clock, and the same order every time.
 //!
-//! Both sides are resolved and their stacks matched. In each, resources are paired (`renames`) and their values
-//! compared (`changes`). Replacements are then propagated to whatever refers to them (`cascade`), each resource gets its
-//! verdict (`impact`), and `describe` puts it into words.
+//! In one `pass`, both sides are resolved and their stacks matched. In each stack, resources are paired (`renames`) and
+//! their values compared (`changes`). Replacements are then propagated to whatever refers to them (`cascade`), each
+//! resource gets its verdict (`impact`), and `describe` puts it into words. Where an edit's effect depends on parameters
+//! that have no given value, `scenarios` makes further passes.
 
 mod canonical;
 mod cascade;
 mod changes;
+mod data_loss;
 mod declarations;
 mod describe;
+mod failures;
+mod fleet;
+mod gaps;
+mod grants;
 mod impact;
+mod json_text;
 mod matching;
 mod non_ascii;
+mod pass;
 mod path;
+mod rating;
 mod renames;
 mod resource_pair;
+mod scenarios;
 mod security;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::format::Presenter;
-use crate::resolve::{Resolved, Resolver, outermost_values};
+use crate::format::sources::Secrets;
+use crate::resolve::Resolved;
+use crate::template::allows;
 use crate::value::{Text, Value};
-use crate::{Error, Report, Result, Side, Stack, kube_aws};
+use crate::{Error, Report, Result, Side};
 
 #[derive(Clone, Default)]
 pub struct Options {
     /// For the outermost stacks: the desired ones, and deployed ones that are files.
     pub parameters: BTreeMap<String, String>,
     pub deployed_parameters: BTreeMap<String, String>,
+    /// The names among those that no template needs to declare, since their file may serve other stacks too.
+    pub optional_parameters: BTreeSet<String>,
     /// The value of `AWS::Region`.
     pub region: Option<String>,
     /// The names of the stacks to report on. None, or `all`, means every one.
@@ -50,84 +63,56 @@ struct StackPair<'a> {
 }
 
 pub fn compare(mut deployed: Side, desired: &Side, options: &Options) -> Result<Report> {
-    let mut report = Report {
-        notes: [&deployed.notes[..], &desired.notes].concat(),
-        gaps: [&deployed.gaps[..], &desired.gaps].concat(),
-        ..Report::default()
-    };
+    let mut notes = [&deployed.notes[..], &desired.notes].concat();
+    let gaps = [&deployed.gaps[..], &desired.gaps, &gaps::skipped_files(&deployed, desired)].concat();
     let mut desired = desired.clone();
-    let matches = matching::outermost(&mut deployed, &mut desired, options.strict, &mut report.notes)?;
-    check_parameters(&matches, options)?;
+    let secrets = Secrets::follow(deployed.stacks.iter_mut().chain(&mut desired.stacks).collect());
+    let matches = matching::outermost(&mut deployed, &mut desired, options.strict, &mut notes)?;
+    check_names(&matches, options, &mut notes)?;
+    check_allowed_values(&matches, options)?;
 
-    let mut no_echo = BTreeSet::new();
-    matches
-        .iter()
-        .flat_map(|(_, old, new)| [old, new])
-        .flatten()
-        .for_each(|stack| collect_no_echo(stack, &mut no_echo));
-    let region = options.region.as_deref();
-    let (mut old, mut new) = (Resolver::new(region, no_echo.clone()), Resolver::new(region, no_echo));
-    for (key, before, after) in &matches {
-        let (given, given_deployed) = (&options.parameters, &options.deployed_parameters);
-        let values = outermost_values((*before, *after), given, given_deployed, &mut report.notes);
-        before.map(|stack| old.add(key.clone(), stack, &values.0)).transpose()?;
-        after.map(|stack| new.add(key.clone(), stack, &values.1)).transpose()?;
-    }
-
-    let pairs = matching::all(&old.stacks, &new.stacks, &mut report.gaps);
-    let selected = select(&pairs, &options.targets)?;
-    let mut resource_pairs = resource_pair::ResourcePairs::new(&pairs);
-    let exports = cascade::Exports::new(&pairs, &resource_pairs);
-    cascade::propagate(&mut resource_pairs, &exports);
-
-    let presenter = Presenter::new(old.secrets.union(&new.secrets), &new.no_echo, options.context);
-    for (index, pair) in pairs.iter().enumerate().filter(|(_, pair)| selected.contains(pair.key)) {
-        let context =
-            describe::Context { pair, resource_pairs: &resource_pairs, exports: &exports, presenter: &presenter };
-        let mut stack = context.describe(index, options.verbose, &mut report)?;
-        kube_aws::annotate(&mut stack, pair.old.map(|old| old.stack), pair.new.map(|new| new.stack));
-        report.stacks.push(stack);
-    }
+    let mut report = scenarios::judge(&pass::Comparison::new(&matches, options, &secrets, &mut notes))?;
+    report.gaps.splice(..0, gaps);
+    report.notes.splice(..0, notes);
     let mut seen = BTreeSet::new();
-    report.gaps.retain(|gap| seen.insert(gap.clone()));
+    report.gaps.retain(|gap| seen.insert(gap.text.clone()));
     report.notes.retain(|note| seen.insert(note.clone()));
     Ok(report)
 }
 
-/// A misspelled name would otherwise leave the default in force, unnoticed.
-fn check_parameters(matches: &[matching::Match<'_>], options: &Options) -> Result<()> {
+/// A misspelled name would otherwise go unnoticed.
+fn check_names(matches: &[matching::Match<'_>], options: &Options, notes: &mut Vec<String>) -> Result<()> {
     let stacks = || matches.iter().flat_map(|(_, old, new)| [old, new]).flatten();
     let is_declared = |name: &str| stacks().any(|stack| !stack.template.root.at(&["Parameters", name]).is_null());
-    match options.parameters.keys().chain(options.deployed_parameters.keys()).find(|name| !is_declared(name)) {
-        Some(name) => Err(Error::Request(format!("neither side has a parameter {name}: check its spelling"))),
-        None => Ok(()),
+    for name in options.parameters.keys().chain(options.deployed_parameters.keys()).filter(|name| !is_declared(name)) {
+        if !options.optional_parameters.contains(name) {
+            return Err(Error::Request(format!("neither side has a parameter {name}: check its spelling")));
+        }
+        notes.push(format!("Neither side has a parameter {name}, so its value is not used."));
     }
+    Ok(())
 }
 
-fn collect_no_echo(stack: &Stack, names: &mut BTreeSet<Text>) {
-    let is_set = |flag: &Value| flag.text().is_some_and(|flag| flag.eq_ignore_ascii_case("true"));
-    let declared = stack.template.root.get("Parameters").entries().iter();
-    names.extend(declared.filter(|(_, parameter)| is_set(parameter.get("NoEcho"))).map(|(name, _)| name.clone()));
-    for (id, child) in stack.children.iter().filter_map(|(id, child)| Some((id, child.as_ref()?))) {
-        collect_no_echo(child, names);
-        // What a parent passes to a secret is a secret too.
-        for (name, value) in stack.template.root.at(&["Resources", id, "Properties", "Parameters"]).entries() {
-            names.extend(value.get("Ref").text().filter(|_| names.contains(name)).map(Text::from));
+fn check_allowed_values(matches: &[matching::Match<'_>], options: &Options) -> Result<()> {
+    let (given, given_deployed) = (&options.parameters, &options.deployed_parameters);
+    for (_, old, new) in matches {
+        let is_file = old.is_some_and(|stack| stack.live_parameters.is_none());
+        let shared = given.iter().filter(|(name, _)| is_file && !given_deployed.contains_key(*name));
+        let checks = (given.iter().map(|it| (new, it, "")))
+            .chain(given_deployed.iter().map(|it| (old, it, "")))
+            .chain(shared.map(|it| (old, it, ". Give the deployed stack's own value with --deployed-parameter")));
+        for (stack, (name, value), remedy) in checks {
+            let Some(template) = stack.map(|stack| &stack.template) else { continue };
+            let parameter = template.root.at(&["Parameters", name]);
+            if !allows(parameter, value) {
+                let allowed: Vec<&str> =
+                    parameter.get("AllowedValues").items().iter().filter_map(Value::text).collect();
+                let choices =
+                    if parameter.get("NoEcho").is("true") { "one of them".into() } else { allowed.join(", ") };
+                let message = format!("the given value is not in AllowedValues: choose from {choices}{remedy}");
+                return Err(template.error(&["Parameters", name], message).into());
+            }
         }
     }
-}
-
-/// As in kube-aws, the root is reported only if all its children are.
-fn select<'a>(pairs: &[StackPair<'a>], targets: &[String]) -> Result<BTreeSet<&'a Text>> {
-    let names = || pairs.iter().map(|pair| pair.name.as_str());
-    if let Some(unknown) = targets.iter().find(|target| *target != "all" && !names().any(|name| name == *target)) {
-        let known = names().collect::<Vec<_>>().join(", ");
-        return Err(Error::Request(format!("there is no target {unknown:?}: choose from all, {known}")));
-    }
-    let is_named = |pair: &&StackPair<'_>| targets.contains(&pair.name);
-    let nested: Vec<_> = pairs.iter().filter(|pair| pair.key.contains('/')).collect();
-    let outermost = pairs.len() - nested.len();
-    let every_child = outermost == 1 && !nested.is_empty() && nested.iter().all(is_named);
-    let everything = targets.is_empty() || targets.iter().any(|target| target == "all") || every_child;
-    Ok(pairs.iter().filter(|pair| everything || is_named(pair)).map(|pair| pair.key).collect())
+    Ok(())
 }

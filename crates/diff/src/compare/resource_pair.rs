@@ -8,8 +8,10 @@ use super::canonical::canonical;
 use super::cascade::Link;
 use super::changes::{self, Change};
 use super::impact::{self, Verdict};
+use super::rating::Difference;
 use super::{StackPair, renames};
 use crate::read::local_path;
+use crate::report::Action;
 use crate::resolve::{Resolved, Resource};
 use crate::schema::Schema;
 use crate::template::NESTED_STACK;
@@ -47,10 +49,14 @@ impl ResourcePair {
     }
 
     /// The attributes before and after. Null where it does not exist.
-    pub fn bodies(&self) -> (Value, Value) {
-        let body =
-            |resource: &Option<Resource>| resource.as_ref().map(|resource| resource.body.clone()).unwrap_or_default();
-        (body(&self.old), body(&self.new))
+    pub fn bodies(&self) -> (&Value, &Value) {
+        let [old, new] = [&self.old, &self.new].map(|it| it.as_ref().map_or(&Value::Null, |resource| &resource.body));
+        (old, new)
+    }
+
+    /// The key of the loop that makes it, or made it.
+    pub fn origin(&self) -> Option<&Text> {
+        self.new.iter().chain(&self.old).find_map(|resource| resource.origin.as_ref())
     }
 }
 
@@ -130,8 +136,7 @@ impl ResourcePairs {
                 address: address(&id),
                 renamed_from: old.map(|old| old.0.clone()).filter(|before| *before != id),
                 ambiguous: old.is_some_and(|old| old.2),
-                old: old
-                    .map(|(_, old, _)| Resource { kind: old.kind.clone(), body: self.following_renames(&old.body) }),
+                old: old.map(|(_, old, _)| Resource { body: self.following_renames(&old.body), ..old.clone() }),
                 new: new.cloned(),
                 schema: Schema::of(&latest.kind),
                 is_followed: *latest.kind == *NESTED_STACK
@@ -158,10 +163,15 @@ fn find_changes(resource_pair: &mut ResourcePair) {
     }
     old.body = canonical(&old.body, &resource_pair.schema);
     new.body = canonical(&new.body, &resource_pair.schema);
-    resource_pair.changes = changes::between(&old.body, &new.body, &resource_pair.schema);
+    let mut changes = changes::between(&old.body, &new.body, &resource_pair.schema);
     // Packaging turns a path into a URL. What the child says is compared by itself.
     let is_packaged = |change: &Change| local_path(&change.old).is_some() != local_path(&change.new).is_some();
-    resource_pair.changes.retain(|change| {
+    changes.retain(|change| {
         !(resource_pair.is_followed && change.path.keys().eq(["Properties", "TemplateURL"]) && is_packaged(change))
     });
+    // CloudFormation compares the text, so JSON in another layout still replaces a resource, or runs its code.
+    changes.retain(|change| {
+        !change.is_only_layout || Difference::from(change).rate(resource_pair).action > Action::Update
+    });
+    resource_pair.changes = changes;
 }

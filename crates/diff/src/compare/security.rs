@@ -1,12 +1,16 @@
 //! IAM permissions and security-group rules that are added or removed, wherever in a template they are written.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::BuildHasher;
 
+use rustc_hash::FxBuildHasher;
+
+use super::grants::{GRANTS, HOLDERS, TARGETS};
+use super::json_text;
 use super::resource_pair::ResourcePair;
-use crate::format::Presenter;
+use crate::format::{HIDDEN, Presenter};
 use crate::report::{Permission, Rule, Sign};
 use crate::resolve::Resource;
-use crate::template::parse_yaml;
 use crate::value::Value;
 
 const PEERS: [&str; 8] = [
@@ -20,6 +24,10 @@ const PEERS: [&str; 8] = [
     "SourceSecurityGroupOwnerId",
 ];
 
+/// From Unicode's private use area. Two of them enclose the digest of a value that is shown with a part hidden, so that
+/// two such values stay different. They are taken out of the finished rows.
+const DIGEST: char = '\u{e001}';
+
 /// The resource's ID, the effect, the resource acted on, the principal and the condition.
 type Grant = [String; 5];
 /// The group, the direction, the ports, the peer and the condition.
@@ -29,7 +37,8 @@ type Opening = (String, &'static str, String, String, String);
 #[derive(Default)]
 struct Allowed {
     grants: BTreeMap<Grant, BTreeSet<String>>,
-    openings: BTreeSet<Opening>,
+    /// Each with the ID of the resource that has it.
+    openings: BTreeMap<Opening, String>,
 }
 
 pub fn changes<'a>(
@@ -51,8 +60,8 @@ pub fn changes<'a>(
         for (grant, actions) in &here.grants {
             let is_only_here =
                 |action: &&String| there.grants.get(grant).is_none_or(|others| !others.contains(*action));
-            let actions: Vec<String> = actions.iter().filter(is_only_here).cloned().collect();
-            let [id, effect, resource, principal, condition] = grant.clone();
+            let actions: Vec<String> = actions.iter().filter(is_only_here).map(|it| without_digests(it)).collect();
+            let [id, effect, resource, principal, condition] = grant.each_ref().map(|cell| without_digests(cell));
             permissions.extend((!actions.is_empty()).then_some(Permission {
                 change,
                 id,
@@ -63,19 +72,19 @@ pub fn changes<'a>(
                 condition,
             }));
         }
-        let openings = here.openings.difference(&there.openings).cloned();
-        rules.extend(openings.map(|(group, direction, ports, peer, condition)| Rule {
-            change,
-            group,
-            direction,
-            ports,
-            peer,
-            condition,
+        let openings = here.openings.iter().filter(|(opening, _)| !there.openings.contains_key(opening));
+        rules.extend(openings.map(|((group, direction, ports, peer, condition), id)| {
+            let [group, ports, peer, condition] = [group, ports, peer, condition].map(|cell| without_digests(cell));
+            Rule { change, id: id.clone(), group, direction, ports, peer, condition }
         }));
     }
     permissions.sort_by(|a, b| a.id.cmp(&b.id));
     rules.sort_by(|a, b| a.group.cmp(&b.group));
     (permissions, rules)
+}
+
+fn without_digests(cell: &str) -> String {
+    cell.split(DIGEST).step_by(2).collect()
 }
 
 struct Reader<'a> {
@@ -89,7 +98,7 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn read(mut self) {
-        let Resource { kind, body } = self.resource;
+        let Resource { kind, body, written_kind, .. } = self.resource;
         if !body.get("Condition").is_null() {
             self.conditions.push(format!("if {}", self.show(body.get("Condition"))));
         }
@@ -107,25 +116,53 @@ impl Reader<'_> {
                     let group = reader.joined(properties, &["GroupId", "GroupName"]);
                     reader.opening(group, if kind.ends_with("Ingress") { "in" } else { "out" }, properties);
                 }
-                "AWS::Lambda::Permission" => {
-                    let cells =
-                        [&["FunctionName"][..], &["Principal"], &["SourceArn", "SourceAccount", "PrincipalOrgID"]];
-                    let cells = cells.map(|keys| reader.joined(properties, keys));
-                    reader.grant("Allow".to_owned(), reader.show(properties.get("Action")), cells);
-                }
                 _ => {}
             }
-            for (key, effect) in [("ManagedPolicyArns", "Attach"), ("PermissionsBoundary", "Boundary")] {
-                reader.each(properties.get(key), &mut |reader, policy| {
-                    reader.grant(effect.to_owned(), reader.show(policy), Default::default())
-                });
+            reader.granting_properties(properties);
+            if written_kind.is_some() {
+                reader.sam_policies(properties);
             }
-            let holders = if kind.starts_with("AWS::IAM::") {
-                reader.joined(properties, &["Roles", "Users", "Groups"])
+            let is_policy = kind.ends_with("Policy");
+            let holders = if is_policy && kind.starts_with("AWS::IAM::") {
+                reader.joined(properties, &HOLDERS)
             } else {
                 String::new()
             };
+            let targets = if is_policy { reader.joined(properties, &TARGETS) } else { String::new() };
+            reader.conditions.extend((!targets.is_empty()).then(|| format!("on {targets}")));
             reader.find_statements(properties, &holders);
+            reader.conditions.truncate(reader.conditions.len() - usize::from(!targets.is_empty()));
+        });
+        for (_, connector) in body.get("Connectors").entries() {
+            let properties = connector.get("Properties");
+            let cells = [self.joined(properties, &["Destination"]), own_id.clone(), String::new()];
+            self.grant("Allow".to_owned(), self.joined(properties, &["Permissions"]), cells);
+        }
+    }
+
+    fn granting_properties(&mut self, properties: &Value) {
+        for row in GRANTS.iter().filter(|row| row.kind.is_empty() || *row.kind == *self.resource.kind) {
+            for key in row.actions.split(' ') {
+                let is_word = key.starts_with(char::is_lowercase);
+                let actions = if is_word { key.into() } else { properties.get(key).clone() };
+                self.each(&actions, &mut |reader, action| {
+                    let cell = |keys: &str| reader.joined(properties, &keys.split(' ').collect::<Vec<_>>());
+                    let cells = [row.resource, row.principal, row.condition].map(cell);
+                    reader.grant(row.effect.to_owned(), reader.show(action), cells);
+                });
+            }
+        }
+    }
+
+    /// SAM also takes the names of managed policies and of its own policy templates.
+    fn sam_policies(&mut self, properties: &Value) {
+        self.each(properties.get("Policies"), &mut |reader, policy| {
+            if policy.get("Statement").is_null() {
+                reader.grant("Attach".to_owned(), reader.show(policy), Default::default());
+            }
+        });
+        self.each(properties.at(&["FunctionUrlConfig", "AuthType"]), &mut |reader, kind| {
+            reader.grant("Authenticate".to_owned(), reader.show(kind), Default::default());
         });
     }
 
@@ -152,9 +189,11 @@ impl Reader<'_> {
                     self.each(value, &mut |reader, statement| reader.statement(statement, holders))
                 }
                 // Some types take a policy as JSON in a string.
-                Value::Text(text) if key.contains("Polic") && text.contains("\"Statement\"") => {
-                    self.find_statements(&parse_yaml("", text).unwrap_or_default(), holders);
-                }
+                _ if key.contains("Polic") || &**key == "Content" => self.each(value, &mut |reader, policy| {
+                    let parsed = json_text::parse(policy, policy).map(|json| json.new);
+                    let policy = parsed.as_ref().or(policy.argument_of("Fn::ToJsonString")).unwrap_or(policy);
+                    reader.find_statements(policy, holders);
+                }),
                 Value::Text(_) => {}
                 _ => self.each(value, &mut |reader, value| reader.find_statements(value, holders)),
             }
@@ -194,7 +233,7 @@ impl Reader<'_> {
         };
         let peer = if rule.entries().is_empty() { self.show(rule) } else { self.joined(rule, &PEERS) };
         let opening = (group, direction, ports.trim().to_owned(), peer, self.under_conditions(String::new()));
-        self.allowed.openings.insert(opening);
+        self.allowed.openings.insert(opening, self.id.to_owned());
     }
 
     fn under_conditions(&self, own: String) -> String {
@@ -213,13 +252,23 @@ impl Reader<'_> {
         let values = keys.iter().flat_map(|key| parent.get(key).one_or_many());
         let values = values.flat_map(|value| match value {
             // A principal's kind is plain from its value.
-            Value::Map(entries) => entries.iter().flat_map(|(_, names)| names.one_or_many()).collect(),
+            Value::Map(entries) if keys.iter().any(|key| key.ends_with("Principal")) => {
+                entries.iter().flat_map(|(_, names)| names.one_or_many()).collect()
+            }
             _ => vec![value],
         });
         values.map(|value| self.show(value)).collect::<BTreeSet<_>>().into_iter().collect::<Vec<_>>().join(", ")
     }
 
     fn show(&self, value: &Value) -> String {
-        if value.is_null() { String::new() } else { self.presenter.inline(value) }
+        match value {
+            Value::Null => String::new(),
+            _ => match self.presenter.inline(value).replace(DIGEST, "") {
+                shown if shown.contains(HIDDEN) => {
+                    format!("{shown}{DIGEST}{:x}{DIGEST}", FxBuildHasher.hash_one(value))
+                }
+                shown => shown,
+            },
+        }
     }
 }

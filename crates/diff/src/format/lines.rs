@@ -42,8 +42,11 @@ pub fn diff(
         let after_last = if lines.is_empty() { 0 } else { context };
         push_unchanged(&mut lines, old_shown.get(next..removed.start).unwrap_or_default(), after_last, context);
         next = removed.end;
-        lines.extend(old_shown.get(removed).into_iter().flatten().map(|line| format!("- {line}")));
-        lines.extend(new_shown.get(added).into_iter().flatten().map(|line| format!("+ {line}")));
+        let mut removed = old_shown.get(removed).unwrap_or_default().to_vec();
+        let mut added = new_shown.get(added).unwrap_or_default().to_vec();
+        removed.iter_mut().zip(&mut added).for_each(|(old, new)| super::invisible::tell_apart(old, new));
+        lines.extend(removed.iter().map(|line| format!("- {line}")));
+        lines.extend(added.iter().map(|line| format!("+ {line}")));
     }
     push_unchanged(&mut lines, old_shown.get(next..).unwrap_or_default(), context, 0);
     lines

@@ -1,7 +1,10 @@
 //! Formats values for the report. Everything that a report quotes passes through here, and has its secrets removed.
 
+mod commands;
+mod invisible;
 pub mod lines;
 mod secrets;
+pub mod sources;
 pub mod user_data;
 
 use std::cell::Cell;
@@ -12,11 +15,14 @@ use std::hash::BuildHasher;
 use rustc_hash::FxBuildHasher;
 
 use crate::report::{Detail, FileDiff};
+use crate::resolve::CHANGED_DEFAULT;
 use crate::value::{Symbol, Text, Value};
-use secrets::{HIDDEN, MARK, Redactor, is_secret_file, is_secret_name};
+pub use secrets::HIDDEN;
+use secrets::{MARK, Redactor, is_secret_file, is_secret_name};
 
 /// The keys that name the value beside them.
 const NAMING_KEYS: [&str; 5] = ["Key", "Name", "name", "OptionName", "ParameterKey"];
+const NAMED_VALUES: [&str; 3] = ["Value", "value", "ParameterValue"];
 
 pub struct Presenter<'a> {
     redactor: Redactor<'a>,
@@ -27,8 +33,19 @@ pub struct Presenter<'a> {
 }
 
 impl<'a> Presenter<'a> {
-    pub fn new(secrets: impl Iterator<Item = &'a Text>, no_echo: &'a BTreeSet<Text>, context: Option<usize>) -> Self {
-        Self { redactor: Redactor::new(secrets), no_echo, context, allowance: Cell::new(user_data::MAX_TOTAL_BYTES) }
+    pub fn new(
+        secrets: impl Iterator<Item = &'a Text>,
+        no_echo: &'a BTreeSet<Text>,
+        context: Option<usize>,
+    ) -> crate::Result<Self> {
+        let redactor = Redactor::new(secrets)
+            .map_err(|error| crate::Error::Request(format!("cannot hide the secrets: {error}")))?;
+        Ok(Self { redactor, no_echo, context, allowance: Cell::new(user_data::MAX_TOTAL_BYTES) })
+    }
+
+    pub fn parameter_value(&self, name: &str, value: &str) -> String {
+        let is_switch = matches!(value, "" | "true" | "false");
+        if self.no_echo.contains(name) && !is_switch { HIDDEN.to_owned() } else { self.inline(&value.into()) }
     }
 
     pub fn is_secret_parameter(&self, name: &str) -> bool {
@@ -46,7 +63,9 @@ impl<'a> Presenter<'a> {
     pub fn change(&self, names: &[&str], old: &Value, new: &Value) -> Detail {
         let is_prose = matches!(names.last(), Some(&("Description" | "Type" | "ConstraintDescription")));
         let is_declaration = matches!(names.first(), Some(&("Parameters" | "Conditions")));
-        let is_secret_place = !is_prose && !is_declaration && names.iter().any(|name| self.is_secret_key(name));
+        let is_passed_to_secret = matches!(names, [_, "Parameters", name, ..] if self.no_echo.contains(*name));
+        let is_secret_place =
+            !is_prose && !is_declaration && (is_passed_to_secret || names.iter().any(|name| is_secret_key(name)));
         let is_secret = |value: &Value| {
             matches!(value.symbol(), Some(Symbol::Secret(_))) || (is_secret_place && may_reveal_secret(value))
         };
@@ -74,15 +93,15 @@ impl<'a> Presenter<'a> {
                 vec![FileDiff { name: String::new(), lines: Some(self.line_diff(&before, &after)), is_from_s3: false }];
             return if before == after { only("changed") } else { Detail { files, ..Detail::default() } };
         }
-        let [before, after] = [old, new].map(|value| (!value.is_null()).then(|| self.inline(value)));
+        let [mut before, mut after] = [old, new].map(|value| (!value.is_null()).then(|| self.inline(value)));
+        if let Some((before, after)) = before.as_mut().zip(after.as_mut()) {
+            invisible::tell_apart(before, after);
+        }
         match before {
+            Some(same) if after.as_ref() == Some(&same) && same == HIDDEN => only("changed"),
             Some(same) if after.as_ref() == Some(&same) => only(&format!("changed, within {same}")),
             _ => Detail { before, after, ..Detail::default() },
         }
-    }
-
-    fn is_secret_key(&self, key: &str) -> bool {
-        self.is_secret_parameter(key) || (key.starts_with('/') && is_secret_file(key))
     }
 
     fn line_diff(&self, old: &str, new: &str) -> Vec<String> {
@@ -100,16 +119,12 @@ impl<'a> Presenter<'a> {
     fn write_inline(&self, value: &Value, out: &mut String) {
         match value {
             Value::Null => out.push_str("nothing"),
-            Value::Text(text) if text.is_empty() || text.trim() != &**text && !text.contains('\n') => {
-                let _ = write!(out, "\"{}\"", self.redactor.lines(text).concat());
-            }
             Value::List(items) => separated(("[", "]"), items.iter(), out, |item, out| self.write_inline(item, out)),
             Value::Map(entries) => {
                 let is_named_secret = NAMING_KEYS.iter().any(|key| value.get(key).text().is_some_and(is_secret_name));
                 separated(("{", "}"), entries.iter(), out, |(key, value), out| {
                     let _ = write!(out, "{key}: ");
-                    let is_secret = self.is_secret_key(key)
-                        || (is_named_secret && matches!(&**key, "Value" | "value" | "ParameterValue"));
+                    let is_secret = is_secret_key(key) || (is_named_secret && NAMED_VALUES.contains(&&**key));
                     if &**key == "UserData" || (is_secret && may_reveal_secret(value)) {
                         out.push_str(HIDDEN)
                     } else {
@@ -119,10 +134,19 @@ impl<'a> Presenter<'a> {
             }
             Value::Text(_) | Value::Symbol(_) => match spelled_out(value) {
                 text if secrets::is_secret_document(&text) => out.push_str(HIDDEN),
-                text => out.push_str(&self.redactor.lines(&text).join("\\n")),
+                text => {
+                    // Quotes show where white space begins and ends.
+                    let quote = if text.is_empty() || text.trim_ascii() != text { "\"" } else { "" };
+                    let ending = if text.ends_with('\n') { "\\n" } else { "" };
+                    out.extend([quote, &self.redactor.lines(&text).join("\\n"), ending, quote]);
+                }
             },
         }
     }
+}
+
+fn is_secret_key(key: &str) -> bool {
+    is_secret_name(key) || (key.starts_with('/') && is_secret_file(key))
 }
 
 fn is_textual(value: &Value) -> bool {
@@ -169,6 +193,9 @@ fn spell(value: &Value, out: &mut String) {
             Symbol::Concat(parts) => parts.iter().for_each(|part| spell(part, out)),
             // The digest makes a line with another secret another line. The redactor takes it out.
             Symbol::Secret(secret) => _ = write!(out, "{MARK}{:x}{MARK}", FxBuildHasher.hash_one(secret)),
+            Symbol::Call(name, argument) if **name == *CHANGED_DEFAULT => {
+                argument.items().iter().take(1).for_each(|parameter| spell(parameter, out));
+            }
             Symbol::Call(name, argument) => {
                 out.push_str(name.trim_start_matches("Fn::"));
                 // The rest of a lookup is the mapping itself.

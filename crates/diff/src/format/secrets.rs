@@ -1,17 +1,23 @@
 //! Recognises secrets by name and by shape, and hides what is in doubt. The report still shows that the line changed.
 
+use aho_corasick::{AhoCorasick, BuildError, MatchKind};
+use rustc_hash::FxHashSet;
+
+use super::commands::Command;
+use super::invisible;
 use crate::value::Text;
 
 pub const HIDDEN: &str = "(hidden)";
 /// From Unicode's private use area. Two of them enclose what stands for a `NoEcho` value.
 pub const MARK: char = '\u{e000}';
 
-/// A shorter `NoEcho` value, hidden wherever it occurs, would hide ordinary words too.
+/// A shorter secret, hidden wherever it occurs, would hide parts of ordinary words too.
 const SHORTEST_SCRUBBED: usize = 6;
 
-const SECRET_ENDINGS: [&str; 20] = [
+const SECRET_ENDINGS: [&str; 24] = [
     "accesskey",
     "apikey",
+    "apikeyvalue",
     "authkey",
     "authorization",
     "credential",
@@ -26,17 +32,28 @@ const SECRET_ENDINGS: [&str; 20] = [
     "pwd",
     "secret",
     "secretkey",
+    "secretkeybase",
     "secretstring",
+    "secretvalue",
     "sharedkey",
     "signingkey",
     "token",
+    "tokenvalue",
 ];
+/// In a name such as `PASSWORD_PROD`, these say that it is a secret, unless one of the next says what else it is.
+const SECRET_WORDS: [&str; 8] = ["apikey", "credentials", "passphrase", "passwd", "password", "pwd", "secret", "token"];
+const ABOUT_SECRETS: &str = "age arn arns auth authentication bucket count days dir enable enabled endpoint expiration expiry \
+                             file header host id ids length lifetime manager max min mode name names parameter path \
+                             policy prefix provider ref region required reset reuse rotation source stdin store table \
+                             timeout ttl type uri url validity version";
 const TOKEN_PREFIXES: [&str; 10] =
     ["AKIA", "ASIA", "ghp_", "gho_", "ghs_", "github_pat_", "glpat-", "xoxb-", "xoxp-", "eyJ"];
 
+#[derive(Default)]
 pub struct Redactor<'a> {
-    /// The values of `NoEcho` parameters, line by line, longest first.
-    literals: Vec<&'a str>,
+    /// The lines of the values that are known to be secrets. The short ones are hidden only as whole words.
+    long: Option<AhoCorasick>,
+    short: FxHashSet<&'a str>,
 }
 
 /// What the lines so far say about the next.
@@ -51,16 +68,18 @@ enum Within {
 }
 
 impl<'a> Redactor<'a> {
-    pub fn new(secrets: impl Iterator<Item = &'a Text>) -> Self {
-        let mut literals: Vec<&str> =
-            secrets.flat_map(|secret| secret.lines()).filter(|line| line.len() >= SHORTEST_SCRUBBED).collect();
-        literals.sort_by_key(|literal| std::cmp::Reverse(literal.len()));
-        Self { literals }
+    pub fn new(secrets: impl Iterator<Item = &'a Text>) -> Result<Self, BuildError> {
+        let lines = secrets.flat_map(|secret| secret.lines()).map(str::trim);
+        let (long, mut short): (FxHashSet<&str>, FxHashSet<&str>) = lines.partition(|it| it.len() >= SHORTEST_SCRUBBED);
+        short.retain(|line| line.contains(char::is_alphanumeric) && !matches!(*line, "true" | "false"));
+        let searcher =
+            (!long.is_empty()).then(|| AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(long));
+        Ok(Self { long: searcher.transpose()?, short })
     }
 
     /// One for each line of `text`.
     pub fn lines(&self, text: &str) -> Vec<String> {
-        let mut within = Within::Nothing;
+        let (mut within, mut command) = (Within::Nothing, Command::default());
         let redact = |line: &str| {
             let line = line.strip_suffix('\n').unwrap_or(line);
             let indent = line.len() - line.trim_start().len();
@@ -77,28 +96,82 @@ impl<'a> Redactor<'a> {
                     _ if key.is_some_and(is_secret_name) => Within::Block(indent),
                     _ => Within::Nothing,
                 };
-                return self.line(line);
+                return self.line(line, &mut command);
             }
             format!("{}{HIDDEN}", line.get(..indent).unwrap_or_default())
         };
         text.split_inclusive('\n').map(redact).collect()
     }
 
-    fn line(&self, line: &str) -> String {
+    fn line(&self, line: &str, command: &mut Command) -> String {
         let unmarked: String =
             line.split(MARK).enumerate().map(|(index, part)| if index % 2 == 0 { part } else { HIDDEN }).collect();
-        let scrubbed = self.literals.iter().fold(unmarked, |line, literal| line.replace(literal, HIDDEN));
-        without_tokens(&without_assignments(&scrubbed))
+        let scrubbed = command.without_passwords(&self.without_literals(unmarked));
+        invisible::escaped(without_tokens(&without_assignments(&without_webhooks(scrubbed))))
+    }
+
+    fn without_literals(&self, mut line: String) -> String {
+        if let Some(searcher) = &self.long {
+            let mut scrubbed = String::new();
+            searcher.replace_all_with(&line, &mut scrubbed, |_, _, scrubbed| {
+                scrubbed.push_str(HIDDEN);
+                true
+            });
+            line = scrubbed;
+        }
+        if self.short.is_empty() {
+            return line;
+        } else if self.short.contains(line.trim()) {
+            return HIDDEN.to_owned();
+        }
+        let is_separator = |c: char| c.is_whitespace() || matches!(c, '=' | ':' | '@' | '"' | '\'' | ',' | ';');
+        let pieces = line.split_inclusive(is_separator).flat_map(|piece| {
+            let word = piece.trim_end_matches(is_separator);
+            [if self.short.contains(word) { HIDDEN } else { word }, piece.get(word.len()..).unwrap_or_default()]
+        });
+        pieces.collect()
     }
 }
 
+/// Also for a name such as `SSH_KEY`, which may just as well be a harmless one such as `PARTITION_KEY`.
 pub fn is_secret_name(name: &str) -> bool {
-    let name = name.trim_end_matches(|c: char| !c.is_ascii_alphabetic()).as_bytes();
-    let letters = || name.iter().rev().filter(|byte| byte.is_ascii_alphabetic()).map(u8::to_ascii_lowercase);
-    let ends_with = |ending: &str| letters().take(ending.len()).eq(ending.bytes().rev());
-    let is_separated = |length: usize| matches!(name.iter().rev().nth(length), Some(b'_' | b'-'));
-    (SECRET_ENDINGS.into_iter().any(ends_with) && !ends_with("servicetoken"))
-        || ["key", "pass"].into_iter().any(|ending| ends_with(ending) && is_separated(ending.len()))
+    let trimmed = name.trim_end_matches(|c: char| !c.is_ascii_alphabetic());
+    surely_names_secret(name)
+        || trimmed.rsplit_once(['_', '-']).is_some_and(|(_, last)| last.eq_ignore_ascii_case("key"))
+}
+
+pub fn surely_names_secret(name: &str) -> bool {
+    let mut ending = [0; 16];
+    let letters = name.bytes().rev().filter(u8::is_ascii_alphabetic);
+    ending.iter_mut().rev().zip(letters).for_each(|(slot, letter)| *slot = letter.to_ascii_lowercase());
+    let ends_with = |word: &str| word.as_bytes().last() == ending.last() && ending.ends_with(word.as_bytes());
+    if SECRET_ENDINGS.into_iter().any(ends_with) {
+        return !ends_with("servicetoken");
+    }
+    if name.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+        // AWS's own names have many other words after Secret and Token.
+        return name.len() > 8
+            && name.split_once("assword").is_some_and(|(_, rest)| !is_about_secret(camel_words(rest)));
+    }
+    let mut words =
+        name.split(['_', '-', '/', '.']).map(|word| word.trim_end_matches(|c: char| !c.is_ascii_alphabetic()));
+    let is_short_form =
+        words.clone().rfind(|word| !word.is_empty()).is_some_and(|last| last.eq_ignore_ascii_case("pass"));
+    let has_secret_word = words.any(|word| SECRET_WORDS.iter().any(|secret| secret.eq_ignore_ascii_case(word)));
+    is_short_form || (has_secret_word && !name.contains([' ', ':']) && !is_about_secret(words))
+}
+
+fn is_about_secret<'a>(mut words: impl Iterator<Item = &'a str>) -> bool {
+    words.any(|word| ABOUT_SECRETS.split_ascii_whitespace().any(|about| about.eq_ignore_ascii_case(word)))
+}
+
+fn camel_words(mut rest: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let length = rest.get(1..)?.find(char::is_uppercase).map_or(rest.len(), |index| index + 1);
+        let (word, after) = rest.split_at_checked(length)?;
+        rest = after;
+        Some(word)
+    })
 }
 
 pub fn is_secret_file(path: &str) -> bool {
@@ -151,7 +224,12 @@ fn without_assignments(line: &str) -> String {
 /// Where in `after` a secret starts, and how long it is.
 fn secret_after(name: &str, after: &str) -> Option<(usize, usize)> {
     if let Some(address) = after.strip_prefix("://") {
-        let (user, _) = address.split(['/', ' ']).next()?.rsplit_once('@')?;
+        // People leave a slash in a password unescaped. After a port's colon, though, a slash starts the path.
+        let url = address.split([' ', '"', '\'']).next()?;
+        let authority = url.split('/').next()?;
+        let has_password =
+            authority.split_once(':').is_some_and(|(_, it)| !it.starts_with('$') && it.parse::<u16>().is_err());
+        let (user, _) = authority.rsplit_once('@').or(url.rsplit_once('@').filter(|_| has_password))?;
         return Some(("://".len(), user.len()));
     }
     let is_word_before_value = name.starts_with("--") || name == "Bearer";
@@ -175,16 +253,46 @@ fn secret_after(name: &str, after: &str) -> Option<(usize, usize)> {
     if is_pointer || matches!(content.trim_end(), "" | "|" | "|-" | ">" | ">-" | "true" | "false") {
         return None;
     }
-    let is_quoted = content.len() < value.len() || value.starts_with('\\');
-    let length = if to_line_end || is_quoted { None } else { value.find(' ') };
+    let closing = value
+        .chars()
+        .next()
+        .filter(|_| content.len() < value.len())
+        .map(|quote| value.rfind(quote).filter(|at| *at > 0));
+    let length = match closing {
+        _ if to_line_end || value.starts_with('\\') => None,
+        Some(None) => None,
+        Some(Some(at)) => value.get(at..).and_then(|rest| rest.find(' ')).map(|length| at + length),
+        None => value.find(' '),
+    };
     Some((after.len() - value.len(), length.unwrap_or(value.len())))
+}
+
+/// The path of a chat webhook is all that it takes to post there.
+fn without_webhooks(line: String) -> String {
+    const STARTS: [&str; 3] = ["hooks.slack.com/services/", "discord.com/api/webhooks/", ".webhook.office.com/"];
+    let found =
+        STARTS.iter().filter(|_| line.contains("hook")).find_map(|start| Some((start, line.split_once(start)?)));
+    match found {
+        Some((start, (before, path))) => {
+            format!(
+                "{before}{start}{HIDDEN}{}",
+                path.trim_start_matches(|c: char| !c.is_whitespace() && !matches!(c, '"' | '\''))
+            )
+        }
+        None => line,
+    }
 }
 
 fn without_tokens(line: &str) -> String {
     let is_in_token = |c: char| c.is_ascii_alphanumeric() || matches!(c, '+' | '/' | '_' | '-' | '.');
+    let (mut previous, mut is_in_import) = ("", false);
     let pieces = line.split_inclusive(|c| !is_in_token(c)).flat_map(|piece| {
         let word = piece.trim_end_matches(|c| !is_in_token(c));
-        [if looks_like_token(word) { HIDDEN } else { word }, piece.get(word.len()..).unwrap_or_default()]
+        // The CDK's logical IDs and export names end in a hash.
+        let is_name = is_in_import || (previous == "{" && piece.ends_with('}'));
+        is_in_import = piece == "ImportValue(" || (is_in_import && !piece.ends_with([')', ' ']));
+        previous = if previous.ends_with('$') || piece != "{" { piece } else { "" };
+        [if !is_name && looks_like_token(word) { HIDDEN } else { word }, piece.get(word.len()..).unwrap_or_default()]
     });
     pieces.collect()
 }

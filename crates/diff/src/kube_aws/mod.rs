@@ -6,14 +6,17 @@ mod settings;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 pub use release::Release;
 
-use crate::report::{Action, FileDiff, StackReport};
+use crate::report::{Action, FileDiff, Gap, ResourceReport, StackReport};
 use crate::value::Value;
-use crate::{Result, Side, Stack, read};
+use crate::{Options, Result, Side, Stack, compare, read};
 use settings::Settings;
 
+/// What kube-aws renders the stacks from, besides `cluster.yaml`.
+const SOURCE_FOLDERS: [&str; 4] = ["credentials/", "plugins/", "stack-templates/", "userdata/"];
 const MIGRATION_FILE: &str = "/var/run/coreos/etcdadm-environment-migration";
 
 /// Reads a `cluster.yaml` as a projection does, and returns the keys that a projection does not model.
@@ -54,20 +57,52 @@ impl Project {
             let message = format!("there is no stack {name} here: export the cluster again, or remove the folder");
             return Err(stanchion_input::Error::in_file(&folder.display().to_string(), message).into());
         }
-        let modified = |path: PathBuf| path.metadata().and_then(|file| file.modified()).ok();
-        let export = modified(folder.join("stacks").join(name).join("stack.json"));
-        if export.zip(modified(self.folder.join("cluster.yaml"))).is_some_and(|(export, settings)| export < settings) {
-            side.gaps.push(
-                "exported/ is older than cluster.yaml, so later edits are missing. Export again, or give --project."
-                    .to_owned(),
-            );
-        }
+        let export = last_edit(&folder.join("stacks").join(name).join("stack.json"), 0);
+        let is_newer = |source: &&str| last_edit(&self.folder.join(source), 0) > export;
+        let newer: Vec<&str> = ["cluster.yaml"].into_iter().chain(SOURCE_FOLDERS).filter(is_newer).collect();
+        let fault = if !newer.is_empty() {
+            Some(format!("is older than {}", newer.join(", ")))
+        } else {
+            self.is_contradicted(&side).then(|| "has other members, pools or volumes than cluster.yaml".to_owned())
+        };
+        side.gaps.extend(fault.map(|fault| {
+            let text = format!("exported/ {fault}, so later edits are missing. Export again, or give --project.");
+            Gap::unknown("stale-export".to_owned(), text)
+        }));
         Ok(Some(side))
+    }
+
+    /// A checkout gives every file the same time, so the export is also checked against the settings themselves.
+    fn is_contradicted(&self, exported: &Side) -> bool {
+        let projected = project::project(&self.settings, exported.stacks.first(), None);
+        let report = projected.and_then(|projected| compare(exported.clone(), &projected, &Options::default()));
+        let is_structural =
+            |it: &ResourceReport| it.data_loss.is_some() || matches!(it.action, Action::Create | Action::Delete);
+        report.is_ok_and(|report| report.resources().any(|(_, resource)| is_structural(resource)))
     }
 
     /// The deployed stacks with the settings of `cluster.yaml` applied, as `release` would render them.
     pub fn projected(&self, deployed: &Side, release: Option<&Release>) -> Result<Side> {
-        project::project(&self.settings, deployed.stacks.first(), release)
+        let mut side = project::project(&self.settings, deployed.stacks.first(), release)?;
+        let unread = SOURCE_FOLDERS.into_iter().filter(|name| last_edit(&self.folder.join(name), 0).is_some());
+        let unread: Vec<&str> = unread.filter(|_| !deployed.stacks.is_empty()).collect();
+        if !unread.is_empty() {
+            let text = format!("The files in {} are not read, and may have been edited.", unread.join(", "));
+            side.gaps.push(Gap {
+                causes: unread.iter().map(|name| format!("file:{name}")).collect(),
+                ..Gap::of_detail(text)
+            });
+        }
+        Ok(side)
+    }
+}
+
+/// Of a file, or of the newest file in a folder.
+fn last_edit(path: &Path, depth: usize) -> Option<SystemTime> {
+    match path.read_dir() {
+        Ok(_) if depth > read::MAX_NESTING => None,
+        Ok(entries) => entries.flatten().filter_map(|entry| last_edit(&entry.path(), depth + 1)).max(),
+        Err(_) => path.metadata().and_then(|file| file.modified()).ok(),
     }
 }
 

@@ -1,34 +1,58 @@
-//! A template with its children, or a folder of stacks: kube-aws's `exported/`, the CDK's `cdk.out`, or plain templates.
+//! A template with its children, or a folder of them.
 
 use std::collections::BTreeSet;
+use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 
-use stanchion_input::{Error, MAX_BYTES, read_bytes};
+use stanchion_input::{Error, MAX_BYTES, read_bytes, to_text};
 
+use super::folder::{Contents, Found};
 use super::{MAX_NESTING, MAX_STACKS, export_folder, local_path, url_tail};
+use crate::stack::Skipped;
 use crate::template::parse_yaml;
 use crate::value::Value;
 use crate::{Side, Stack, Template};
 
-const EXTENSIONS: [&str; 4] = [".json", ".yaml", ".yml", ".template"];
+const EXTENSIONS: [&str; 5] = [".json", ".yaml", ".yml", ".template", ".cfn"];
+const STANDARD_INPUT: &str = "<stdin>";
 
+/// `-` is standard input. An empty file gives a side without stacks.
 pub fn from_path(path: &Path) -> Result<Side, Error> {
-    let mut reader = Reader::default();
-    if !path.is_dir() {
-        return Ok(Side::of(reader.stack(&stack_name(path), path)?));
+    if path.is_dir() {
+        return from_folder(path);
     }
-    let exports = ["exported/stacks", "stacks", ""].iter().map(|below| exported_templates(&path.join(below)));
-    let exported = exports.into_iter().find(|templates| !templates.is_empty());
-    let is_export = exported.is_some();
-    let templates = match exported {
-        Some(templates) => templates,
-        None if path.join("manifest.json").is_file() => assembled_templates(path, 0)?,
-        None => plain_templates(path)?,
+    let (path, bytes) =
+        if path == Path::new("-") { (Path::new(STANDARD_INPUT), standard_input()?) } else { (path, read_bytes(path)?) };
+    if bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii_start().is_empty() {
+        let note = format!("{} is empty, so that side has no stack.", path.display());
+        return Ok(Side { notes: vec![note], ..Side::default() });
+    }
+    Ok(Side::of(Reader::default().stack_in(&stack_name(path), path, &bytes)?))
+}
+
+fn standard_input() -> Result<Vec<u8>, Error> {
+    let mut bytes = Vec::new();
+    let read = std::io::stdin().take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes);
+    read.map_err(|error| Error::in_file(STANDARD_INPUT, format!("cannot read it: {error}")))?;
+    Ok(bytes)
+}
+
+fn from_folder(path: &Path) -> Result<Side, Error> {
+    let (mut reader, Contents { stacks, is_export, skipped, .. }) = (Reader::default(), Contents::of(path)?);
+    let read = |Found { name, file, settings }| Ok((Stack { settings, ..reader.stack(&name, &file)? }, file));
+    let stacks = stacks.into_iter().map(read).collect::<Result<Vec<_>, Error>>()?;
+    let outermost = stacks.into_iter().filter(|(_, file)| !reader.nested.contains(&identity(file)));
+    let skipped = skipped.into_iter().filter(|(file, _)| !reader.nested.contains(&identity(file)));
+    let by_name = |(file, digest): (PathBuf, u64)| {
+        let name = file.strip_prefix(path).unwrap_or(&file).display().to_string();
+        (name, Skipped { file: identity(&file), digest, is_read: false })
     };
-    let stacks = templates.iter().map(|(name, file)| Ok((file, reader.stack(name, file)?)));
-    let stacks = stacks.collect::<Result<Vec<_>, Error>>()?;
-    let outermost = stacks.into_iter().filter(|(file, _)| !reader.nested.contains(&identity(file)));
-    let mut side = Side { stacks: outermost.map(|(_, stack)| stack).collect(), is_folder: true, ..Side::default() };
+    let mut side = Side {
+        stacks: outermost.map(|(stack, _)| stack).collect(),
+        is_folder: true,
+        skipped: skipped.map(by_name).collect(),
+        ..Side::default()
+    };
     if is_export && side.stacks.iter().any(|stack| !stack.children.is_empty()) {
         // kube-aws leaves the folder of a removed pool behind.
         let stale = side.stacks.extract_if(.., |stack| stack.children.is_empty());
@@ -45,19 +69,26 @@ pub fn from_path(path: &Path) -> Result<Side, Error> {
 #[derive(Default)]
 struct Reader {
     open: Vec<PathBuf>,
+    /// The files that were read as part of another.
     nested: BTreeSet<PathBuf>,
     stacks: usize,
 }
 
 impl Reader {
     fn stack(&mut self, name: &str, file: &Path) -> Result<Stack, Error> {
+        self.stack_in(name, file, &read_bytes(file)?)
+    }
+
+    fn stack_in(&mut self, name: &str, file: &Path, bytes: &[u8]) -> Result<Stack, Error> {
         self.stacks += 1;
         if self.stacks > MAX_STACKS {
             return Err(in_file(file, &format!("more than {MAX_STACKS} stacks, with nested ones: compare fewer")));
         }
-        let template = Template::parse(&file.display().to_string(), &read_bytes(file)?)?;
-        let mut stack = Stack::new(name, template.clone());
         let folder = file.parent().unwrap_or(Path::new(""));
+        let mut template = Template::parse(&file.display().to_string(), bytes)?;
+        let mut room = MAX_BYTES;
+        template.include(|location| self.snippet(&folder.join(location), &mut room))?;
+        let mut stack = Stack::new(name, template.clone());
         self.open.push(identity(file));
         for (id, resource) in template.nested_stacks() {
             let refuse = |message: String| template.error(&["Resources", id, "Properties", "TemplateURL"], message);
@@ -86,6 +117,20 @@ impl Reader {
         }
         Ok(stack)
     }
+
+    /// None if it is not a file here. `room` is how many more bytes the template may include.
+    fn snippet(&mut self, file: &Path, room: &mut usize) -> Result<Option<Value>, Error> {
+        if !file.is_file() {
+            return Ok(None);
+        }
+        let (name, bytes) = (file.display().to_string(), if *room > 0 { read_bytes(file)? } else { Vec::new() });
+        *room = room.saturating_sub(bytes.len());
+        if *room == 0 {
+            return Err(in_file(file, &format!("one template includes more than {} MiB", MAX_BYTES >> 20)));
+        }
+        self.nested.insert(identity(file));
+        parse_yaml(&name, &to_text(&name, &bytes)?).map(Some)
+    }
 }
 
 /// Where a nested stack's template must be, or for one in S3 where a copy is. None if it is only in S3.
@@ -105,68 +150,25 @@ fn child_file(parent: &Path, resource: &Value) -> Option<PathBuf> {
     below.map(|tail| folder.join(tail)).find(|copy| copy.is_file() && identity(copy) != identity(parent))
 }
 
-fn exported_templates(folder: &Path) -> Vec<(String, PathBuf)> {
-    let files = listing(folder).unwrap_or_default().into_iter().map(|stack| stack.join("stack.json"));
-    files.filter(|file| file.is_file()).map(|file| (stack_name(&file), file)).collect()
-}
-
-/// The stacks of a cloud assembly, and of the assemblies of its stages.
-fn assembled_templates(folder: &Path, depth: usize) -> Result<Vec<(String, PathBuf)>, Error> {
-    let file = folder.join("manifest.json");
-    if depth > MAX_NESTING {
-        return Err(in_file(&file, &format!("assemblies are nested more than {MAX_NESTING} deep")));
-    }
-    let mut templates = Vec::new();
-    for (id, artifact) in read_value(&file)?.get("artifacts").entries() {
-        let property = |name| artifact.at(&["properties", name]).text();
-        let required = |name| property(name).ok_or_else(|| in_file(&file, &format!("the artifact {id} has no {name}")));
-        match artifact.get("type").text() {
-            Some("aws:cloudformation:stack") => {
-                templates
-                    .push((property("stackName").unwrap_or(id).to_owned(), folder.join(required("templateFile")?)));
-            }
-            Some("cdk:cloud-assembly") => {
-                templates.extend(assembled_templates(&folder.join(required("directoryName")?), depth + 1)?);
-            }
-            _ => {}
-        }
-    }
-    Ok(templates)
-}
-
-/// A file that does not parse is an error: skipping it would report its stack as deleted.
-fn plain_templates(folder: &Path) -> Result<Vec<(String, PathBuf)>, Error> {
-    let mut templates = Vec::new();
-    for file in listing(folder).map_err(|error| in_file(folder, &format!("cannot list it: {error}")))? {
-        if file.is_file() && EXTENSIONS.iter().any(|extension| file.to_string_lossy().ends_with(extension)) {
-            let root = read_value(&file)?;
-            if root.entries().iter().any(|(key, _)| matches!(&**key, "Resources" | "AWSTemplateFormatVersion")) {
-                templates.push((stack_name(&file), file));
-            }
-        }
-    }
-    Ok(templates)
-}
-
-fn read_value(path: &Path) -> Result<Value, Error> {
-    let file = path.display().to_string();
-    parse_yaml(&file, &stanchion_input::to_text(&file, &read_bytes(path)?)?)
-}
-
-fn listing(folder: &Path) -> std::io::Result<BTreeSet<PathBuf>> {
-    folder.read_dir()?.map(|entry| Ok(entry?.path())).collect()
-}
-
-fn stack_name(file: &Path) -> String {
+pub(super) fn stack_name(file: &Path) -> String {
     let named_by = file.parent().filter(|_| file.ends_with("stack.json")).and_then(Path::file_name);
-    let name = named_by.or(file.file_name()).unwrap_or_default().to_string_lossy();
-    EXTENSIONS.iter().fold(&*name, |name, extension| name.strip_suffix(extension).unwrap_or(name)).to_owned()
+    without_extension(&named_by.or(file.file_name()).unwrap_or_default().to_string_lossy()).to_owned()
 }
 
-fn identity(file: &Path) -> PathBuf {
+/// Without a template's extensions, in any letter case.
+pub(super) fn without_extension(name: &str) -> &str {
+    EXTENSIONS.iter().fold(name, |name, extension| {
+        match name.split_at_checked(name.len().saturating_sub(extension.len())) {
+            Some((stem, end)) if end.eq_ignore_ascii_case(extension) => stem,
+            _ => name,
+        }
+    })
+}
+
+pub(super) fn identity(file: &Path) -> PathBuf {
     file.canonicalize().unwrap_or_else(|_| file.to_owned())
 }
 
-fn in_file(path: &Path, message: &str) -> Error {
+pub(super) fn in_file(path: &Path, message: &str) -> Error {
     Error::in_file(&path.display().to_string(), message)
 }

@@ -14,7 +14,8 @@ use stanchion_input::MAX_BYTES;
 use tokio::sync::{Mutex, Semaphore};
 
 use super::{MAX_NESTING, MAX_STACKS, export_folder};
-use crate::{Error, Result, Side, Stack, Template, resolve};
+use crate::report::Gap;
+use crate::{DENIED_OR_MISSING, Error, Result, Side, Stack, Template, resolve};
 
 /// More would only be throttled.
 const CONCURRENT_CALLS: usize = 8;
@@ -56,8 +57,8 @@ impl Account {
             || found.status.ends_with("_FAILED")
             || found.status == "ROLLBACK_COMPLETE"
         {
-            side.gaps
-                .push(format!("The stack {name} is {}, so its resources may not match its template.", found.status));
+            let text = format!("The stack {name} is {}, so its resources may not match its template.", found.status);
+            side.gaps.push(Gap::unknown(format!("status:{}", found.status), text));
         }
         Ok(side)
     }
@@ -65,7 +66,7 @@ impl Account {
     /// Downloads what a side names in S3 and does not have: nested templates and the S3 parts of user data.
     pub async fn complete(&self, side: &mut Side, parameters: &BTreeMap<String, String>) -> Result<()> {
         let gaps = try_join_all(side.stacks.iter_mut().map(|stack| self.complete_stack(stack, parameters, 0))).await?;
-        side.gaps.extend(gaps.concat());
+        side.gaps.extend(gaps.concat().into_iter().map(Gap::of_detail));
         Ok(())
     }
 
@@ -122,6 +123,9 @@ impl Account {
                 match self.object(&address).await {
                     Ok(Some(bytes)) => Ok(Ok((address, bytes))),
                     Ok(None) => Ok(Err(format!("The user data in {address} is not compared: it does not exist."))),
+                    Err(Error::DeniedOrMissing(_)) => {
+                        Ok(Err(format!("The user data in {address} is not compared: {DENIED_OR_MISSING}.")))
+                    }
                     Err(Error::Aws { cause, .. }) => {
                         Ok(Err(format!("The user data in {address} is not compared: {cause}.")))
                     }
@@ -163,6 +167,9 @@ impl Account {
             }
             Ok(object) => Ok(Some(Arc::from(&*object.bytes().await.map_err(|error| failed(address, error))?))),
             Err(object_store::Error::NotFound { .. }) => Ok(None),
+            Err(error @ object_store::Error::PermissionDenied { .. }) if error.to_string().contains("AccessDenied") => {
+                Err(Error::DeniedOrMissing(address.to_owned()))
+            }
             Err(object_store::Error::PermissionDenied { .. } | object_store::Error::Unauthenticated { .. }) => {
                 Err(Error::Denied(address.to_owned()))
             }

@@ -1,10 +1,13 @@
 //! From files and from AWS to a [`Side`](crate::Side). Nothing here writes.
 
 mod files;
+mod folder;
 mod live;
+mod parameters;
 
 pub use files::from_path;
 pub use live::Account;
+pub use parameters::parameter_file;
 
 use crate::value::Value;
 

@@ -35,7 +35,7 @@ pub fn sections(report: &Report) -> Vec<Section> {
     let place = |stack: &StackReport, id: &str| {
         if report.stacks.len() > 1 { format!("{}: {id}", stack.name) } else { id.to_owned() }
     };
-    let mut losses = Vec::new();
+    let (mut losses, mut failures) = (Vec::new(), Vec::new());
     let (mut rolls, mut permissions, mut rules, mut exports) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for stack in &changed {
         for resource in &stack.resources {
@@ -44,6 +44,7 @@ pub fn sections(report: &Report) -> Vec<Section> {
             rolls.extend(resource.roll.iter().map(|why| format!("{}: {why}.", place(stack, &resource.id))));
         }
         losses.extend(stack.migration.clone());
+        failures.extend(stack.failures.iter().map(|it| format!("{}: {}.", place(stack, &it.id), it.reason)));
         permissions.extend(stack.permissions.iter().map(|it| {
             row(
                 it.change,
@@ -66,6 +67,7 @@ pub fn sections(report: &Report) -> Vec<Section> {
     let section = |title: &str, tone, body| Section { title: title.to_owned(), tone, body };
     let mut sections = vec![
         section("Data loss", Tone::Grave, Body::Sentences(losses)),
+        section("The update will fail", Tone::Grave, Body::Sentences(failures)),
         section("Instances that roll", Tone::Warning, Body::Sentences(rolls)),
         section(
             "IAM",
@@ -83,7 +85,19 @@ pub fn sections(report: &Report) -> Vec<Section> {
         let names = if stack.sections.is_empty() { stack.name.clone() } else { stack.sections.join(", ") };
         section(&format!("Detected changes in: {names}"), Tone::Plain, Body::Listing(listing(stack)))
     }));
-    sections.push(section("Not compared", Tone::Warning, Body::Sentences(report.gaps.clone())));
+    let gaps = report.gaps.iter().map(|gap| gap.text.clone()).collect();
+    sections.push(section("Not compared", Tone::Warning, Body::Sentences(gaps)));
+    let (mut stopping, mut waived) = (Vec::new(), Vec::new());
+    for finding in report.gate.iter().flat_map(|gate| &gate.findings) {
+        let stack = finding.stack.as_ref().filter(|_| report.stacks.len() > 1).map(|name| format!("{name}: "));
+        let line = format!("{}{}: {}", stack.unwrap_or_default(), finding.subject(), finding.impact.name());
+        match &finding.waived {
+            Some(reason) => waived.push(format!("{line}. {}", reason.replace('\n', " "))),
+            None => stopping.push(line),
+        }
+    }
+    sections.push(section("Stops the deployment", Tone::Grave, Body::Sentences(stopping)));
+    sections.push(section("Waived", Tone::Warning, Body::Sentences(waived)));
     sections.push(section("Notes", Tone::Plain, Body::Sentences(report.notes.clone())));
     sections.retain(|section| match &section.body {
         Body::Sentences(sentences) => !sentences.is_empty(),
@@ -105,7 +119,12 @@ pub fn closing(report: &Report) -> String {
         line.extend((count > 0).then(|| format!(", {count} {what}")));
     }
     line.push('.');
-    for (count, what, unit) in [(data_loss, "Data is lost", "resource"), (rolls, "Instances roll", "group")] {
+    let possible = report.resources().filter(|(_, it)| it.possible_data_loss).count();
+    for (count, what, unit) in [
+        (data_loss.saturating_sub(possible), "Data is lost", "resource"),
+        (possible, "Data may be lost", "resource"),
+        (rolls, "Instances roll", "group"),
+    ] {
         line.extend((count > 0).then(|| format!(" {what} in {count} {unit}{}.", if count == 1 { "" } else { "s" })));
     }
     line.extend(report.resources().next().is_none().then_some(" The changes are outside the resources."));
@@ -167,6 +186,7 @@ fn push_detail(lines: &mut Vec<(Tone, String)>, detail: &Detail) {
     const WIDEST_PAIR: usize = 80;
     let path = &detail.path;
     let effect = detail.effect.map(|effect| format!("  [{effect}]")).unwrap_or_default();
+    let effect = detail.when.iter().fold(effect, |effect, when| format!("{effect}  (if {when})"));
     match (&detail.before, &detail.after, &detail.summary) {
         (Some(before), Some(after), _) if before.len() + after.len() > WIDEST_PAIR => lines.extend([
             (Tone::Plain, format!("    {path}:{effect}")),

@@ -1,7 +1,7 @@
 //! The intrinsic functions. One that cannot be evaluated, malformed ones included, stays as a call.
 
 use super::Scope;
-use crate::value::{Address, Symbol, Text, Value};
+use crate::value::{Address, Symbol, Value};
 
 /// The pseudo parameters that differ from stack to stack.
 const PER_STACK: [&str; 3] = ["AWS::StackName", "AWS::StackId", "AWS::NotificationARNs"];
@@ -17,9 +17,7 @@ impl Scope<'_, '_> {
             return None;
         }
         self.deeper(|scope| {
-            if let [(name, argument)] = value.entries()
-                && (&**name == "Ref" || name.starts_with("Fn::"))
-            {
+            if let Some((name, argument)) = value.function() {
                 return Some(scope.evaluate(name, argument).unwrap_or_else(|| scope.unevaluated(name, argument)));
             }
             let changed = value.with_children(|_, child| scope.changed(child));
@@ -31,18 +29,35 @@ impl Scope<'_, '_> {
         })
     }
 
-    fn unevaluated(&mut self, name: &Text, argument: &Value) -> Value {
+    fn unevaluated(&mut self, name: &str, argument: &Value) -> Value {
         let argument = match argument {
             Value::List(items) => Value::list(items.iter().map(|item| self.resolve(item))),
             _ => self.resolve(argument),
         };
-        Symbol::Call(name.clone(), argument).into()
+        Value::call(name, argument)
     }
 
     /// Returns `None` only before it has resolved anything, so that no value is resolved twice.
     fn evaluate(&mut self, name: &str, argument: &Value) -> Option<Value> {
         Some(match (name, argument.one_or_many()) {
-            ("Ref", _) => self.reference(argument.text()?),
+            ("Ref", [Value::Text(target)]) => self.reference(target),
+            // The language extensions let a function give the name.
+            ("Ref", [computed]) => match self.resolve(computed) {
+                Value::Text(target) => self.reference(&target),
+                open => Value::call(name, open),
+            },
+            ("Fn::GetAtt", [computed @ Value::Map(_), attribute]) => {
+                match (self.resolve(computed), self.resolve(attribute)) {
+                    (Value::Text(id), Value::Text(attribute)) => self.attribute(&id, &attribute),
+                    (id, attribute) => Value::call(name, Value::list([id, attribute])),
+                }
+            }
+            ("Fn::Length", _) => match self.resolve(argument) {
+                Value::List(items) if items.iter().all(|item| item.choice().is_none()) => {
+                    items.len().to_string().into()
+                }
+                open => Value::call(name, open),
+            },
             ("Fn::GetAtt", [Value::Text(dotted)]) => {
                 dotted.split_once('.').map(|(id, name)| self.attribute(id, name))?
             }
@@ -101,6 +116,7 @@ impl Scope<'_, '_> {
                     let (a, b) = (scope.resolve(a), scope.resolve(b));
                     match (a.revealed(), b.revealed()) {
                         (Value::Text(a), Value::Text(b)) => truth(a == b),
+                        (Value::Text(_), open) | (open, Value::Text(_)) if scope.is_unlike_any(open) => truth(false),
                         _ => Value::call(name, Value::list([a, b])),
                     }
                 }
@@ -119,6 +135,10 @@ impl Scope<'_, '_> {
             })
         });
         value.unwrap_or_default()
+    }
+
+    fn is_unlike_any(&self, value: &Value) -> bool {
+        matches!(value.symbol(), Some(Symbol::Input(address)) if self.resolver.unlike_any.contains(address))
     }
 
     fn reference(&mut self, name: &str) -> Value {
@@ -177,9 +197,9 @@ impl Scope<'_, '_> {
     fn look_up(&mut self, keys: [&Value; 3], fallback: &[Value]) -> Value {
         let keys = keys.map(|key| self.resolve(key));
         let fallback = fallback.first().map(|options| self.resolve(options.get("DefaultValue"))).unwrap_or_default();
-        let reachable = narrowed(self.root().get("Mappings"), &keys);
+        let reachable = narrowed(self.root.get("Mappings"), &keys);
         let found = self.filled_in(reachable);
-        match (keys.iter().all(|key| key.revealed().text().is_some()), &found) {
+        match (keys.iter().all(|key| key.revealed().text().is_some()), found.revealed()) {
             (true, Value::Null) if !fallback.is_null() => fallback,
             (true, Value::Text(_) | Value::List(_)) => found,
             _ => Value::call("Fn::FindInMap", Value::list(keys.into_iter().chain([fallback, found]))),

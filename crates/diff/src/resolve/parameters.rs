@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::Resolver;
 use crate::Stack;
+use crate::template::is_list_type;
 use crate::value::{Address, Symbol, Text, Value};
 
 /// Values that win over defaults. A null says that the value is not known, whatever the default.
@@ -13,6 +14,9 @@ pub type Values = BTreeMap<Text, Value>;
 
 /// How the type of a parameter starts whose value is a name in SSM.
 pub const SSM_TYPE: &str = "AWS::SSM::Parameter::Value";
+
+/// The name of a call that holds a parameter and one side's default for it, where the two defaults differ.
+pub const CHANGED_DEFAULT: &str = "Default";
 
 /// What CloudFormation answers for a `NoEcho` parameter.
 const MASKED: &str = "****";
@@ -71,7 +75,7 @@ pub(super) fn bind(resolver: &mut Resolver<'_>, key: &Text, stack: &Stack, value
 }
 
 fn typed(kind: &str, value: &Value) -> Value {
-    let is_list = kind == "CommaDelimitedList" || kind.starts_with("List<");
+    let is_list = is_list_type(kind);
     match value {
         _ if kind.starts_with(SSM_TYPE) => Value::call("SSM", value.clone()),
         Value::Text(text) if is_list => Value::list(text.split(',').map(|item| item.trim().into())),

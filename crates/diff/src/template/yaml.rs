@@ -27,7 +27,7 @@ const FUNCTIONS: [&str; 17] = [
 const RULE_FUNCTIONS: [&str; 6] = ["Contains", "EachMemberEquals", "EachMemberIn", "RefAll", "ValueOf", "ValueOfAll"];
 
 pub fn parse(file: &str, text: &str) -> Result<Value, Error> {
-    match parse_tagged(file, text, long_name)?.as_slice() {
+    match parse_tagged(file, text, long_name).map_err(|error| naming_rain(error, text))?.as_slice() {
         [] => Err(Error::on_line(file, 1, "the file is empty")),
         [root] => Ok(to_value(root)),
         [_, second, ..] => {
@@ -36,15 +36,34 @@ pub fn parse(file: &str, text: &str) -> Result<Value, Error> {
     }
 }
 
+/// The reader quotes no unknown tag, since it may be a password. One of Rain's is safe to name.
+fn naming_rain(error: Error, text: &str) -> Error {
+    let line =
+        error.line.and_then(|line| text.lines().skip(line.saturating_sub(2)).take(2).find(|it| it.contains("!Rain::")));
+    let directive =
+        line.and_then(|line| line.split_once("!Rain::")?.1.split(|c: char| !c.is_ascii_alphanumeric()).next());
+    match directive.filter(|_| error.message.contains("tag")) {
+        Some(name) => {
+            let message = format!("!Rain::{name} is a directive of Rain: run `rain pkg`, and give its output instead");
+            Error { message, ..error }
+        }
+        None => error,
+    }
+}
+
+/// The template with its lines.
+pub fn tree(file: &str, text: &str) -> Option<Node> {
+    parse_tagged(file, text, long_name).ok()?.into_iter().next()
+}
+
 /// The line of what `path` leads to, or of its nearest parent that is there.
-pub fn line_of(file: &str, text: &str, path: &[&str]) -> Option<usize> {
-    let documents = parse_tagged(file, text, long_name).ok()?;
-    let nearest = path.iter().try_fold(documents.first()?, |node, key| match &node.value {
+pub fn line_of(tree: &Node, path: &[&str]) -> usize {
+    let nearest = path.iter().try_fold(tree, |node, key| match &node.value {
         tree::Value::Mapping(entries) => entries.iter().find(|entry| *entry.key == **key).map(|e| &e.node).ok_or(node),
         _ => Err(node),
     });
     let (Ok(node) | Err(node)) = nearest;
-    Some(node.line)
+    node.line
 }
 
 fn long_name(tag: &str) -> Option<String> {

@@ -17,6 +17,12 @@ fn errors_name_the_file_the_line_and_the_cause() {
         ("a.json", "{\"Resources\": {\"A\": {},\n\"A\": {}}}", "a.json:2: the key \"A\" is repeated"),
         ("a.yaml", "Resources:\n  A: {}\n  A: {}\n", "a.yaml:3: the key \"A\" is repeated"),
         ("a.yaml", "Resources:\n  A: !Rfe x\n", "a.yaml:2: the tag after ! means nothing"),
+        (
+            "a.yaml",
+            "Resources:\n  A: !Rain::Embed h.py\n",
+            "a.yaml:2: !Rain::Embed is a directive of Rain: run `rain pkg`",
+        ),
+        ("a.yaml", "Resources:\n  A: !Rain::Module\n    B: 1\n", "!Rain::Module is a directive"),
         ("a.yaml", "Resources: {}\n---\nResources: {}\n", "a.yaml:3: a second document"),
         ("a.json", "[1]", "a.json:1: expected a template"),
         (

@@ -134,3 +134,15 @@ Resources:
     assert_says(&report, &["not expanded: t uses AWS::Serverless-2016-10-31, Count, Fn::ForEach."]);
     assert!(!text(&diff(template, template)).contains("No changes"));
 }
+
+#[test]
+fn json_in_a_string_is_compared_by_structure() {
+    let dashboard = |body: &str| one("AWS::CloudWatch::Dashboard", &format!("{{DashboardBody: !Sub '{body}'}}"));
+    let old = dashboard(r#"{"widgets": [{"x": 1, "title": "in ${AWS::Region}"}]}"#);
+    assert_equal(&diff(&old, &dashboard(r#" { "widgets":[ {"title":"in ${AWS::Region}","x":1} ] }"#)));
+    assert_says(&edit(&old, ": 1", ": 2"), &["DashboardBody.widgets[0].x: 1 -> 2"]);
+    assert_says(&edit(&old, "in ", "at "), &["title: in ${AWS::Region} -> at ${AWS::Region}"]);
+    assert!(edit(&old, ": 1", r#": "1""#).has_changes());
+    let fixed = edit(&one("AWS::EMR::Cluster", r#"{AdditionalInfo: '{"a": 1}'}"#), ": 1", ":1");
+    assert_says(&fixed, &["the same JSON in another layout [forces replacement]"]);
+}

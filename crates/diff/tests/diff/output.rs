@@ -115,3 +115,27 @@ fn context_sets_how_many_unchanged_lines_show() {
     assert_eq!(lines(Some(1)), "...|  3|- old|+ new|  5|...|  8|- old|+ new");
     assert_eq!(lines(None), "  1|  2|  3|- old|+ new|  5|  6|  7|  8|- old|+ new");
 }
+
+#[test]
+fn differences_that_cannot_be_seen_are_spelled_out() {
+    let cases = [
+        (r"abc", r"abc\n", r#"abc -> "abc\n""#),
+        (r"abc", r"abc ", r#"abc -> "abc ""#),
+        (r"abc", r"abc\r", r#"abc -> "abc\r""#),
+        (r"a b", r"a\tb", r"a b -> a\tb"),
+        (r"a b", r"a\u00a0b", r"a b -> a\u{a0}b"),
+        (r"ab", r"a\u200bb", r"ab -> a\u{200b}b"),
+        (r"a-b", r"a\u2013b", r"a-b -> a\u{2013}b"),
+        (r"\u00e9", r"e\u0301", r"\u{e9} -> e\u{301}"),
+        (r"a\nb\n", r"a \nb\n", "- a + a (1 trailing space)"),
+    ];
+    for (old, new, shown) in cases {
+        let [old, new] = [old, new].map(|text| one("T", &format!("{{Key: \"{text}\"}}")));
+        assert_says(&diff(&old, &new), &[shown]);
+    }
+    let template = format!("Parameters: {{K: {{Type: String}}}}\n{}", one("T", "{Material: !Ref K}"));
+    let deployed_parameters = [("K".to_owned(), "abc".to_owned())].into();
+    let given =
+        try_diff(&template, &template, &Options { deployed_parameters, ..with_parameter("K", "abc\n") }).unwrap();
+    assert_says(&given, &[r#"Material: abc -> "abc\n""#]);
+}

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use stanchion_diff::gate::{self, Impact};
 use stanchion_diff::report::ResourceReport;
 use stanchion_diff::{Options, Report, Side, Stack, Template, compare, read, render};
 use tempfile::TempDir;
@@ -101,3 +102,11 @@ pub fn assert_says(report: &Report, phrases: &[&str]) {
         assert!(squeezed.contains(phrase), "expected {phrase:?} in:\n{text}");
     }
 }
+
+/// What stops a deployment under `--fail-on data-loss`, as `impact subject`.
+pub fn stops(mut report: Report) -> Vec<String> {
+    gate::apply(&mut report, &[Impact::DataLoss], &[]).unwrap();
+    report.gate.unwrap().findings.iter().map(|it| format!("{} {}", it.impact.name(), it.subject())).collect()
+}
+
+pub const NOTHING: [&str; 0] = [];

@@ -57,8 +57,7 @@ fn check_file(file: &File, report: &mut Report) -> Result<(), Error> {
     let parsed = stanchion_input::parse(&file.name, file.text.as_bytes());
     // A template's tags, such as `!Ref`, are errors in any other file.
     if stacks::is_template(file, parsed.as_deref().ok()) {
-        stacks::check_template(file)?;
-        report.add(file, None, Vec::new());
+        report.add(file, None, stacks::check_template(file)?);
         return Ok(());
     }
     let documents = parsed?;
@@ -90,6 +89,7 @@ fn check_document(file: &File, document: &Document) -> Option<Vec<Problem>> {
             .or_else(|| kops::check(document))
             .or_else(|| fip::check_config_map(file, document))
             .or_else(|| stacks::check_cluster_yaml(file, document))
+            .or_else(|| stacks::check_waivers(file, document))
     };
     if !document.is_kubernetes_object() {
         return check(document);

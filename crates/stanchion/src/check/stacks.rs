@@ -1,9 +1,11 @@
-//! CloudFormation templates, and kube-aws's `cluster.yaml`.
+//! CloudFormation templates, `diff`'s waivers, and kube-aws's `cluster.yaml`.
 
-use stanchion_diff::{Options, Side, Stack, Template, compare, kube_aws, read};
+use stanchion_diff::gate::Waiver;
+use stanchion_diff::{Finding, Options, Side, Stack, Template, compare, kube_aws, read};
 use stanchion_input::tree::Value;
 use stanchion_input::{Document, Error};
 
+use super::report::Severity;
 use super::{File, Problem};
 
 /// In this letter case: a kustomization has `resources`.
@@ -23,13 +25,26 @@ pub fn is_template(file: &File, documents: Option<&[Document]>) -> bool {
     })
 }
 
-/// Reads it with the stacks that it nests, and resolves it by comparing it with itself.
-pub fn check_template(file: &File) -> Result<(), Error> {
+/// Reads it with the stacks that it nests, resolves it by comparing it with itself, and looks for what CloudFormation
+/// would refuse.
+pub fn check_template(file: &File) -> Result<Vec<Problem>, Error> {
     let side = match &file.path {
         Some(path) => read::from_path(path)?,
         None => Side::of(Stack::new(&file.name, Template::parse(&file.name, file.text.as_bytes())?)),
     };
-    compare(side.clone(), &side, &Options::default()).map(drop).map_err(|error| located(file, error))
+    compare(side.clone(), &side, &Options::default()).map_err(|error| located(file, error))?;
+    let problem = |Finding { is_certain, error }| Problem {
+        severity: if is_certain { Severity::Error } else { Severity::Warning },
+        ..error.into()
+    };
+    Ok(side.stacks.iter().flat_map(|stack| stack.template.lint()).map(problem).collect())
+}
+
+/// A file for `stanchion diff --waivers`.
+pub fn check_waivers(file: &File, document: &Document) -> Option<Vec<Problem>> {
+    let is_only_key = matches!(&document.root().value, Value::Mapping(entries) if entries.len() == 1);
+    document.root().field("waivers").filter(|_| is_only_key)?;
+    Some(Vec::from_iter(Waiver::decode_all(&file.name, document).err().map(|error| located(file, error).into())))
 }
 
 pub fn check_cluster_yaml(file: &File, document: &Document) -> Option<Vec<Problem>> {

@@ -2,21 +2,21 @@
 
 mod flags;
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{ErrorKind, IsTerminal, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use clap::ValueEnum;
 use stanchion_aws::Settings;
+use stanchion_diff::gate::{self, Impact, Waiver};
 use stanchion_diff::kube_aws::Project;
 use stanchion_diff::read::{self, Account};
-use stanchion_diff::report::{Action, ResourceReport};
 use stanchion_diff::{Options, Report, Side, compare, render};
 
 pub use flags::DiffFlags;
-use flags::{Format, Impact, Source};
+use flags::{Format, Source};
 
 use crate::{logging, terminal};
 
@@ -25,17 +25,30 @@ const MOST_NAMED: usize = 5;
 
 pub fn run(flags: &DiffFlags) -> Result<ExitCode> {
     let mut options = flags.options()?;
-    let (deployed, desired) = match flags.deployed.as_ref().zip(flags.desired.as_ref()) {
-        Some((Source::Path(deployed), Source::Path(desired))) => {
-            (read::from_path(deployed)?, read::from_path(desired)?)
-        }
+    let waivers = flags.waivers.iter().map(|file| Waiver::read_all(file)).collect::<Result<Vec<_>, _>>()?;
+    let (mut deployed, mut desired) = match flags.deployed.as_ref().zip(flags.desired.as_ref()) {
+        Some((Source::Path(deployed), Source::Path(desired))) => read_both(deployed, desired)?,
         Some((deployed, desired)) => crate::block_on(with_live_side(flags, deployed, desired, &mut options))?,
         None => crate::block_on(in_project(flags, &mut options))?,
     };
-    let report = compare(deployed, &desired, &options)?;
+    for (side, files) in [(&mut deployed, &flags.deployed_parameter_file), (&mut desired, &flags.parameter_file)] {
+        files.iter().flat_map(|file| file.canonicalize()).for_each(|file| side.count_as_read(&file));
+    }
+    let mut report = compare(deployed, &desired, &options)?;
+    if !flags.fail_on.is_empty() {
+        let forbidden: Vec<Impact> = flags.fail_on.iter().map(|impact| (*impact).into()).collect();
+        gate::apply(&mut report, &forbidden, &waivers.into_iter().flatten().collect::<Vec<_>>())?;
+    }
     print(&report, flags)?;
-    check_impacts(&report, &flags.fail_on)?;
+    check_gate(&report)?;
     Ok(ExitCode::from(if report.has_changes() { CHANGES } else { 0 }))
+}
+
+fn read_both(deployed: &Path, desired: &Path) -> Result<(Side, Side)> {
+    ensure!(deployed != desired || deployed != Path::new("-"), "only one side can be standard input");
+    let sides = (read::from_path(deployed)?, read::from_path(desired)?);
+    ensure!(!(sides.0.stacks.is_empty() && sides.1.stacks.is_empty()), "both sides are empty: give a template");
+    Ok(sides)
 }
 
 async fn connect(flags: &DiffFlags, region: Option<&str>, options: &mut Options) -> Result<Account> {
@@ -113,30 +126,31 @@ fn print(report: &Report, flags: &DiffFlags) -> Result<()> {
     }
     // Whoever reads only stderr must still learn that the comparison was partial.
     if !flags.silent && !std::io::stdout().is_terminal() {
-        report.gaps.iter().for_each(|gap| terminal::note(format_args!("Warning: {}", render::printable(gap))));
+        report.gaps.iter().for_each(|gap| terminal::note(format_args!("Warning: {}", render::printable(&gap.text))));
     }
     Ok(())
 }
 
-fn check_impacts(report: &Report, forbidden: &[Impact]) -> Result<()> {
-    let mut findings = Vec::new();
-    for impact in forbidden {
-        let has_it = |resource: &ResourceReport| match impact {
-            Impact::DataLoss => resource.data_loss.is_some(),
-            Impact::Replace => matches!(resource.action, Action::Replace | Action::MayReplace),
-            Impact::Roll => resource.roll.is_some(),
-            Impact::Delete => resource.action == Action::Delete,
-            Impact::Unknown => resource.action == Action::Unknown,
-        };
-        let ids: Vec<&str> = report.resources().filter(|(_, it)| has_it(it)).map(|(_, it)| it.deployed_id()).collect();
-        if let Some(name) = impact.to_possible_value().filter(|_| !ids.is_empty()) {
-            let more =
-                if ids.len() > MOST_NAMED { format!(" and {} more", ids.len() - MOST_NAMED) } else { String::new() };
-            let named = ids.into_iter().take(MOST_NAMED).collect::<Vec<_>>().join(", ");
-            findings.push(format!("--fail-on {} matches {named}{more}", name.get_name()));
-        }
+fn check_gate(report: &Report) -> Result<()> {
+    let mut by_impact: BTreeMap<Impact, Vec<String>> = BTreeMap::new();
+    for finding in report.gate.iter().flat_map(|gate| &gate.findings).filter(|finding| finding.waived.is_none()) {
+        by_impact.entry(finding.impact).or_default().push(finding.subject());
     }
-    ensure!(findings.is_empty(), "{}", render::printable(&findings.join("; ")));
+    let sentence = |(impact, subjects): (&Impact, &Vec<String>)| {
+        let more = subjects.len().saturating_sub(MOST_NAMED);
+        let more = if more > 0 { format!(" and {more} more") } else { String::new() };
+        let named = subjects.get(..MOST_NAMED).unwrap_or(subjects).join(", ");
+        match impact {
+            Impact::Unknown => format!("--fail-on unknown matches {named}{more}, whose effect cannot be judged"),
+            _ => format!("--fail-on {} matches {named}{more}", impact.name()),
+        }
+    };
+    let sentences: Vec<String> = by_impact.iter().map(sentence).collect();
+    ensure!(
+        sentences.is_empty(),
+        "{}. To accept one, name its resource or cause in a file for --waivers",
+        render::printable(&sentences.join("; "))
+    );
     Ok(())
 }
 

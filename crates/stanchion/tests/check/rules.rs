@@ -176,3 +176,55 @@ fn templates_and_cluster_yaml() {
         &["1 warning : without exported/, `stanchion diff` sees no change to etcd.tenancy", "3 warning etcd.version: "],
     );
 }
+
+#[test]
+fn undefined_references_and_misspelt_keys_in_a_template() {
+    let broken = "\
+Parameters: {Env: {Type: String, Default: qa, AllowedValues: [dev, prod]}}
+Resources:
+  A: {Type: AWS::S3::Bucket, DeletionPolicy: retain, DependsOn: Nope, Properties: {BucketName: !Ref Missing}}
+  B: {Type: AWS::S3::Bukcet, Properties: {BucketName: !Sub '${Gone.Arn}'}}
+  C: {Type: AWS::S3::Bucket, Propertes: {BucketName: x}}";
+    expect(
+        broken,
+        &[
+            "1 error Parameters.Env.Default: this is not one of the AllowedValues",
+            "3 error Resources.A.DeletionPolicy: expected one of Delete, Retain",
+            "3 error Resources.A.DependsOn: there is no resource Nope",
+            "3 error Resources.A.Properties.BucketName: there is no parameter or resource Missing",
+            "4 error Resources.B.Properties.BucketName: there is no resource Gone",
+            "4 warning Resources.B.Type: no such type is known: did you mean AWS::S3::Bucket?",
+            "5 error Resources.C.Propertes: CloudFormation has no such key: did you mean Properties?",
+        ],
+    );
+    let bucket = |rest: &str| format!("Resources: {{A: {{Type: AWS::S3::Bucket, {rest}}}}}");
+    let cases = [
+        ("Condition: Prod", "1 error Resources.A.Condition: there is no condition Prod"),
+        ("Metadata: !If [Prod, a, b]", "1 error Resources.A.Metadata: there is no condition Prod"),
+        ("Metadata: !FindInMap [M, a, b]", "1 error Resources.A.Metadata: there is no mapping M"),
+        (
+            "Metadata: !Ref AWS::Regoin",
+            "1 error Resources.A.Metadata: there is no pseudo parameter AWS::Regoin: did you",
+        ),
+        (
+            "Properties: {BuketName: a}",
+            "1 warning Resources.A.Properties.BuketName: AWS::S3::Bucket has no such property: did",
+        ),
+    ];
+    cases.iter().for_each(|(rest, finding)| expect(&bucket(rest), &[finding]));
+    expect(
+        &format!("{}\nOuputs: {{}}", bucket("")),
+        &["2 error Ouputs: CloudFormation has no such key: did you mean Outputs?"],
+    );
+    expect(&bucket("Metadata: !Sub ['${!Shell} ${Own} ${A.Arn}', {Own: a}]"), &[]);
+    expect(&format!("Transform: Count\n{}", bucket("Count: 2")), &[]);
+    let sam = "Transform: AWS::Serverless-2016-10-31\nResources: {F: {Type: AWS::Serverless::Function}}\nOutputs: {O: {Value: ";
+    expect(&format!("{sam}!Sub '${{FRole.Arn}} ${{ServerlessRestApi}}'}}}}"), &[]);
+    expect(&format!("{sam}!Ref Other}}}}"), &["3 error Outputs.O.Value: there is no parameter or resource Other"]);
+}
+
+#[test]
+fn waivers_for_diff() {
+    expect("waivers:\n  - {resource: A, reason: b}", &[]);
+    expect("waivers:\n  - {resource: A}", &["2 error : this waiver has no reason"]);
+}

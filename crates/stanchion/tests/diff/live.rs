@@ -139,3 +139,34 @@ async fn a_profile_wins_over_keys_in_the_environment() {
     fixture.run("diff stack:prod root.yaml").await.ends(1, "SignatureDoesNotMatch");
     fixture.run("diff stack:prod root.yaml --profile ops").await.ends(0, "No changes.");
 }
+
+/// Without `s3:ListBucket`, S3 answers so for an object that does not exist.
+#[tokio::test]
+async fn an_object_that_s3_denies_may_just_be_missing() {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let endpoint = format!("http://{}", listener.local_addr().unwrap());
+    let denial = (
+        axum::http::StatusCode::FORBIDDEN,
+        [("x-amz-bucket-region", "us-east-1")],
+        "<Error><Code>AccessDenied</Code></Error>",
+    );
+    let s3 = tokio::spawn(async move {
+        axum::serve(listener, axum::Router::new().fallback(move || async move { denial })).await
+    });
+    let cloud = cloud();
+    let fixture = Fixture::new([cloud.env(), vec![("AWS_ENDPOINT_URL_S3", endpoint)]].concat());
+    let booting =
+        "Resources: {A: {Type: AWS::EC2::Instance, Properties: {UserData: !Base64 'cp s3://b/userdata-1 .'}}}";
+    cloud.put_stack(StackSpec::new("prod", booting));
+    fixture.write("same.yaml", booting);
+    fixture
+        .run("diff stack:prod same.yaml --fail-on data-loss")
+        .await
+        .ends(0, "it does not exist, or access is denied");
+    fixture.write(
+        "parent.yaml",
+        "Resources: {C: {Type: AWS::CloudFormation::Stack, Properties: {TemplateURL: 's3://b/c.yaml'}}}",
+    );
+    fixture.run("diff stack:prod parent.yaml").await.ends(1, "s3:ListBucket");
+    s3.abort();
+}

@@ -92,3 +92,68 @@ fn the_manuals_pipeline_step_comments_and_stops_data_loss() {
         assert!(ended.status.code() == Some(code) && printed.contains(words), "{}: {printed}", ended.status);
     }
 }
+
+const PROD_TABLE: &str = "Parameters: {Env: {Type: String, Default: dev, AllowedValues: [dev, prod]}}
+Conditions: {P: !Equals [!Ref Env, prod]}
+Resources:
+  Topic: {Type: AWS::SNS::Topic}
+  Orders: {Type: AWS::DynamoDB::Table, Condition: P}
+";
+
+#[tokio::test]
+async fn values_from_flags_and_files_settle_a_gate() {
+    let fixture = Fixture::new(Vec::new());
+    fixture.write("old.yaml", PROD_TABLE);
+    fixture.write("new.yaml", PROD_TABLE.replace("  Orders", "# Orders"));
+    fixture.write("dev.json", r#"{"Parameters": {"Env": "dev", "ForAnotherStack": "x"}}"#);
+    fixture.write("samconfig.toml", "[a.deploy.parameters]\nparameter_overrides = 'Env=dev'\n[b.deploy.parameters]\nparameter_overrides = 'Env=prod'");
+    let cases = [
+        ("", 1, "matches Orders"),
+        ("--parameter Env=Prod", 1, "not in AllowedValues: choose from dev, prod"),
+        ("--parameter-file dev.json", 0, "Neither side has a parameter ForAnotherStack"),
+        ("--parameter-file dev.json --parameter Env=prod", 1, "matches Orders"),
+        ("--parameter-file samconfig.toml --config-env a", 0, "No changes."),
+        ("--parameter Env=dev --deployed-parameter-file samconfig.toml --config-env b", 1, "matches Orders"),
+    ];
+    for (flags, code, phrase) in cases {
+        fixture.run(&format!("diff old.yaml new.yaml --fail-on data-loss {flags}")).await.ends(code, phrase);
+    }
+}
+
+#[tokio::test]
+async fn any_gate_stops_what_cannot_be_judged_until_the_manuals_waivers_name_it() {
+    let fixture = Fixture::new(Vec::new());
+    let template = "Resources: {Seed: {Type: Custom::Seed, Properties: {N: 1}}, Scratch: {Type: AWS::S3::Bucket, Properties: {BucketName: a1}}}";
+    fixture.write("old.yaml", template);
+    fixture.write("new.yaml", template.replace('1', "2"));
+    fixture.write("waivers.yaml", include_str!("../../../../examples/diff/waivers.yaml"));
+    for impact in ["data-loss", "replace", "roll", "delete", "failure", "unknown"] {
+        let gate = format!("diff old.yaml new.yaml --fail-on {impact}");
+        fixture.run(&gate).await.ends(1, "Seed (type:Custom::Seed), whose effect cannot be judged");
+        fixture
+            .run(&format!("{gate} --waivers waivers.yaml"))
+            .await
+            .ends(if impact == "replace" { 1 } else { 2 }, "Scratch");
+    }
+    let report =
+        fixture.run("diff old.yaml new.yaml --fail-on data-loss --waivers waivers.yaml -o json").await.json().unwrap();
+    assert!(report["gate"]["passes"] == true && report["gate"]["findings"][0]["waived"].is_string(), "{report}");
+    fixture.run("diff old.yaml new.yaml --waivers waivers.yaml").await.ends(1, "--fail-on");
+    assert!(
+        include_str!("../../../../docs/diff-gate.md").contains(include_str!("../../../../examples/diff/waivers.yaml"))
+    );
+}
+
+#[tokio::test]
+async fn a_side_can_be_standard_input_or_empty() {
+    let fixture = examples();
+    fixture.write("empty.yaml", "");
+    let mut program = std::process::Command::new(env!("CARGO_BIN_EXE_stanchion"));
+    let input = std::fs::File::open(fixture.folder.path().join("old.yaml")).unwrap();
+    let piped = program.args(["diff", "-", "new.yaml"]).current_dir(&fixture.folder).stdin(input).output().unwrap();
+    assert!(String::from_utf8(piped.stdout).unwrap().contains("4 renamed"));
+    fixture.run("diff empty.yaml new.yaml --fail-on data-loss").await.ends(2, "4 to create");
+    fixture.run("diff old.yaml empty.yaml --fail-on data-loss").await.ends(1, "matches Etcd0EBS");
+    fixture.run("diff empty.yaml empty.yaml").await.ends(1, "both sides are empty");
+    fixture.run("diff - -").await.ends(1, "only one side");
+}

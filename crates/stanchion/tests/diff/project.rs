@@ -155,3 +155,33 @@ async fn the_upgrade_that_crashed_kube_aws_is_explained_from_settings_and_from_a
         Fixture { env: [fixture.env, s3.env(), vec![("S3_SECRET_ACCESS_KEY", "wrong".into())]].concat(), ..fixture };
     denied.run("diff").await.ends(1, "access is denied");
 }
+
+#[tokio::test]
+async fn a_gate_does_not_pass_on_what_a_projection_or_an_old_export_leaves_out() {
+    let cloud = cloud();
+    let fixture = project(&cloud);
+    deploy(&cloud, &small_cluster("t2.medium"));
+    fixture.write("cluster.yaml", format!("{SETTINGS}kmsKeyArn: other\n"));
+    fixture.write("stack-templates/etcd.json.tmpl", "edited");
+    fixture.run("diff").await.ends(0, "incomplete");
+    let stopped = fixture.run("diff --fail-on data-loss").await;
+    stopped.ends(1, "key:kmsKeyArn").ends(1, "file:stack-templates/");
+    let causes = stopped.stdout.lines().filter_map(|line| line.strip_suffix(": unknown"));
+    fixture.write(
+        "waivers.yaml",
+        causes.map(|it| format!("- {{cause: '{}', reason: x}}\n", it.trim())).collect::<String>(),
+    );
+    fixture.run("diff --fail-on data-loss --waivers waivers.yaml").await.ends(0, "Waived");
+
+    export(&fixture, &small_cluster("t2.medium"));
+    fixture.run("diff --fail-on data-loss").await.ends(0, "No changes.");
+    let set_time = |file: &str, time| File::open(fixture.folder.path().join(file)).unwrap().set_modified(time).unwrap();
+    let minute = Duration::from_secs(60);
+    set_time("stack-templates/etcd.json.tmpl", SystemTime::now() + minute);
+    fixture.run("diff --fail-on data-loss").await.ends(1, "older than stack-templates/").ends(1, "stale-export");
+
+    // As after a checkout, the export looks newer than the settings that have lost their pool.
+    fixture.write("cluster.yaml", SETTINGS.replace("worker", "#"));
+    set_time("exported/stacks/demo/stack.json", SystemTime::now() + 2 * minute);
+    fixture.run("diff --fail-on data-loss").await.ends(1, "other members, pools or volumes");
+}

@@ -5,6 +5,7 @@ use super::{Projection, child, copy_entries, edit, remove_entries, retag, set_li
 use crate::Stack;
 use crate::kube_aws::release::{KNOWN, upgrade_group};
 use crate::kube_aws::{MIGRATION_FILE, Role};
+use crate::report::Gap;
 use crate::value::Value;
 
 const VERSION_TAG: &str = "kube-aws:etcd_version";
@@ -45,8 +46,10 @@ impl Projection<'_> {
         let found = child(root, Role::Etcd)
             .and_then(|stack| Some((Members::in_template(&stack.template.root)?, stack.clone())));
         let Some((mut members, deployed)) = found else {
-            self.gaps
-                .push("The etcd settings are not compared: no deployed stack has kube-aws's etcd members.".to_owned());
+            self.leave_out(
+                "key:etcd",
+                "The etcd settings are not compared: no deployed stack has kube-aws's etcd members.".to_owned(),
+            );
             return false;
         };
         let first = deployed.template.root.at(&["Resources", &members.id(0)]);
@@ -95,9 +98,9 @@ impl Projection<'_> {
         let mut renaming = stems.filter(|(release, stem)| *stem != members.stem && release.names_members_by_version());
         if let Some((release, stem)) = renaming.next() {
             let first = members.id(0);
-            self.gaps.push(format!(
+            self.gaps.push(Gap::of_detail(format!(
                 "This assumes that kube-aws is still {deployed}. An upgrade to {release} renames the etcd members, {first} to {stem}0, which deletes their data volumes. See it with --kube-aws-version {release}."
-            ));
+            )));
         }
     }
 
@@ -105,7 +108,9 @@ impl Projection<'_> {
     fn automation_changes(&mut self, deployed: &Stack) -> Vec<String> {
         let Some(part) = deployed.parts.values().next().map(|part| String::from_utf8_lossy(part)) else {
             let gap = "etcd.snapshot and etcd.disasterRecovery are not compared: the deployed user data is not in S3.";
-            self.gaps.extend(self.is_deployed.then(|| gap.to_owned()));
+            let is_set = self.settings.etcd.snapshot.automated || self.settings.etcd.disaster_recovery.automated;
+            let causes = Vec::from_iter(is_set.then(|| "key:etcd.snapshot".to_owned()));
+            self.gaps.extend(self.is_deployed.then(|| Gap { causes, ..Gap::of_detail(gap.to_owned()) }));
             return Vec::new();
         };
         let etcd = &self.settings.etcd;

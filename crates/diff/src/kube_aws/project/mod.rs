@@ -11,6 +11,7 @@ use super::release::{Defaults, KNOWN};
 use super::settings::Settings;
 use super::{Release, Role};
 use crate::read::export_folder;
+use crate::report::Gap;
 use crate::value::Value;
 use crate::{Error, Result, Side, Stack, Template};
 
@@ -27,7 +28,7 @@ struct Projection<'a> {
     upgrade: Option<Release>,
     /// Why user data is rendered differently, for all the nodes that are still to be projected.
     renewals: Vec<String>,
-    gaps: Vec<String>,
+    gaps: Vec<Gap>,
     notes: Vec<String>,
 }
 
@@ -72,6 +73,11 @@ pub fn project(settings: &Settings, deployed: Option<&Stack>, release: Option<&R
 }
 
 impl Projection<'_> {
+    /// Adds a gap that stops a deployment, unless nothing is deployed that could be harmed.
+    fn leave_out(&mut self, cause: &str, text: String) {
+        self.gaps.push(if self.is_deployed { Gap::unknown(cause.to_owned(), text) } else { Gap::of_detail(text) });
+    }
+
     fn release(&self) -> Option<Release> {
         self.upgrade.or(self.deployed_release)
     }
@@ -96,10 +102,13 @@ impl Projection<'_> {
             )));
         }
         if defaults.release != upgrade {
-            self.gaps.push(format!("The defaults of kube-aws {} stand in for those of {upgrade}.", defaults.release));
+            self.leave_out(
+                "kube-aws-version",
+                format!("The defaults of kube-aws {} stand in for those of {upgrade}.", defaults.release),
+            );
         }
         if self.is_deployed {
-            self.gaps.push(format!("Of what kube-aws {upgrade} changes in its templates, IAM policies and the text of user data are not modelled."));
+            self.leave_out("kube-aws-version", format!("Of what kube-aws {upgrade} changes in its templates, IAM policies and the text of user data are not modelled."));
             self.renewals.push(format!("kube-aws becomes {upgrade}"));
         }
         Ok(())
@@ -107,12 +116,14 @@ impl Projection<'_> {
 
     fn state_limits(&mut self) {
         let basis = if self.is_deployed { "the deployed templates" } else { "an outline of kube-aws's main resources" };
-        self.gaps.insert(0, format!(
+        self.gaps.insert(0, Gap::of_detail(format!(
             "This is a projection of cluster.yaml onto {basis}. Edits to stack-templates/, userdata/, credentials/ and plugins/ are not seen; exported/ gives an exact comparison."
-        ));
+        )));
         if !self.settings.unmodelled.is_empty() {
             let keys: Vec<&str> = self.settings.unmodelled.iter().map(String::as_str).collect();
-            self.gaps.insert(1, format!("These keys of cluster.yaml are not modelled: {}.", keys.join(", ")));
+            let gap = Gap::of_detail(format!("These keys of cluster.yaml are not modelled: {}.", keys.join(", ")));
+            let causes = keys.iter().filter(|_| self.is_deployed).map(|key| format!("key:{key}")).collect();
+            self.gaps.insert(1, Gap { causes, ..gap });
         }
         // A pool without its own does not take the top-level one.
         let pools = self.settings.worker.node_pools.iter().filter(|pool| pool.ami_id.is_none()).map(|pool| &*pool.name);
@@ -120,9 +131,9 @@ impl Projection<'_> {
             self.settings.ami_id.is_none().then_some("the cluster").into_iter().chain(pools).collect();
         if self.is_deployed && !unpinned.is_empty() {
             let unpinned = unpinned.join(", ");
-            self.gaps.push(format!(
+            self.gaps.push(Gap::of_detail(format!(
                 "No amiId is set for {unpinned}. kube-aws takes the latest image, and rolls the nodes if that is newer."
-            ));
+            )));
         }
     }
 
@@ -133,9 +144,8 @@ impl Projection<'_> {
         let default = self.defaults().and_then(|defaults| defaults.kubernetes);
         let wanted = self.settings.kubernetes_version.as_deref().or(default)?;
         if deployed.is_none() && self.is_deployed {
-            self.gaps.push(
-                "kubernetesVersion is not compared: the deployed stacks have no tag that gives theirs.".to_owned(),
-            );
+            let text = "kubernetesVersion is not compared: the deployed stacks have no tag that gives theirs.";
+            self.leave_out("key:kubernetesVersion", text.to_owned());
         }
         deployed.filter(|deployed| *deployed != wanted)?;
         self.renewals.push(format!("Kubernetes becomes {wanted}"));

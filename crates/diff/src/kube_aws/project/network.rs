@@ -5,6 +5,7 @@ use super::{Projection, child, copy_entries, edit, remove_entries, set_literal};
 use crate::Stack;
 use crate::kube_aws::Role;
 use crate::kube_aws::settings::Subnet;
+use crate::report::Gap;
 use crate::value::Value;
 
 /// What follows a subnet's ID in those of the resources and outputs that come with it.
@@ -22,9 +23,11 @@ const COMPANIONS: [&str; 8] = [
 impl Projection<'_> {
     pub(super) fn network(&mut self, root: &mut Stack) {
         let Some(stack) = child(root, Role::Network).filter(|_| !self.settings.subnets.is_empty()) else {
-            return self
-                .gaps
-                .push("Subnets are not compared: cluster.yaml lists none, or there is no network stack.".to_owned());
+            let text = "Subnets are not compared: cluster.yaml lists none, or there is no network stack.".to_owned();
+            if self.settings.subnets.is_empty() && child(root, Role::Network).is_none() {
+                return self.gaps.push(Gap::of_detail(text));
+            }
+            return self.leave_out("key:subnets", text);
         };
         let deployed = stack.template.root.clone();
         let template = &mut stack.template.root;

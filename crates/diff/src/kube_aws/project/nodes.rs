@@ -28,9 +28,8 @@ impl Projection<'_> {
     ) {
         if !template.at(&["Resources", id, "Type"]).is(GROUP) {
             let name = if nodes.name.is_empty() { id } else { &nodes.name };
-            return self
-                .gaps
-                .push(format!("The settings of {name} are not compared: it is not an Auto Scaling group."));
+            let text = format!("The settings of {name} are not compared: it is not an Auto Scaling group.");
+            return self.leave_out(&format!("group:{name}"), text);
         }
         let sizes = &nodes.auto_scaling_group;
         let least = sizes.min_size.or(nodes.count).unwrap_or(1);
