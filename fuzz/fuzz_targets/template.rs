@@ -25,5 +25,14 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         Some(middle) => drop(diff(&bytes[..middle], &bytes[middle + 1..])),
         None => assert!(diff(bytes, bytes).is_none_or(|report| !report.has_changes())),
     }
+    // A directive sends the same YAML to the general reader.
+    if bytes.starts_with(b"Resources:") && !bytes.contains(&0) {
+        let general = [b"%YAML 1.2\n---\n", bytes].concat();
+        assert_eq!(Template::parse("t", bytes).is_ok(), Template::parse("t", &general).is_ok());
+        assert!(diff(bytes, &general).is_none_or(|report| !report.has_changes()));
+    }
+    if let Ok(template) = Template::parse("t", bytes) {
+        template.lint();
+    }
     diff(&booting_with(b"#!/bin/sh\n"), &booting_with(bytes));
 });

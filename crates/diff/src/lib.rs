@@ -11,6 +11,7 @@ mod compare;
 mod format;
 pub mod gate;
 pub mod kube_aws;
+mod parallel;
 pub mod read;
 pub mod render;
 pub mod report;

@@ -23,20 +23,19 @@ pub fn outcome(resource_pair: &ResourcePair, action: Action, is_retained_with_st
     if resource_pair.is_followed && !is_in_doubt {
         return None;
     }
-    let data = if stateful.always_holds_data { "its data" } else { "any data in it" };
     // A resource that leaves the template goes by the policy that it was deployed with.
     let mut events = Vec::new();
     match &resource_pair.new {
-        None => events.push(("DeletionPolicy", old, true, format!("it is deleted with {data}"))),
+        None => events.push(("DeletionPolicy", old, true, "it is deleted with its data".to_owned())),
         Some(_) if resource_pair.renamed_from.is_some() => {
-            let loss = format!("it is deleted with {data}, and {} is created in its place", resource_pair.address.id);
+            let loss = format!("it is deleted with its data, and {} is created in its place", resource_pair.address.id);
             events.push(("DeletionPolicy", old, true, loss));
         }
         Some(new) => {
             if matches!(action, Action::Replace | Action::MayReplace) {
                 let (cause, is_certain) = (&resource_pair.verdict.as_ref()?.cause, action == Action::Replace);
                 let is = if is_certain { "is" } else { "may be" };
-                let loss = format!("it {is} replaced, and {data} deleted, because {cause}");
+                let loss = format!("it {is} replaced, and its data deleted, because {cause}");
                 events.push(("UpdateReplacePolicy", new, is_certain, loss));
             }
             if is_in_doubt {
@@ -44,7 +43,7 @@ pub fn outcome(resource_pair: &ResourcePair, action: Action, is_retained_with_st
                     "DeletionPolicy",
                     old,
                     false,
-                    format!("it may be deleted with {data}, by its new condition"),
+                    "it may be deleted with its data, by its new condition".to_owned(),
                 ));
             }
         }
@@ -52,7 +51,9 @@ pub fn outcome(resource_pair: &ResourcePair, action: Action, is_retained_with_st
     let outcomes = events.into_iter().map(|(policy, holder, is_certain, loss)| {
         let setting = holder.body.get(policy);
         let is_certain = is_certain && stateful.always_holds_data && old.body.get("Condition").is_null();
-        let lost = |why| DataOutcome::Lost { why, is_certain: is_certain && setting.symbol().is_none() };
+        let doubt = if stateful.always_holds_data { "" } else { "; it may be empty, or hold only a copy" };
+        let lost =
+            |why: String| DataOutcome::Lost { why: why + doubt, is_certain: is_certain && setting.symbol().is_none() };
         let kept = |how: &str| DataOutcome::Kept(format!("its data stays{how}"));
         match setting {
             _ if is_retained_with_stack => kept(": the stack that it is in is retained"),

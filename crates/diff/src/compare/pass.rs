@@ -10,7 +10,7 @@ use crate::format::Presenter;
 use crate::format::sources::Secrets;
 use crate::resolve::{Resolver, Values, outermost_values};
 use crate::value::{Address, Text, Value};
-use crate::{Error, Report, Result, Stack, kube_aws};
+use crate::{Error, Report, Result, Stack, kube_aws, parallel};
 
 /// What all passes share.
 pub struct Comparison<'a> {
@@ -49,20 +49,9 @@ impl<'a> Comparison<'a> {
     }
 
     pub fn run<T>(&self, assumed: &Assumed, then: impl FnOnce(&Pass<'_>) -> Result<T>) -> Result<T> {
-        let resolver = || Resolver::new(self.secrets.parameters.clone(), assumed.unlike_any.clone());
-        let (mut old, mut new) = (resolver(), resolver());
-        for ((key, before, after), values) in self.matches.iter().zip(&self.values) {
-            let (mut old_values, mut new_values) = values.clone();
-            let first = assumed.values.partition_point(|(address, ..)| address.stack < *key);
-            for (address, old, new) in assumed.values.iter().skip(first).take_while(|it| it.0.stack == *key) {
-                old_values.insert(address.id.clone(), old.clone());
-                new_values.insert(address.id.clone(), new.clone());
-            }
-            let region = self.region([*before, *after]);
-            (old.region, new.region) = (region, region);
-            before.map(|stack| old.add(key.clone(), stack, &old_values)).transpose()?;
-            after.map(|stack| new.add(key.clone(), stack, &new_values)).transpose()?;
-        }
+        let bytes = self.matches.iter().filter_map(|(_, old, _)| *old).map(|stack| stack.template.bytes()).sum();
+        let (old, new) = parallel::both(bytes, || self.resolve(assumed, true), || self.resolve(assumed, false));
+        let (old, new) = (old?, new?);
         let pairs = matching::all(&old.stacks, &new.stacks);
         let mut resource_pairs = ResourcePairs::new(&pairs);
         let exports = Exports::new(&pairs, &resource_pairs);
@@ -71,6 +60,20 @@ impl<'a> Comparison<'a> {
         let presenter = Presenter::new(secrets, &self.secrets.parameters, self.options.context)?;
         let (options, resource_pairs) = (self.options, &resource_pairs);
         then(&Pass { options, pairs: &pairs, resource_pairs, exports: &exports, presenter: &presenter })
+    }
+
+    fn resolve(&self, assumed: &Assumed, is_deployed: bool) -> Result<Resolver<'a>> {
+        let mut resolver = Resolver::new(self.secrets.parameters.clone(), assumed.unlike_any.clone());
+        for ((key, old, new), (old_values, new_values)) in self.matches.iter().zip(&self.values) {
+            let (stack, mut values) = if is_deployed { (old, old_values.clone()) } else { (new, new_values.clone()) };
+            let first = assumed.values.partition_point(|(address, ..)| address.stack < *key);
+            for (address, old, new) in assumed.values.iter().skip(first).take_while(|it| it.0.stack == *key) {
+                values.insert(address.id.clone(), if is_deployed { old } else { new }.clone());
+            }
+            resolver.region = self.region([*old, *new]);
+            stack.map(|stack| resolver.add(key.clone(), stack, &values)).transpose()?;
+        }
+        Ok(resolver)
     }
 
     /// A cloud assembly knows each stack's region better than the options do, but a live stack is where it was read.

@@ -16,6 +16,13 @@ use crate::{Side, Stack, Template};
 const EXTENSIONS: [&str; 5] = [".json", ".yaml", ".yml", ".template", ".cfn"];
 const STANDARD_INPUT: &str = "<stdin>";
 
+/// The deployed and the desired side.
+pub fn both(deployed: &Path, desired: &Path) -> Result<(Side, Side), Error> {
+    let bytes = deployed.metadata().map_or(0, |it| if it.is_dir() { usize::MAX } else { it.len() as usize });
+    let (deployed, desired) = crate::parallel::both(bytes, || from_path(deployed), || from_path(desired));
+    Ok((deployed?, desired?))
+}
+
 /// `-` is standard input. An empty file gives a side without stacks.
 pub fn from_path(path: &Path) -> Result<Side, Error> {
     if path.is_dir() {

@@ -5,7 +5,7 @@ mod folder;
 mod live;
 mod parameters;
 
-pub use files::from_path;
+pub use files::{both, from_path};
 pub use live::Account;
 pub use parameters::parameter_file;
 

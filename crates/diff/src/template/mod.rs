@@ -1,5 +1,7 @@
 //! One template, read and checked for shape.
 
+mod builder;
+mod common_yaml;
 mod json;
 mod lint;
 pub(crate) mod sam;
@@ -87,6 +89,10 @@ impl Template {
     pub(crate) fn error(&self, path: &[&str], message: impl Into<String>) -> Error {
         let line = yaml::tree(&self.file, &self.source).map(|tree| yaml::line_of(&tree, path));
         Error { line, field: path.join("."), ..Error::in_file(&self.file, message) }
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.source.len()
     }
 
     /// False only if the text is nowhere in the template.

@@ -27,6 +27,10 @@ const FUNCTIONS: [&str; 17] = [
 const RULE_FUNCTIONS: [&str; 6] = ["Contains", "EachMemberEquals", "EachMemberIn", "RefAll", "ValueOf", "ValueOfAll"];
 
 pub fn parse(file: &str, text: &str) -> Result<Value, Error> {
+    super::common_yaml::parse(text).map_or_else(|| parse_any(file, text), Ok)
+}
+
+fn parse_any(file: &str, text: &str) -> Result<Value, Error> {
     match parse_tagged(file, text, long_name).map_err(|error| naming_rain(error, text))?.as_slice() {
         [] => Err(Error::on_line(file, 1, "the file is empty")),
         [root] => Ok(to_value(root)),
@@ -66,7 +70,7 @@ pub fn line_of(tree: &Node, path: &[&str]) -> usize {
     node.line
 }
 
-fn long_name(tag: &str) -> Option<String> {
+pub(super) fn long_name(tag: &str) -> Option<String> {
     match tag {
         "Ref" | "Condition" => Some(tag.to_owned()),
         "ToJsonString" | "GetStackOutput" => Some(format!("Fn::{tag}")),
@@ -74,19 +78,28 @@ fn long_name(tag: &str) -> Option<String> {
     }
 }
 
+/// The text that an unquoted scalar stands for.
+pub(super) fn plain_text(text: &str) -> &str {
+    match text {
+        "True" | "TRUE" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => "true",
+        "False" | "FALSE" | "no" | "No" | "NO" | "off" | "Off" | "OFF" => "false",
+        _ => text,
+    }
+}
+
+/// `!Ref On` means the parameter called On.
+pub(super) fn takes_name(key: &str) -> bool {
+    matches!(key, "Ref" | "Condition")
+}
+
 fn to_value(node: &Node) -> Value {
     match &node.value {
         tree::Value::Null => Value::Null,
-        tree::Value::Quoted(text) => Value::Text(text.clone()),
-        tree::Value::Plain(text) => match &**text {
-            "True" | "TRUE" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => "true".into(),
-            "False" | "FALSE" | "no" | "No" | "NO" | "off" | "Off" | "OFF" => "false".into(),
-            _ => Value::Text(text.clone()),
-        },
+        tree::Value::Plain(text) if plain_text(text) != &**text => plain_text(text).into(),
+        tree::Value::Plain(text) | tree::Value::Quoted(text) => Value::Text(text.clone()),
         tree::Value::List(items) => Value::list(items.iter().map(to_value)),
         tree::Value::Mapping(entries) => Value::map(entries.iter().map(|entry| {
-            // These take a name, and `!Ref On` means the parameter called On.
-            let name = entry.node.text().filter(|_| matches!(&*entry.key, "Ref" | "Condition"));
+            let name = entry.node.text().filter(|_| takes_name(&entry.key));
             (entry.key.clone(), name.map_or_else(|| to_value(&entry.node), Value::from))
         })),
     }

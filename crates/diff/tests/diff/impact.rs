@@ -8,7 +8,8 @@ fn the_schema_and_its_corrections_decide_the_action() {
         ("AWS::SQS::Queue", "{DelaySeconds: 1}", "update It"),
         ("AWS::SQS::Queue", "{QueueName: q1}", "replace It loses-data"),
         ("AWS::EC2::Instance", "{InstanceType: m1.large}", "may-replace It"),
-        ("AWS::RDS::DBInstance", "{AvailabilityZone: z1}", "may-replace It loses-data"),
+        ("AWS::RDS::DBInstance", "{AvailabilityZone: z1}", "replace It loses-data"),
+        ("AWS::RDS::DBCluster", "{MasterUsername: u1}", "may-replace It loses-data"),
         ("AWS::EC2::SpotFleet", "{SpotFleetRequestConfigData: {TargetCapacity: 1}}", "update It"),
         (
             "AWS::EC2::SpotFleet",

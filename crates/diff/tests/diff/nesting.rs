@@ -37,7 +37,9 @@ fn replacement_crosses_outputs_parameters_and_exports() {
     );
     assert_says(
         &report,
-        &["The export shared-vpc of root/Net changes, which CloudFormation refuses while it is imported by other"],
+        &[
+            "root/Net: Outputs.Vpc: the export shared-vpc changes, which CloudFormation refuses while it is imported by other",
+        ],
     );
 }
 

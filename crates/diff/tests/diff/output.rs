@@ -21,6 +21,9 @@ fn text_has_what_matters_first() {
 Data loss
   Disk (AWS::EC2::Volume): it is replaced, and its data deleted, because AvailabilityZone changes.
 
+The update will fail
+  Disk: AvailabilityZone changes, which takes a new resource, made by hand.
+
 Instances that roll
   Group: VPCZoneIdentifier[] changes.
 

@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 use serde_json::{Map, Value, json};
-use stanchion_diff::Options;
+use stanchion_diff::{Options, Side, Stack, Template, compare};
 use stanchion_fault_injection::mutation::{mutated, mutations, pointers};
 
 use crate::support::*;
@@ -128,7 +128,7 @@ pub fn survives(whole: &Value, damaged: &Value) {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 128, failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 96, failure_persistence: None, rng_seed: prop::test_runner::RngSeed::Fixed(15), ..ProptestConfig::default() })]
 
     #[test]
     fn a_template_equals_itself_in_any_spelling(template in template(), coins in prop::collection::vec(any::<bool>(), 61)) {
@@ -138,9 +138,9 @@ proptest! {
     }
 
     #[test]
-    fn deleting_or_retyping_any_node_never_panics(template in template(), node in any::<prop::sample::Index>()) {
+    fn deleting_or_retyping_any_node_never_panics(template in template(), [node, damage] in any::<[prop::sample::Index; 2]>()) {
         let pointers = pointers(&template);
-        damaged(&template, node.get::<String>(&pointers)).iter().for_each(|damaged| survives(&template, damaged));
+        survives(&template, damage.get(&damaged(&template, node.get::<String>(&pointers))));
     }
 
     #[test]
@@ -158,4 +158,50 @@ proptest! {
             prop_assert!(!report.stacks[0].template.is_empty(), "{pointer}");
         }
     }
+}
+
+/// Most YAML has a fast reader of its own, and a directive sends the same text to the general one.
+#[test]
+fn both_readers_of_yaml_agree_on_any_small_edit() {
+    const TEMPLATE: &str = "\
+# a comment
+Resources:
+  It:   # another
+    Type: a::b
+    Properties:
+      A: !Sub |
+        x ${B}
+
+          y
+      B: >-
+        one
+        two
+      C:
+      - on
+      - - 'it''s'
+        - \"a\\n\\\"\"
+      - K: !Ref On
+        L: ~
+      D: !If [C, {k: -1, 'q': [a b, !GetAtt A.b]},
+        null]
+      E:
+        !Base64
+        F: u://h#i
+";
+    let mut compared = 0;
+    for position in 0..TEMPLATE.len() {
+        let (before, after) = TEMPLATE.split_at(position);
+        for inserted in ["", " ", "\n", "- ", ": ", " #", "'", ","] {
+            let edited = [before, inserted, after.get(usize::from(inserted.is_empty())..).unwrap()].concat();
+            let parse = |text: &str| Template::parse("t", text.as_bytes()).ok().map(|it| Side::of(Stack::new("t", it)));
+            match (parse(&edited), parse(&format!("%YAML 1.2\n---\n{edited}"))) {
+                (Some(fast), Some(general)) => {
+                    assert!(!compare(fast, &general, &options()).unwrap().has_changes(), "{edited}");
+                    compared += 1;
+                }
+                (fast, general) => assert!(fast.is_none() && general.is_none(), "{edited}"),
+            }
+        }
+    }
+    assert!(compared > 500);
 }

@@ -241,7 +241,7 @@ fn deleting_a_store_of_any_kind_loses_data() {
 fn a_loss_that_is_only_possible_is_called_so() {
     let deleted = |kind| diff(&one(kind, "{}"), "Resources: {}");
     assert_says(&deleted("AWS::S3::Bucket"), &["Data is lost in 1 resource."]);
-    assert_says(&deleted("AWS::SQS::Queue"), &["deleted with any data in it", "Data may be lost in 1 resource."]);
+    assert_says(&deleted("AWS::SQS::Queue"), &["it may be empty", "Data may be lost in 1 resource."]);
     let json = stanchion_diff::render::json(&deleted("AWS::SQS::Queue")).unwrap();
     assert!(json.contains("\"dataLoss\": true") && json.contains("\"possibleDataLoss\": true"), "{json}");
 }

@@ -64,10 +64,7 @@ fn eks_requote_is_no_change() {
 #[test]
 fn eks_lc_to_lt_rolls_the_group() {
     let Some(report) = pair("eks-lc-to-lt") else { return };
-    assert_eq!(
-        verdicts(&report),
-        ["update NodeGroup rolls", "update NodeInstanceRole", "delete NodeLaunchConfig", "create NodeLaunchTemplate"]
-    );
+    assert_eq!(verdicts(&report), ["update NodeGroup rolls", "delete NodeLaunchConfig", "create NodeLaunchTemplate"]);
 }
 
 #[test]
@@ -80,8 +77,13 @@ fn eks_update_policy_rolls_nothing() {
 #[test]
 fn bastion_iam_drops_a_path_which_replaces_the_role_and_rolls_the_host() {
     let Some(report) = pair("bastion-iam") else { return };
-    let expected =
-        ["update AutoScalingGroup rolls", "replace IAMRole", "replace InstanceProfile", "replace LaunchConfiguration"];
+    let expected = [
+        "update AutoScalingGroup rolls",
+        "update IAMPolicySSHAccess",
+        "replace IAMRole",
+        "replace InstanceProfile",
+        "replace LaunchConfiguration",
+    ];
     assert_eq!(verdicts(&report), expected);
     assert_says(
         &report,
@@ -96,9 +98,10 @@ fn rds_secrets_changes_the_database_only_when_a_secret_is_named() {
     let Some(folder) = requirements::samples("diff/pairs") else { return };
     let [old, new] = ["before", "after"]
         .map(|side| std::fs::read_to_string(folder.join(format!("rds-secrets.{side}.yaml"))).unwrap());
-    let by_default = diff(&old, &new);
-    assert!(by_default.has_changes() && verdicts(&by_default).is_empty());
-    assert_says(&by_default, &["switch off the edits to DBInstance, SecretTargetAttachment"]);
+    let without = try_diff(&old, &new, &with_parameter("ParentSecretStack", "")).unwrap();
+    assert!(without.has_changes() && verdicts(&without).is_empty());
+    assert_says(&without, &["switch off the edits to DBInstance, SecretTargetAttachment"]);
+    assert_says(&diff(&old, &new), &["created if ParentSecretStack is not \"\""]);
     let with_secret = try_diff(&old, &new, &with_parameter("ParentSecretStack", "vault")).unwrap();
     assert_eq!(verdicts(&with_secret), ["update DBInstance", "create SecretTargetAttachment"]);
 }

@@ -125,7 +125,7 @@ fn masking_never_hides_that_a_grant_changed() {
 
 #[test]
 fn all_that_grants_access_is_in_the_iam_section() {
-    let statement = "{Statement: [{Effect: Allow, Action: a, Principal: '*'}]}";
+    let statement = "{Statement: [{Effect: Allow, Action: a}]}";
     let cases = [
         ("IAM::UserToGroupAddition", "{GroupName: admins, Users: [OLD]}"),
         ("IAM::User", "{Groups: [OLD]}"),

@@ -168,6 +168,9 @@ fn a_macro_stops_a_change_that_it_gets_to_see() {
     );
     assert_eq!(text(&diff(&whole, &whole)), "No changes.\n");
     assert_eq!(stops(edit(&whole, "first", "second")), ["unknown transform:Count"]);
+    let counted = edit(&format!("{whole}    Count: 1"), "1", "2");
+    assert_eq!(verdicts(&counted), ["unknown It"]);
+    assert_says(&counted, &["not expanded: t uses Count."]);
     assert_eq!(stops(edit(&whole, "Transform: Count", "")), ["unknown transform:Count"]);
     let deployed_parameters = [("P".to_owned(), "a".to_owned())].into();
     let by_parameter = try_diff(&whole, &whole, &Options { deployed_parameters, ..with_parameter("P", "b") }).unwrap();

@@ -46,7 +46,7 @@ pub fn run(flags: &DiffFlags) -> Result<ExitCode> {
 
 fn read_both(deployed: &Path, desired: &Path) -> Result<(Side, Side)> {
     ensure!(deployed != desired || deployed != Path::new("-"), "only one side can be standard input");
-    let sides = (read::from_path(deployed)?, read::from_path(desired)?);
+    let sides = read::both(deployed, desired)?;
     ensure!(!(sides.0.stacks.is_empty() && sides.1.stacks.is_empty()), "both sides are empty: give a template");
     Ok(sides)
 }

@@ -10,22 +10,34 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::resource::{UsageWho, getrusage};
+use serde_json::Value;
 use stanchion_lab::process::output;
 use stanchion_lab::{requirements, tools};
 
 use super::Scorecard;
+use templates::Version;
 
 const CDK_PACKAGE: &str = "@aws-cdk/cloudformation-diff";
 const CDK_VERSION: &str = "2.187.8";
+/// The CDK's own reader of YAML.
+const YAML_PACKAGE: &str = "yaml@1.10.2";
 /// What `cdk diff` does with two templates: compare them, and print the result.
-const CDK_PROGRAM: &str = "const [library, ...files] = process.argv.slice(1), cdk = require(library); \
-    cdk.formatDifferences(process.stdout, cdk.fullDiff(...files.map(file => JSON.parse(fs.readFileSync(file)))))";
+const CDK_PROGRAM: &str = "const [modules, library, ...files] = process.argv.slice(1), cdk = require(`${modules}/${library}`); \
+    const parse = files[0].endsWith('.json') ? JSON.parse : text => require(`${modules}/yaml`).parse(text, {schema: 'core'}); \
+    cdk.formatDifferences(process.stdout, cdk.fullDiff(...files.map(file => parse(fs.readFileSync(file, 'utf8')))))";
 const CHANGES: i32 = 2;
+/// A run of ours is so short that it is repeated within each round.
+const REPEATS: usize = 5;
+
+const DEPLOYED: Version = ("Etcd", "ami-1");
+/// Each with one in how many resources it replaces: a new image replaces the launch configurations.
+const EDITS: [(&str, Version, usize); 2] =
+    [("all renamed", ("Etcdv3dot3i", "ami-1"), 1), ("new image", ("Etcd", "ami-2"), 4)];
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// How often to run each program on each input; the median counts
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    /// How many rounds to run on each input; the median counts
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
     /// Run this once, and print its seconds, peak KiB and exit status. A process only learns the peak of all its
     /// children together, so each run needs a parent of its own
@@ -41,7 +53,7 @@ struct Cost {
 
 struct Bench<'a> {
     binary: &'a Path,
-    library: PathBuf,
+    modules: PathBuf,
     folder: tempfile::TempDir,
     runs: u32,
     card: Scorecard,
@@ -56,56 +68,71 @@ pub fn run(binary: &Path, Arguments { runs, command }: Arguments) -> Result<()> 
         return Ok(());
     }
     let mut bench =
-        Bench { binary, library: install_cdk()?, folder: tempfile::tempdir()?, runs, card: Scorecard::default() };
+        Bench { binary, modules: install_cdk()?, folder: tempfile::tempdir()?, runs, card: Scorecard::default() };
     bench.card.note(
         "Peer",
         format_args!("{CDK_PACKAGE} {CDK_VERSION}, Node {}", output(Command::new("node").arg("--version"))?.trim()),
     );
-    match requirements::samples("diff") {
-        Some(samples) => bench.race(
-            "sample pair",
-            &[samples.join("etcd-deployed.json"), samples.join("etcd-renamed.json")],
-            4,
-            50.0,
-        )?,
-        None => bench.card.note("sample pair", "not measured: the samples are absent"),
+    let samples = requirements::samples("diff");
+    let sample = |name: &str| -> Result<Option<Value>> {
+        samples.as_ref().map(|folder| Ok(serde_json::from_slice(&fs::read(folder.join(name))?)?)).transpose()
+    };
+    let small_pair = sample("etcd-deployed.json")?.zip(sample("etcd-renamed.json")?);
+    if small_pair.is_none() {
+        bench.card.note("the small pair and its copies", "not measured: the samples are absent");
     }
-    // A new image replaces the launch configurations, a quarter of the resources.
-    for (change, stem, image, one_in) in [("all renamed", "Etcdv3dot3i", "ami-1", 1), ("new image", "Etcd", "ami-2", 4)]
-    {
-        let (small, large) = (bench.pair(500, stem, image)?, bench.pair(5_000, stem, image)?);
-        bench.race(&format!("500, {change}"), &small, 500 / one_in, 20.0)?;
-        bench.check_answer(&large, 5_000 / one_in)?;
-        let [small, large] = bench.in_turn([(bench.ours(&small), CHANGES), (bench.ours(&large), CHANGES)])?;
-        bench.card.note(
-            &format!("5,000, {change}"),
-            format_args!("{:.1} ms, {:.1} MiB", large.seconds * 1e3, large.mebibytes),
-        );
-        let growth = large.seconds / small.seconds;
-        bench.card.check("  time, against 500", format_args!("{growth:.1}x"), "at most 15x", growth <= 15.0);
+    for format in ["json", "yaml"] {
+        if let Some((deployed, desired)) = &small_pair {
+            let files = bench.write("small", format, [deployed.clone(), desired.clone()])?;
+            bench.race(&format!("{format}: the small pair"), &files, 4, 200.0)?;
+        }
+        for (edit, desired, one_in) in EDITS {
+            let generated = |size| [DEPLOYED, desired].map(|version| templates::generated(size, version));
+            let small = bench.write("500", format, generated(500))?;
+            bench.race(&format!("{format}: 500 generated, {edit}"), &small, 500 / one_in, 100.0)?;
+            let large = bench.write("5000", format, generated(5_000))?;
+            bench.growth(
+                &format!("{format}: 5,000 generated, {edit}"),
+                [&small, &large],
+                ("replace", 5_000 / one_in),
+            )?;
+            if let Some((sample, _)) = &small_pair {
+                let copies = [templates::copied(sample, 500, DEPLOYED)?, templates::copied(sample, 500, desired)?];
+                let copies = bench.write("copied", format, copies)?;
+                bench.race(&format!("{format}: 500 copied, {edit}"), &copies, 500 / one_in, 100.0)?;
+            }
+        }
+        let [_, (_, desired, one_in)] = EDITS;
+        let conditional = |size| [DEPLOYED, desired].map(|version| templates::with_conditions(size, version));
+        let (small, large) =
+            (bench.write("500", format, conditional(500))?, bench.write("5000", format, conditional(5_000))?);
+        bench.growth(&format!("{format}: 5,000 with conditions"), [&small, &large], ("mayReplace", 5_000 / one_in))?;
     }
+    bench.general_yaml()?;
     bench.card.finish()
 }
 
 impl Bench<'_> {
-    fn pair(&self, resources: usize, stem: &str, image: &str) -> Result<[PathBuf; 2]> {
-        let write = |side: &str, stem, image| -> Result<PathBuf> {
-            let file = self.folder.path().join(format!("{side}-{resources}.json"));
-            fs::write(&file, templates::of_size(resources, stem, image))?;
+    fn write(&self, name: &str, format: &str, [deployed, desired]: [Value; 2]) -> Result<[PathBuf; 2]> {
+        let write = |side: &str, template: Value| -> Result<PathBuf> {
+            let file = self.folder.path().join(format!("{side}-{name}.{format}"));
+            fs::write(
+                &file,
+                if format == "json" { template.to_string() } else { serde_saphyr::to_string(&template)? },
+            )?;
             Ok(file)
         };
-        Ok([write("deployed", "Etcd", "ami-1")?, write("desired", stem, image)?])
+        Ok([write("deployed", deployed)?, write("desired", desired)?])
     }
 
     fn race(&mut self, name: &str, files: &[PathBuf; 2], replaced: usize, speedup: f64) -> Result<()> {
-        self.check_answer(files, replaced)?;
-        let node = ["node", "-e", CDK_PROGRAM].map(OsString::from).into_iter();
-        let theirs = node.chain([&self.library].into_iter().chain(files).map(OsString::from)).collect();
-        let [ours, theirs] = self.in_turn([(self.ours(files), CHANGES), (theirs, 0)])?;
-        let [shown, shown_theirs] =
-            [ours, theirs].map(|cost| format!("{:.1} ms, {:.1} MiB", cost.seconds * 1e3, cost.mebibytes));
+        self.check_answer(files, ("replace", replaced))?;
+        let node =
+            ["node".as_ref(), "-e".as_ref(), CDK_PROGRAM.as_ref(), self.modules.as_os_str(), CDK_PACKAGE.as_ref()];
+        let theirs = node.into_iter().map(OsString::from).chain(files.iter().map(OsString::from)).collect();
+        let [ours, theirs] = self.in_turn([(self.ours(files), CHANGES, REPEATS), (theirs, 0, 1)])?;
         let size = fs::metadata(files.first().context("no file")?)?.len() / 1000;
-        self.card.note(&format!("{name} ({size} KB)"), format_args!("{shown}; the CDK {shown_theirs}"));
+        self.card.note(&format!("{name} ({size} KB) "), format_args!("{ours}; the CDK {theirs}"));
         let (faster, smaller) = (theirs.seconds / ours.seconds, theirs.mebibytes / ours.mebibytes);
         self.card.check(
             "  times faster",
@@ -117,30 +144,54 @@ impl Bench<'_> {
         Ok(())
     }
 
+    fn growth(&mut self, name: &str, [small, large]: [&[PathBuf; 2]; 2], answer: (&str, usize)) -> Result<()> {
+        self.check_answer(large, answer)?;
+        let [small, large] = self.in_turn([(self.ours(small), CHANGES, REPEATS), (self.ours(large), CHANGES, 1)])?;
+        self.card.note(name, format_args!("{large}; 500 take {small}"));
+        let growth = large.seconds / small.seconds;
+        self.card.check("  time, against 500", format_args!("{growth:.1}x"), "at most 12x", growth <= 12.0);
+        Ok(())
+    }
+
+    /// One anchor sends a whole file to the general reader.
+    fn general_yaml(&mut self) -> Result<()> {
+        let [_, (edit, desired, one_in)] = EDITS;
+        let templates = || [DEPLOYED, desired].map(|version| templates::generated(500, version));
+        let (plain, anchored) =
+            (self.write("plain", "yaml", templates())?, self.write("anchored", "yaml", templates())?);
+        for file in &anchored {
+            fs::write(file, format!("Description: &anchor x\n{}", fs::read_to_string(file)?))?;
+        }
+        self.check_answer(&anchored, ("replace", 500 / one_in))?;
+        let [plain, anchored] = self.in_turn([plain, anchored].map(|files| (self.ours(&files), CHANGES, REPEATS)))?;
+        self.card.note(&format!("yaml with an anchor: 500, {edit}"), format_args!("{anchored}; without it {plain}"));
+        Ok(())
+    }
+
     fn ours(&self, [deployed, desired]: &[PathBuf; 2]) -> Vec<OsString> {
         vec![self.binary.into(), "diff".into(), deployed.into(), desired.into()]
     }
 
     /// A fast wrong answer is worth nothing.
-    fn check_answer(&self, files: &[PathBuf; 2], replaced: usize) -> Result<()> {
+    fn check_answer(&self, files: &[PathBuf; 2], (action, count): (&str, usize)) -> Result<()> {
         let printed = Command::new(self.binary).arg("diff").args(files).args(["-o", "json"]).output()?.stdout;
-        let report: serde_json::Value = serde_json::from_slice(&printed)?;
+        let report: Value = serde_json::from_slice(&printed)?;
         let counts = report.get("counts").context("the report has no counts")?;
         let is = |name, count: usize| counts.get(name) == Some(&count.into());
-        ensure!(
-            is("replace", replaced) && is("create", 0) && is("delete", 0),
-            "expected {replaced} replaced: {counts}"
-        );
+        ensure!(is(action, count) && is("create", 0) && is("delete", 0), "expected {count} as {action}: {counts}");
         Ok(())
     }
 
-    /// The medians of two commands, each with the exit status that it must have. The first round only warms caches.
-    fn in_turn(&self, commands: [(Vec<OsString>, i32); 2]) -> Result<[Cost; 2]> {
+    /// The medians of two commands, each with the exit status that it must have and its runs in a round. The first
+    /// round only warms caches.
+    fn in_turn(&self, commands: [(Vec<OsString>, i32, usize); 2]) -> Result<[Cost; 2]> {
         let mut costs = [Vec::new(), Vec::new()];
         for round in 0..=self.runs {
-            for ((command, status), costs) in commands.iter().zip(&mut costs) {
-                let cost = self.measure(command, *status)?;
-                costs.extend((round > 0).then_some(cost));
+            for ((command, status, repeats), costs) in commands.iter().zip(&mut costs) {
+                for _ in 0..*repeats {
+                    let cost = self.measure(command, *status)?;
+                    costs.extend((round > 0).then_some(cost));
+                }
             }
         }
         Ok(costs.map(|costs| Cost {
@@ -159,14 +210,23 @@ impl Bench<'_> {
     }
 }
 
+impl std::fmt::Display for Cost {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:.1} ms, {:.1} MiB", self.seconds * 1e3, self.mebibytes)
+    }
+}
+
 fn median(costs: &[Cost], figure: fn(&Cost) -> f64) -> f64 {
     super::median(costs.iter().map(figure))
 }
 
+/// Returns its `node_modules`.
 fn install_cdk() -> Result<PathBuf> {
     let prefix = tools::cache()?.join("tools").join(format!("cloudformation-diff-{CDK_VERSION}"));
     let flags = ["install", "--no-audit", "--no-fund", "--ignore-scripts", "--prefer-offline", "--prefix"];
-    let installed = output(Command::new("npm").args(flags).arg(&prefix).arg(format!("{CDK_PACKAGE}@{CDK_VERSION}")));
+    let installed = output(
+        Command::new("npm").args(flags).arg(&prefix).args([&format!("{CDK_PACKAGE}@{CDK_VERSION}"), YAML_PACKAGE]),
+    );
     installed.context("this benchmark needs Node.js and npm")?;
-    Ok(prefix.join("node_modules").join(CDK_PACKAGE))
+    Ok(prefix.join("node_modules"))
 }

@@ -51,7 +51,7 @@ pub fn judge(comparison: &Comparison<'_>) -> Result<Report> {
     }
     let (plan, open) = comparison.run(&free.left_open(), |pass| {
         pass.check_targets()?;
-        let plan = Plan::new(pass, &free);
+        let plan = Plan::new(pass, &free, &by_default);
         let open = pass.report(&|stack, resource_pair| plan.subjects_of(stack, resource_pair).next().is_some())?;
         Ok((plan, open))
     })?;
@@ -65,9 +65,9 @@ pub fn judge(comparison: &Comparison<'_>) -> Result<Report> {
 }
 
 impl Plan {
-    fn new(pass: &Pass<'_>, free: &FreeParameters) -> Self {
+    fn new(pass: &Pass<'_>, free: &FreeParameters, by_default: &Report) -> Self {
         let mut plan = Self::default();
-        for (key, uses) in uses::of_edits(pass, free) {
+        for (key, uses) in uses::of_edits(pass, free, by_default) {
             let variables = uses.map(|uses| free.variables(&uses, pass.presenter));
             let subject = match variables {
                 Some(variables) if variables.is_empty() => continue,

@@ -54,10 +54,14 @@ impl FreeParameters {
             if old.iter().chain(new).any(|stack| stack.live_parameters.is_some()) {
                 continue;
             }
+            let has_choices = old.iter().chain(new).any(|stack| makes_choices(stack));
             let declared = |stack: &Option<&Stack>| stack.map(|it| it.template.root.get("Parameters").clone());
             let (old, new) = (declared(old).unwrap_or_default(), declared(new).unwrap_or_default());
             for (name, old, new) in side_by_side(&old, &new).filter(|(name, ..)| !is_given(name)) {
-                if ![old, new].iter().any(|it| it.get("Type").text().is_some_and(|kind| kind.starts_with(SSM_TYPE))) {
+                let is_from_ssm = |it: &&Value| it.get("Type").text().is_some_and(|kind| kind.starts_with(SSM_TYPE));
+                // Without any of these, it is unknown in every pass, and decides nothing.
+                let has_values = |it: &&Value| !it.get("Default").is_null() || !it.get("AllowedValues").is_null();
+                if (has_choices || [old, new].iter().any(has_values)) && ![old, new].iter().any(is_from_ssm) {
                     free.insert(Address { stack: key.clone(), id: name.clone() }, Parameter::new(old, new));
                 }
             }
@@ -118,6 +122,11 @@ impl FreeParameters {
         };
         uses.iter().filter_map(variable).collect()
     }
+}
+
+fn makes_choices(stack: &Stack) -> bool {
+    ["Conditions", "Mappings"].iter().any(|section| !stack.template.root.get(section).is_null())
+        || stack.children.values().flatten().any(makes_choices)
 }
 
 impl Parameter {

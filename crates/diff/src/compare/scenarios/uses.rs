@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::Key;
 use super::parameters::FreeParameters;
+use crate::Report;
 use crate::compare::changes::equivalent;
 use crate::compare::pass::Pass;
 use crate::compare::resource_pair::ResourcePair;
@@ -42,13 +43,18 @@ struct Finder<'a> {
 }
 
 /// For each resource and output that an edit can reach. None if there are too many.
-pub fn of_edits(pass: &Pass<'_>, free: &FreeParameters) -> Vec<(Key, Option<Uses>)> {
+pub fn of_edits(pass: &Pass<'_>, free: &FreeParameters, by_default: &Report) -> Vec<(Key, Option<Uses>)> {
+    let seen: BTreeSet<(&str, &str)> = by_default.resources().map(|(stack, it)| (&*stack.name, &*it.id)).collect();
     let all = &pass.resource_pairs.all;
     let (mut found, mut referrers) = (Vec::new(), vec![Vec::new(); all.len()]);
     for (index, resource_pair) in all.iter().enumerate() {
         let mut finder = Finder { free, uses: Uses::new() };
         if let Some(stack) = pass.pairs.get(resource_pair.stack) {
             finder.resource(resource_pair, stack);
+            // The defaults may hide an edit in other ways too, as a list of one item hides a new separator.
+            if finder.uses.is_empty() && !seen.contains(&(&*stack.name, &*resource_pair.address.id)) {
+                resource_pair.changes.iter().for_each(|change| finder.collect(&change.old, true));
+            }
         }
         if !resource_pair.links.is_empty() {
             finder.links(resource_pair.bodies().1, pass, &mut |target| {
