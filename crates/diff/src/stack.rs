@@ -90,11 +90,14 @@ impl Stack {
 pub(crate) fn part_addresses(value: &Value) -> Vec<String> {
     let mut addresses = Vec::new();
     value.walk(&mut |value| {
-        let words =
-            value.text().filter(|text| text.contains("s3://")).unwrap_or_default().split([' ', '\n', '"', '\'']);
-        let parts =
-            words.filter(|word| word.starts_with("s3://") && word.contains("/userdata-") && !word.contains('$'));
-        addresses.extend(parts.map(str::to_owned));
+        const PART: &str = "/userdata-";
+        let Some(text) = value.text().filter(|text| text.len() > "s3://".len() + PART.len() && text.contains("s3://"))
+        else {
+            return;
+        };
+        let starts = text.match_indices("s3://").filter_map(|(start, _)| text.get(start..));
+        let words = starts.filter_map(|rest| rest.split([' ', '\n', '"', '\'']).next());
+        addresses.extend(words.filter(|word| word.contains(PART) && !word.contains('$')).map(str::to_owned));
     });
     addresses.sort();
     addresses.dedup();

@@ -120,7 +120,9 @@ pub fn propagate(resource_pairs: &mut ResourcePairs, exports: &Exports) {
     let mut referrers = vec![Vec::new(); resource_pairs.all.len()];
     let mut pending = VecDeque::new();
     for (index, resource_pair) in resource_pairs.all.iter().enumerate() {
-        let Some(new) = resource_pair.new.as_ref().filter(|_| resource_pair.old.is_some()) else { continue };
+        // One that is created or renamed is new whatever it refers to.
+        let stays = resource_pair.old.is_some() && resource_pair.renamed_from.is_none();
+        let Some(new) = resource_pair.new.as_ref().filter(|_| stays) else { continue };
         let mut is_reached = false;
         exports.sources(&new.body, &mut |source, _| match source {
             Source::Resource(address, _) => {

@@ -184,8 +184,7 @@ impl<'a> Context<'a> {
             };
             add(self.detail(resource_pair, change)?, what, Difference::from(change).rate(resource_pair).action);
         }
-        // A renamed resource is new anyway, so what it refers to explains nothing.
-        for link in resource_pair.links.iter().filter(|_| !is_renamed) {
+        for link in &resource_pair.links {
             let action = Difference::from(link).rate(resource_pair).action;
             let covers = |change: &Change| {
                 link.path.0.starts_with(&change.path.0) && Difference::from(change).rate(resource_pair).action >= action

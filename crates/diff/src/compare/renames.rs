@@ -9,6 +9,7 @@ use std::hash::BuildHasher;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use crate::parallel;
 use crate::resolve::Resource;
 use crate::value::{Symbol, Text, Value};
 
@@ -19,6 +20,8 @@ const ROUNDS: usize = 8;
 const FEW: usize = 32;
 const RARE: usize = 8;
 const MAX_CANDIDATES: usize = 4;
+/// Of one resource in a template.
+const USUAL_BYTES: usize = 500;
 
 pub struct Rename {
     pub from: Text,
@@ -50,7 +53,8 @@ pub fn find(stack: &str, old: &Resources, new: &Resources) -> Vec<Rename> {
     if old.keys().all(|id| new.contains_key(id)) || new.keys().all(|id| old.contains_key(id)) {
         return Vec::new();
     }
-    let (mut old, mut new) = (Side::new(stack, old, new), Side::new(stack, new, old));
+    let (mut old, mut new) =
+        parallel::both(old.len() * USUAL_BYTES, || Side::new(stack, old, new), || Side::new(stack, new, old));
     let mut renames = Vec::new();
     let mut round = |method: fn(&Profiles, &Profiles) -> Vec<Found>| {
         let (before, after) = (old.profiles(), new.profiles());

@@ -128,6 +128,7 @@ impl ResourcePairs {
         for (id, resource) in resources(pair.new) {
             versions.entry(id.clone()).or_default().1 = Some(resource);
         }
+        let mut schemas: FxHashMap<&str, Schema> = FxHashMap::default();
         for (id, (old, new)) in versions {
             let Some(latest) = new.or(old.map(|old| old.1)) else { continue };
             let child = || format!("{}/{}", pair.key, old.map_or(&id, |old| old.0));
@@ -138,7 +139,7 @@ impl ResourcePairs {
                 ambiguous: old.is_some_and(|old| old.2),
                 old: old.map(|(_, old, _)| Resource { body: self.following_renames(&old.body), ..old.clone() }),
                 new: new.cloned(),
-                schema: Schema::of(&latest.kind),
+                schema: *schemas.entry(&latest.kind).or_insert_with(|| Schema::of(&latest.kind)),
                 is_followed: *latest.kind == *NESTED_STACK
                     && pairs.binary_search_by(|pair| (**pair.key).cmp(&child())).is_ok(),
                 changes: Vec::new(),

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use rustc_hash::FxHashMap;
+
 use super::commands::Command;
 use super::secrets::{Redactor, surely_names_secret};
 use super::{NAMED_VALUES, NAMING_KEYS};
@@ -28,6 +30,8 @@ pub struct Secrets {
 struct Search<'a> {
     secrets: &'a mut Secrets,
     root: &'a Value,
+    /// Whether each key names a secret. The same few keys are in every resource.
+    keys: FxHashMap<Text, bool>,
 }
 
 impl Secrets {
@@ -44,7 +48,7 @@ impl Secrets {
     fn search(&mut self, stack: &Stack) {
         stack.children.values().flatten().for_each(|child| self.search(child));
         let root = &stack.template.root;
-        let mut search = Search { secrets: self, root };
+        let mut search = Search { secrets: self, root, keys: FxHashMap::default() };
         for (name, parameter) in root.get("Parameters").entries() {
             if parameter.get("NoEcho").text().is_some_and(|flag| flag.eq_ignore_ascii_case("true")) {
                 search.secrets.parameters.insert(name.clone());
@@ -100,7 +104,9 @@ impl Search<'_> {
     fn scan(&mut self, value: &Value) {
         match value {
             Value::Map(_) if let Some((name, argument)) = value.function() => {
-                if matches!(name, "Fn::Sub" | "Fn::Join") {
+                // A text without these holds no command, assignment or URL.
+                let is_phrase = |part: &Value| part.text().is_some_and(|text| text.contains([' ', '=', ':', '/']));
+                if matches!(name, "Fn::Sub" | "Fn::Join") && argument.any(&is_phrase) {
                     self.scan_text(value);
                 }
                 self.scan(argument);
@@ -109,7 +115,7 @@ impl Search<'_> {
                 for (key, child) in entries.iter() {
                     let is_named =
                         || NAMING_KEYS.iter().any(|key| value.get(key).text().is_some_and(surely_names_secret));
-                    if surely_names_secret(key) || (NAMED_VALUES.contains(&&**key) && is_named()) {
+                    if self.names_secret(key) || (NAMED_VALUES.contains(&&**key) && is_named()) {
                         self.feed(child);
                     }
                     self.scan(child);
@@ -121,26 +127,51 @@ impl Search<'_> {
                     let found = Command::default().passwords(&words);
                     found.into_iter().filter_map(|(index, _)| items.get(index)).for_each(|item| self.feed(item));
                 }
-                items.iter().for_each(|item| self.scan(item));
+                items.iter().filter(|item| item.text().is_none()).for_each(|item| self.scan(item));
             }
             _ => {}
         }
     }
 
+    fn names_secret(&mut self, key: &Text) -> bool {
+        match self.keys.get(key) {
+            Some(is_secret) => *is_secret,
+            None => *self.keys.entry(key.clone()).or_insert_with(|| surely_names_secret(key)),
+        }
+    }
+
+    /// Whether a parameter or a mapping can be in the value.
+    fn has_source(&self, function: &Value) -> bool {
+        let (parameters, has_mappings) = (self.root.get("Parameters"), !self.root.get("Mappings").is_null());
+        let is_parameter = |name: &str| !parameters.get(name).is_null();
+        let is_source = |value: &Value| match value.function().map(|(name, argument)| (name, argument.one_or_many())) {
+            Some(("Ref", [Value::Text(name)])) => is_parameter(name),
+            Some(("Fn::Sub", [Value::Text(text), ..])) => substituted_names(text).any(is_parameter),
+            Some((name, _)) => name == "Fn::FindInMap",
+            None => false,
+        };
+        (has_mappings || !parameters.is_null()) && function.any(&is_source)
+    }
+
     /// Finds the variables of a script or a URL that the redactor would hide if they were written out.
     fn scan_text(&mut self, function: &Value) {
-        if self.root.get("Parameters").is_null() && self.root.get("Mappings").is_null() {
+        /// A line is read with the few before it, which may start its command or name its value.
+        const CONTEXT: usize = 4;
+        if !self.has_source(function) {
             return;
         }
-        let marker = |index: usize| format!("variable{index}x");
         let (texts, variables) = pieces(function);
-        if variables.is_empty() {
-            return;
+        let mut script = String::new();
+        for (index, text) in texts.iter().enumerate() {
+            let lines: Vec<&str> = text.split_inclusive('\n').collect();
+            let is_near = |line: &usize| *line == 0 || line + CONTEXT >= lines.len();
+            script.extend((0..lines.len()).filter(is_near).filter_map(|line| lines.get(line).copied()));
+            script.extend((index < variables.len()).then(|| format!("variable{index}x")));
         }
-        let text: String = texts.iter().enumerate().map(|(index, text)| format!("{text}{}", marker(index))).collect();
-        let shown = Redactor::default().lines(&text).concat();
-        let left: BTreeSet<&str> = shown.split("variable").filter_map(|rest| Some(rest.split_once('x')?.0)).collect();
-        for (_, variable) in variables.iter().enumerate().filter(|(index, _)| !left.contains(&*index.to_string())) {
+        let shown = Redactor::default().lines(&script).concat();
+        let left: BTreeSet<usize> =
+            shown.split("variable").filter_map(|rest| rest.split_once('x')?.0.parse().ok()).collect();
+        for (_, variable) in variables.iter().enumerate().filter(|(index, _)| !left.contains(index)) {
             self.feed(variable);
         }
     }

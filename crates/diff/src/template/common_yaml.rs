@@ -183,15 +183,20 @@ impl Reader<'_> {
         }
     }
 
-    /// `|` keeps line breaks, and `>` joins lines with spaces. A `-` after either drops the final line break.
+    /// `|` keeps line breaks, and `>` joins lines with spaces. After either, `-` drops the final line break and `+` keeps
+    /// the empty lines after it.
     fn block_scalar(&mut self, inside: usize) -> Option<Value> {
-        let (is_folded, is_stripped) = (self.peek(0) == b'>', self.peek(1) == b'-');
-        self.at += 1 + usize::from(is_stripped);
+        let (is_folded, chomping) = (self.peek(0) == b'>', self.peek(1));
+        self.at += 1 + usize::from(matches!(chomping, b'-' | b'+'));
         self.ends_line().then_some(())?;
         self.at += 1;
+        let empty_lines = self.rest().iter().take_while(|byte| **byte == b'\n').count();
+        self.at += empty_lines;
         let indent = self.rest().iter().take_while(|byte| **byte == b' ').count();
-        (indent >= inside.max(1) && !matches!(self.peek(indent), b'\n' | b'\t')).then_some(())?;
-        let (mut text, mut breaks) = (String::new(), 0);
+        let is_only_empty_lines = chomping == b'+' && self.peek(indent) != b'#';
+        (inside > 0 && !matches!(self.peek(indent), b'\n' | b'\t') && (indent >= inside || is_only_empty_lines))
+            .then_some(())?;
+        let (indent, mut text, mut breaks) = (indent.max(inside), "\n".repeat(empty_lines), 0);
         while self.at < self.source.len() {
             let line = self.rest_of_line();
             let (margin, content) = line.split_at_checked(indent.min(line.len())).unwrap_or((line, ""));
@@ -212,7 +217,12 @@ impl Reader<'_> {
         }
         // The last line has no line break.
         (self.at <= self.source.len()).then_some(())?;
-        text.extend((!is_stripped).then_some('\n'));
+        let kept = match chomping {
+            b'-' => 0,
+            b'+' => breaks,
+            _ => 1,
+        };
+        text.extend(std::iter::repeat_n('\n', kept));
         self.line_start = self.at;
         self.next_content();
         Some(Value::Text(self.builder.text(&text)))

@@ -7,29 +7,38 @@ use crate::value::Value;
 
 pub fn check(template: &Template) -> Result<(), Error> {
     let root = &template.root;
-    let expect = |path: &[&str], expected: &str, fits: fn(&Value) -> bool| match root.at(path) {
-        Value::Null if is_in_another_case(root, path) => {
+    // The last key of the path is in `parent`.
+    let expect = |parent: &Value, path: &[&str], expected: &str, fits: fn(&Value) -> bool| match path
+        .last()
+        .map_or(parent, |key| parent.get(key))
+    {
+        Value::Null if path.last().is_some_and(|key| is_in_another_case(parent, key)) => {
             Err(template.error(path, "it is written in another letter case, which CloudFormation refuses: correct it"))
         }
         value if fits(value) => Ok(()),
         value => Err(template.error(path, format!("expected {expected}, found {}", describe(value)))),
     };
-    expect(&[], "a template, which is a mapping with Resources", is_map)?;
-    expect(&["Resources"], "a mapping from logical IDs to resources", is_map)?;
+    expect(root, &[], "a template, which is a mapping with Resources", is_map)?;
+    expect(root, &["Resources"], "a mapping from logical IDs to resources", is_map)?;
     for section in ["Parameters", "Mappings", "Conditions", "Outputs"] {
-        expect(&[section], "a mapping", is_map_or_absent)?;
+        expect(root, &[section], "a mapping", is_map_or_absent)?;
     }
-    let ids = |section| root.get(section).entries().iter().map(|(id, _)| &**id).filter(|id| !is_macro_key(id));
+    let entries = |section| root.get(section).entries().iter().filter(|(id, _)| !is_macro_key(id));
     for section in ["Parameters", "Mappings", "Outputs", "Resources"] {
-        ids(section).try_for_each(|id| expect(&[section, id], "a mapping", is_map))?;
+        for (id, _) in entries(section).filter(|(_, entry)| !is_map(entry)) {
+            expect(root.get(section), &[section, id], "a mapping", is_map)?;
+        }
     }
-    for id in ids("Resources") {
-        expect(&["Resources", id, "Type"], "a type such as AWS::EC2::Volume", |kind| kind.text().is_some())?;
-        expect(&["Resources", id, "Properties"], "a mapping", is_map_or_absent)?;
-        expect(&["Resources", id, "Condition"], "a condition's name", |name| name.is_null() || name.text().is_some())?;
+    for (id, resource) in entries("Resources") {
+        let expect = |key: &str, expected: &str, fits: fn(&Value) -> bool| {
+            expect(resource, &["Resources", id, key], expected, fits)
+        };
+        expect("Type", "a type such as AWS::EC2::Volume", |kind| kind.text().is_some())?;
+        expect("Properties", "a mapping", is_map_or_absent)?;
+        expect("Condition", "a condition's name", |name| name.is_null() || name.text().is_some())?;
         // A transform may compute these.
         if root.get("Transform").is_null() {
-            expect(&["Resources", id, "DependsOn"], "a logical ID or a list of them", |ids| {
+            expect("DependsOn", "a logical ID or a list of them", |ids| {
                 ids.one_or_many().iter().all(|id| id.text().is_some())
             })?;
         }
@@ -37,10 +46,8 @@ pub fn check(template: &Template) -> Result<(), Error> {
     Ok(())
 }
 
-fn is_in_another_case(root: &Value, path: &[&str]) -> bool {
-    path.split_last().is_some_and(|(name, parent)| {
-        root.at(parent).entries().iter().any(|(key, _)| **key != **name && key.eq_ignore_ascii_case(name))
-    })
+fn is_in_another_case(parent: &Value, name: &str) -> bool {
+    parent.entries().iter().any(|(key, _)| key.eq_ignore_ascii_case(name) && **key != *name)
 }
 
 fn is_map(value: &Value) -> bool {

@@ -74,12 +74,7 @@ fn every_way_of_depending_on_a_parameter_is_tried() {
         (table("!FindInMap [Names, !Ref Env, Table]"), "Table: p1", "Table: p2", "replaced if Env is prod"),
         (table("!If [IsProd, p, d]"), "!Ref Env, prod", "!Ref Env, test", "replaced if Env is prod or test"),
         (table("!Ref Env"), "TableName: !Ref Env", "TableName: dev", "replaced if Env is prod or test"),
-        (
-            table("!Sub '${Name}${Backups}'"),
-            "${Name}${Backups}",
-            "${Backups}${Name}",
-            "possibly replaced if Backups is not",
-        ),
+        (table("!Sub '${Name}${Backups}'"), "${Name}${Backups}", "${Backups}${Name}", "replaced if Backups is not"),
         (table("!Ref Name"), "!Ref Name", "orders", "possibly replaced if Name is not orders"),
         (table("!Sub ['a-${S}', {S: !If [Both, p1, d]}]"), "p1, d", "p2, d", "if Backups is not \"\" and Env is prod"),
         (

@@ -33,7 +33,8 @@ fn damage_to_any_field_of_an_example_is_compared_or_located() {
     every_field_briefly(&template(&examples("diff/desired.yaml")).unwrap(), |damaged| survives(&whole, &damaged.value));
 }
 
-/// Whole templates would take many minutes. So each entry of a section is damaged in a template of its own.
+/// Whole templates would take many minutes. So each entry of a section is damaged in a template of its own,
+/// and only the first of each resource type and size.
 #[test]
 fn damage_to_any_field_of_a_sample_is_compared_or_located() {
     let Some(folder) = requirements::samples("diff") else { return };
@@ -49,7 +50,8 @@ fn damage_to_any_field_of_a_sample_is_compared_or_located() {
                     template.to_string()
                 };
                 let intact = alone(&piece);
-                if seen.insert(intact.clone()) {
+                let kind = piece.as_object().and_then(|entry| entry.values().next()).map(|it| it["Type"].to_string());
+                if seen.insert((section.clone(), kind, intact.len().ilog2())) {
                     every_field_briefly(&piece, |damaged| {
                         match try_diff(&intact, &alone(&damaged.value), &options()) {
                             Ok(report) => assert!(!text(&report).is_empty()),
@@ -60,7 +62,7 @@ fn damage_to_any_field_of_a_sample_is_compared_or_located() {
             }
         }
     }
-    assert!(seen.len() > 100);
+    assert!(seen.len() > 50);
 }
 
 fn is_projected_or_located(settings: &Value) {

@@ -177,6 +177,12 @@ Resources:
         one
         two
       C:
+      - |+
+
+      - >+
+
+        z
+
       - on
       - - 'it''s'
         - \"a\\n\\\"\"

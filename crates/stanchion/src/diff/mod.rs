@@ -5,6 +5,7 @@ mod flags;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{ErrorKind, IsTerminal, Write};
+use std::mem::ManuallyDrop;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -34,7 +35,9 @@ pub fn run(flags: &DiffFlags) -> Result<ExitCode> {
     for (side, files) in [(&mut deployed, &flags.deployed_parameter_file), (&mut desired, &flags.parameter_file)] {
         files.iter().flat_map(|file| file.canonicalize()).for_each(|file| side.count_as_read(&file));
     }
-    let mut report = compare(deployed, &desired, &options)?;
+    // The program is about to end, and freeing large templates would take a tenth of its time.
+    let (deployed, desired) = (ManuallyDrop::new(deployed), ManuallyDrop::new(desired));
+    let mut report = compare(Side::clone(&deployed), &desired, &options)?;
     if !flags.fail_on.is_empty() {
         let forbidden: Vec<Impact> = flags.fail_on.iter().map(|impact| (*impact).into()).collect();
         gate::apply(&mut report, &forbidden, &waivers.into_iter().flatten().collect::<Vec<_>>())?;
