@@ -18,6 +18,8 @@ pub struct Side {
     pub notes: Vec<String>,
     /// What this side leaves unknown, so that no result is complete.
     pub gaps: Vec<Gap>,
+    /// Whether it is an empty file or pipe, which is also what a failed command leaves.
+    pub(crate) is_blank: bool,
     /// By path within the folder, each file that is no template but may bear on one.
     pub(crate) skipped: BTreeMap<String, Skipped>,
 }

@@ -13,6 +13,11 @@ use crate::{Report, Side};
 
 pub const UNEXPANDED_LOOP: &str = "Fn::ForEach";
 
+pub fn blank_side(deployed: &Side) -> Option<Gap> {
+    let text = "The deployed side is empty, as after a failed export. If the template is new, give /dev/null instead.";
+    deployed.is_blank.then(|| Gap::unknown("empty-side".to_owned(), text.to_owned()))
+}
+
 pub fn skipped_files(deployed: &Side, desired: &Side) -> Vec<Gap> {
     let names: BTreeSet<&String> = deployed.skipped.keys().chain(desired.skipped.keys()).collect();
     let is_unjudged = |name: &&String| {

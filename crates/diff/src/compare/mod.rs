@@ -64,7 +64,8 @@ struct StackPair<'a> {
 
 pub fn compare(mut deployed: Side, desired: &Side, options: &Options) -> Result<Report> {
     let mut notes = [&deployed.notes[..], &desired.notes].concat();
-    let gaps = [&deployed.gaps[..], &desired.gaps, &gaps::skipped_files(&deployed, desired)].concat();
+    let mut gaps = [&deployed.gaps[..], &desired.gaps, &gaps::skipped_files(&deployed, desired)].concat();
+    gaps.extend(gaps::blank_side(&deployed));
     let mut desired = desired.clone();
     let secrets = Secrets::follow(deployed.stacks.iter_mut().chain(&mut desired.stacks).collect());
     let matches = matching::outermost(&mut deployed, &mut desired, options.strict, &mut notes)?;

@@ -32,7 +32,7 @@ pub fn from_path(path: &Path) -> Result<Side, Error> {
         if path == Path::new("-") { (Path::new(STANDARD_INPUT), standard_input()?) } else { (path, read_bytes(path)?) };
     if bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii_start().is_empty() {
         let note = format!("{} is empty, so that side has no stack.", path.display());
-        return Ok(Side { notes: vec![note], ..Side::default() });
+        return Ok(Side { notes: vec![note], is_blank: path != Path::new("/dev/null"), ..Side::default() });
     }
     Ok(Side::of(Reader::default().stack_in(&stack_name(path), path, &bytes)?))
 }

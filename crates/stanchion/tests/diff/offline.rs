@@ -152,7 +152,9 @@ async fn a_side_can_be_standard_input_or_empty() {
     let input = std::fs::File::open(fixture.folder.path().join("old.yaml")).unwrap();
     let piped = program.args(["diff", "-", "new.yaml"]).current_dir(&fixture.folder).stdin(input).output().unwrap();
     assert!(String::from_utf8(piped.stdout).unwrap().contains("4 renamed"));
-    fixture.run("diff empty.yaml new.yaml --fail-on data-loss").await.ends(2, "4 to create");
+    fixture.run("diff /dev/null new.yaml --fail-on data-loss").await.ends(2, "4 to create");
+    fixture.run("diff empty.yaml new.yaml").await.ends(2, "4 to create");
+    fixture.run("diff empty.yaml new.yaml --fail-on data-loss").await.ends(1, "empty-side");
     fixture.run("diff old.yaml empty.yaml --fail-on data-loss").await.ends(1, "matches Etcd0EBS");
     fixture.run("diff empty.yaml empty.yaml").await.ends(1, "both sides are empty");
     fixture.run("diff - -").await.ends(1, "only one side");
