@@ -204,7 +204,9 @@ impl Reader<'_> {
                 break;
             }
             if !content.is_empty() {
-                (!(is_folded && content.starts_with([' ', '\t'])) && !content.trim_ascii().is_empty()).then_some(())?;
+                if content.trim_ascii().is_empty() || (is_folded && content.starts_with([' ', '\t'])) {
+                    return None;
+                }
                 match breaks {
                     1 if is_folded => text.push(' '),
                     _ => text.extend(std::iter::repeat_n('\n', breaks - usize::from(is_folded && breaks > 0))),

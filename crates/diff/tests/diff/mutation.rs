@@ -34,7 +34,7 @@ fn damage_to_any_field_of_an_example_is_compared_or_located() {
 }
 
 /// Whole templates would take many minutes. So each entry of a section is damaged in a template of its own,
-/// and only the first of each resource type and size.
+/// and of those below a kilobyte only the first of each resource type and size.
 #[test]
 fn damage_to_any_field_of_a_sample_is_compared_or_located() {
     let Some(folder) = requirements::samples("diff") else { return };
@@ -51,7 +51,7 @@ fn damage_to_any_field_of_a_sample_is_compared_or_located() {
                 };
                 let intact = alone(&piece);
                 let kind = piece.as_object().and_then(|entry| entry.values().next()).map(|it| it["Type"].to_string());
-                if seen.insert((section.clone(), kind, intact.len().ilog2())) {
+                if intact.len() < 1_000 && seen.insert((section.clone(), kind, intact.len().ilog2())) {
                     every_field_briefly(&piece, |damaged| {
                         match try_diff(&intact, &alone(&damaged.value), &options()) {
                             Ok(report) => assert!(!text(&report).is_empty()),

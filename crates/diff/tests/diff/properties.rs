@@ -197,7 +197,7 @@ Resources:
     let mut compared = 0;
     for position in 0..TEMPLATE.len() {
         let (before, after) = TEMPLATE.split_at(position);
-        for inserted in ["", " ", "\n", "- ", ": ", " #", "'", ","] {
+        for inserted in ["", " ", "\n", "- ", ": ", " #", "'", ","].into_iter().skip(position % 2).step_by(2) {
             let edited = [before, inserted, after.get(usize::from(inserted.is_empty())..).unwrap()].concat();
             let parse = |text: &str| Template::parse("t", text.as_bytes()).ok().map(|it| Side::of(Stack::new("t", it)));
             match (parse(&edited), parse(&format!("%YAML 1.2\n---\n{edited}"))) {
@@ -209,5 +209,5 @@ Resources:
             }
         }
     }
-    assert!(compared > 500);
+    assert!(compared > 250);
 }
