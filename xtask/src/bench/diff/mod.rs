@@ -188,7 +188,8 @@ impl Bench<'_> {
         let mut costs = [Vec::new(), Vec::new()];
         for round in 0..=self.runs {
             for ((command, status, repeats), costs) in commands.iter().zip(&mut costs) {
-                for _ in 0..*repeats {
+                // For a long run, the median does as well as a warm-up.
+                for _ in (0..*repeats).filter(|_| round > 0 || *repeats > 1) {
                     let cost = self.measure(command, *status)?;
                     costs.extend((round > 0).then_some(cost));
                 }
