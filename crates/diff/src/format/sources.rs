@@ -109,7 +109,11 @@ impl Search<'_> {
                 if matches!(name, "Fn::Sub" | "Fn::Join") && argument.any(&is_phrase) {
                     self.scan_text(value);
                 }
-                self.scan(argument);
+                match (name, argument.items()) {
+                    // Its parts are pieces of a text, and not the words of a command.
+                    ("Fn::Join", [_, parts]) => parts.one_or_many().iter().for_each(|part| self.scan(part)),
+                    _ => self.scan(argument),
+                }
             }
             Value::Map(entries) => {
                 for (key, child) in entries.iter() {
