@@ -21,6 +21,9 @@ fn code_in(path: &Path) -> String {
     if path.is_dir() {
         return fs::read_dir(path).unwrap().map(|entry| code_in(&entry.unwrap().path())).collect();
     }
+    if path.to_string_lossy().ends_with("_tests.rs") {
+        return String::new();
+    }
     let text = fs::read_to_string(path).unwrap();
     text.split("#[cfg(test)]\nmod tests {").next().unwrap().to_owned()
 }

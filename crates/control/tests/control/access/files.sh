@@ -1,3 +1,4 @@
+# shellcheck shell=sh
 # Makes the certificates, tokens and plugins of the cases in the current folder, as people make theirs.
 set -eu
 key() { openssl genpkey -algorithm EC -pkeyopt "ec_paramgen_curve:${2:-P-256}" -out "$1.key"; }
