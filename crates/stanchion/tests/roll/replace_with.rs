@@ -74,7 +74,9 @@ fn the_selected_node_is_drained_and_handed_to_the_command_as_data() -> Result<()
         let evicted: BTreeSet<_> = evicted.collect();
         assert_eq!(first_words(evicted), ["boomerang", "covered", "unowned"]);
         let left = Api::<Pod>::all(cluster.client()).list(&ListParams::default().fields("spec.nodeName=old")).await?;
-        let left = left.iter().filter_map(|pod| pod.metadata.name.as_deref());
+        // An evicted pod that has ended is not waited for, and may be listed a moment longer.
+        let left = left.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none());
+        let left = left.filter_map(|pod| pod.metadata.name.as_deref());
         assert_eq!(first_words(left), ["boomerang", "daemon", "finished", "static"]);
         run(roll_command("sleep 600").args(["--yes", "--replace-timeout=1s"]))
             .await?
