@@ -15,8 +15,9 @@ const HOLD: &str = "hold.stanchion.dev/backup";
 /// A volume that stays attached, since no driver runs to detach it.
 const ATTACHMENT: &str = "{apiVersion: storage.k8s.io/v1, kind: VolumeAttachment, metadata: {name: data},
     spec: {attacher: csi.example.com, nodeName: NODE, source: {persistentVolumeName: data}}}";
+/// Not even a successor makes room in it.
 const FROZEN: &str = "{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: web, namespace: default},
-    spec: {maxUnavailable: 0, selector: {matchLabels: {app: web}}}}";
+    spec: {minAvailable: 9, selector: {matchLabels: {app: web}}}}";
 
 mod main_lane {
     use super::*;
@@ -77,7 +78,7 @@ mod main_lane {
             assert_eq!(events.last().context("no event")?["reasons"][0]["code"], "locked");
             run(&mut roll_command("--cloudonly --yes")).await?.fails_with("is rolling this cluster")?;
 
-            kubernetes.apply(&FROZEN.replace("maxUnavailable: 0", "maxUnavailable: 1")).await?;
+            kubernetes.apply(&FROZEN.replace("minAvailable: 9", "minAvailable: 2")).await?;
             assert_eq!(roll.until("volume-attached").await?["node"], old[0]);
             assert!(!terminated(cloud).contains(&old[0]));
             let attachments = Api::<k8s_openapi::api::storage::v1::VolumeAttachment>::all(kubernetes.client());
