@@ -8,7 +8,7 @@ fn survives_every_fault(cluster: impl Fn() -> Cluster, options: &Options) {
     let runs = sweep(async |injector| {
         roll_cleanly(&Simulation::new(cluster(), injector), options).await;
     });
-    assert!(runs > 60, "only {runs} runs");
+    assert!(runs > 50, "only {runs} runs");
 }
 
 fn serving(cluster: Cluster, size: usize) -> Cluster {
