@@ -13,8 +13,8 @@ use stanchion_lab::process::output;
 use crate::user_machine::UserMachine;
 use crate::{checkout, commands, packages};
 
-/// For a first build, beside a lab.
-const BUILD_TIMEOUT: Duration = Duration::from_mins(40);
+/// For a first build, which gets only the time that the labs leave.
+const BUILD_TIMEOUT: Duration = Duration::from_hours(1);
 
 mod build_lane {
     use super::*;
