@@ -70,6 +70,10 @@ impl Default for Options {
 }
 
 impl Options {
+    pub(crate) fn drain_limit(&self) -> Option<Duration> {
+        Some(self.drain_timeout).filter(|limit| !limit.is_zero())
+    }
+
     /// How long to wait for something that may never come and that the roll can do without. It ends well before the
     /// validation timeout, so that such a wait never stops a roll.
     pub(crate) fn soft_timeout(&self, at_most: Duration) -> Duration {

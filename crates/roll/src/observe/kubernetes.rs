@@ -132,7 +132,7 @@ impl Kubernetes {
             let fresh = try_join_all(nodes.iter().map(|name| node_with_pods(connection, name))).await?;
             for (name, (node, pods)) in nodes.iter().zip(fresh) {
                 if let Some(node) = &node {
-                    refresh_disposable_claims(connection, cluster, node).await?;
+                    refresh_disposable_claims(connection, cluster, node, &pods).await?;
                     // Only nodes that are chosen by a selector are restarted by a command.
                     if self.selector.is_some() {
                         cluster.kubelets.insert(name.clone(), kubelet(connection, name).await?);
@@ -210,8 +210,9 @@ async fn refresh_disposable_claims(
     connection: &Connection,
     cluster: &mut Cluster,
     node: &Node,
+    pods: &[Pod],
 ) -> Result<(), ApiError> {
-    let on_node = cluster.volumes.iter().filter(|volume| volume.affinity.iter().any(|term| term.matches(node)));
+    let on_node = cluster.volumes.iter().filter(|volume| volume.is_on(node, pods));
     for path in on_node.filter_map(|volume| volume.local_claim.as_ref()) {
         let Some((namespace, name)) = path.split_once('/') else { continue };
         if cluster.claims.get(path).is_some_and(|claim| claim.disposable) {

@@ -1,5 +1,7 @@
 //! Claims, their volumes, and where those are attached.
 
+use super::node::Node;
+use super::pod::Pod;
 use super::scheduling::NodeTerm;
 
 /// A PersistentVolumeClaim.
@@ -25,9 +27,33 @@ pub struct Volume {
     pub affinity: Vec<NodeTerm>,
 }
 
+impl Volume {
+    /// `pods` are the node's.
+    pub fn is_on(&self, node: &Node, pods: &[Pod]) -> bool {
+        if self.affinity.is_empty() {
+            pods.iter().flat_map(Pod::claim_paths).any(|path| self.local_claim.as_ref() == Some(&path))
+        } else {
+            self.affinity.iter().any(|term| term.matches(node))
+        }
+    }
+}
+
 /// A VolumeAttachment.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Attachment {
     pub node: String,
     pub volume: String,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_host_path_without_affinity_is_on_the_node_of_its_pod() {
+        let volume = Volume { local_claim: Some("shop/data".into()), affinity: Vec::new() };
+        let pod = |namespace: &str| Pod { namespace: namespace.into(), claims: vec!["data".into()], ..Pod::default() };
+        assert!(volume.is_on(&Node::default(), &[pod("blog"), pod("shop")]));
+        assert!(!volume.is_on(&Node::default(), &[pod("blog")]));
+    }
 }

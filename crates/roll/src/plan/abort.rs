@@ -1,13 +1,12 @@
 //! `--abort`: gives every surviving instance back to service, and only then forgets the roll.
 
 use super::Planner;
-use super::node_changes::uncordon;
+use super::node_changes::unmarking;
 use super::view::{GroupView, InstanceView};
-use crate::api::keys::{NO_SCHEDULE_TAINT, UPDATE_TAINT};
 use crate::picture::InstanceState;
 use crate::reason::Reason;
 use crate::record::Stage;
-use crate::step::{NodeChange, Step};
+use crate::step::Step;
 
 impl<'a> Planner<'_, 'a> {
     pub(super) fn abort(&mut self) {
@@ -31,15 +30,7 @@ impl<'a> Planner<'_, 'a> {
     fn unmark_node(&mut self, view: &GroupView<'a>, member: InstanceView<'a>) {
         let Some(node) = member.node else { return };
         self.return_surged_pods(view, node);
-        let marks = [
-            (uncordon(node), node.draining),
-            (NodeChange::UntaintNoSchedule, node.has_taint(NO_SCHEDULE_TAINT)),
-            (NodeChange::Untaint, node.has_taint(UPDATE_TAINT)),
-            (NodeChange::Unshield, node.shielded),
-        ];
-        for (change, _) in marks.into_iter().filter(|(_, present)| *present) {
-            self.change_node(view, node, change);
-        }
+        unmarking(node).for_each(|change| self.change_node(view, node, change));
     }
 
     /// A detached instance is found only by its tag, so the tag stays unless the group has room to take it back.

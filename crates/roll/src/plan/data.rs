@@ -10,6 +10,8 @@ use crate::reason::Reason;
 pub struct AtRisk {
     /// What nobody has given up. It keeps the node from going.
     pub blockers: Vec<Reason>,
+    /// What the owner of a hold has yet to be asked for.
+    pub held: Vec<Reason>,
     /// What its owner or the user has given up.
     pub losses: Vec<Reason>,
 }
@@ -43,27 +45,24 @@ pub fn at_risk(cluster_view: &ClusterView<'_>, node: &Node) -> AtRisk {
     at_risk
 }
 
-/// The blockers that no cordon can lift, and those that the owner of a hold may lift in answer to one.
-pub fn lasting_and_held(cluster_view: &ClusterView<'_>, node: &Node) -> (Vec<Reason>, Vec<Reason>) {
-    let owner_may_answer = node.holds.iter().any(eviction::is_answered_by_cordon);
-    let (mut lasting, mut held) = (Vec::new(), Vec::new());
-    for blocker in at_risk(cluster_view, node).blockers {
+/// Before a node's cordon, to which the owner of a hold may answer by moving its data or giving it up.
+pub fn before_cordon(cluster_view: &ClusterView<'_>, node: &Node) -> AtRisk {
+    let owner_may_answer = eviction::holds(cluster_view, node).iter().any(eviction::is_answered_by_cordon);
+    let mut at_risk = at_risk(cluster_view, node);
+    for blocker in std::mem::take(&mut at_risk.blockers) {
         match blocker {
-            Reason::LocalVolume { node, claim, .. }
-                if owner_may_answer && has_operator(cluster_view, &node, &claim) =>
-            {
-                held.push(Reason::HeldVolume { node, claim });
+            Reason::LocalVolume { claim, .. } if owner_may_answer && has_operator(cluster_view, node, &claim) => {
+                at_risk.held.push(Reason::HeldVolume { node: node.name.clone(), claim });
             }
-            blocker => lasting.push(blocker),
+            blocker => at_risk.blockers.push(blocker),
         }
     }
-    (lasting, held)
+    at_risk
 }
 
 /// Whether a pod that uses the claim belongs to a custom resource. Kubernetes' own controllers set no holds.
-fn has_operator(cluster_view: &ClusterView<'_>, node: &str, claim: &str) -> bool {
-    let node = cluster_view.picture.cluster.as_ref().and_then(|cluster| cluster.nodes.get(node));
-    let pods = node.into_iter().flat_map(|node| cluster_view.pods_on(node));
+fn has_operator(cluster_view: &ClusterView<'_>, node: &Node, claim: &str) -> bool {
+    let pods = cluster_view.pods_on(node);
     let mut controllers =
         pods.filter(|pod| pod.claim_paths().any(|path| path == claim)).filter_map(|pod| pod.controller.as_ref());
     controllers.any(|controller| controller.api_version.contains('.'))

@@ -2,8 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use stanchion_control::hold::Hold;
-
 use super::surge;
 use super::view::{ClusterView, GroupView};
 use crate::picture::{Budget, Node, Phase, Pod, Priority};
@@ -79,8 +77,8 @@ pub fn budgets_without_headroom(cluster_view: &ClusterView<'_>, view: &GroupView
 }
 
 /// A controller's hold is normal, and goes soon after the cordon.
-pub fn is_answered_by_cordon(hold: &Hold) -> bool {
-    hold.lease.is_some() && !hold.permanent
+pub fn is_answered_by_cordon(obstacle: &Reason) -> bool {
+    matches!(obstacle, Reason::Hold { lease: Some(_), permanent: false, .. })
 }
 
 pub fn holds(cluster_view: &ClusterView<'_>, node: &Node) -> Vec<Reason> {

@@ -28,13 +28,10 @@ pub struct Forecast {
 }
 
 impl Forecast {
-    pub(super) fn of(cluster_view: &ClusterView<'_>, view: &GroupView<'_>, node: &Node) -> Self {
-        let mut forecast = Self {
-            waits_for: postponed::unfinished_work(cluster_view, node),
-            losses: data::at_risk(cluster_view, node).losses,
-            ..Self::default()
-        };
-        forecast.waits_for.extend(data::lasting_and_held(cluster_view, node).1);
+    pub(super) fn of(cluster_view: &ClusterView<'_>, view: &GroupView<'_>, node: &Node, data: data::AtRisk) -> Self {
+        let mut forecast =
+            Self { waits_for: postponed::unfinished_work(cluster_view, node), losses: data.losses, ..Self::default() };
+        forecast.waits_for.extend(data.held);
         forecast.losses.extend(data::temporary_files(cluster_view, node));
         for pod in cluster_view.pods_on(node).filter(|pod| pod.is_active()) {
             if eviction::must_leave(cluster_view, pod) {

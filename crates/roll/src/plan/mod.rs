@@ -123,7 +123,7 @@ impl Deadline {
     }
 
     fn drain(options: &Options, elapsed: Duration) -> Self {
-        Self { flag: "--drain-timeout", limit: Some(options.drain_timeout).filter(|limit| !limit.is_zero()), elapsed }
+        Self { flag: "--drain-timeout", limit: options.drain_limit(), elapsed }
     }
 
     pub fn time_left(self) -> Option<Duration> {

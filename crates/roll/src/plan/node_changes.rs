@@ -76,7 +76,18 @@ impl Planner<'_, '_> {
     }
 }
 
-pub fn uncordon(node: &Node) -> NodeChange {
+/// The changes that would remove all of a roll's marks from the node.
+pub fn unmarking(node: &Node) -> impl Iterator<Item = NodeChange> {
+    let marks = [
+        (uncordon(node), node.draining),
+        (NodeChange::UntaintNoSchedule, node.has_taint(NO_SCHEDULE_TAINT)),
+        (NodeChange::Untaint, node.has_taint(UPDATE_TAINT)),
+        (NodeChange::Unshield, node.shielded),
+    ];
+    marks.into_iter().filter_map(|(change, present)| present.then_some(change))
+}
+
+fn uncordon(node: &Node) -> NodeChange {
     if node.cordoned_by_others { NodeChange::Unmark } else { NodeChange::Uncordon }
 }
 

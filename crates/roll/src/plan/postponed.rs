@@ -45,7 +45,7 @@ pub fn reasons(
     let mut reasons = if deferred.contains(member.id) {
         data::at_risk(cluster_view, node).blockers
     } else {
-        data::lasting_and_held(cluster_view, node).0
+        data::before_cordon(cluster_view, node).blockers
     };
     reasons.extend(unfinished_work(cluster_view, node));
     reasons

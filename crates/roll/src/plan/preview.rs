@@ -6,11 +6,10 @@ use serde::Serialize;
 
 use super::forecast::{self, Forecast};
 use super::view::{ClusterView, GroupView, InstanceView};
-use super::{balancers, control_plane, data, gate, postponed, queue, restart, start, targets};
+use super::{balancers, control_plane, data, gate, node_changes, postponed, queue, restart, start, targets};
 use crate::api::Role;
-use crate::api::keys::{NO_SCHEDULE_TAINT, UPDATE_TAINT};
 use crate::api::options::Options;
-use crate::picture::{Cause, InstanceId, InstanceState, Node, Picture, ProbeResult};
+use crate::picture::{Cause, InstanceId, InstanceState, Picture, ProbeResult};
 use crate::reason::Reason;
 use crate::record::{Record, Stage};
 
@@ -114,7 +113,7 @@ impl Preview {
             balanced_service: balanced(false),
             balanced_ingress: balanced(true),
             left_out: picture.left_out.clone(),
-            marked_nodes: nodes.filter(|node| is_marked(node)).count(),
+            marked_nodes: nodes.filter(|node| node_changes::unmarking(node).next().is_some()).count(),
         })
     }
 
@@ -126,10 +125,6 @@ impl Preview {
     pub fn wants_probes(&self) -> bool {
         !self.control_plane_checks.is_empty()
     }
-}
-
-fn is_marked(node: &Node) -> bool {
-    node.draining || node.shielded || node.has_taint(UPDATE_TAINT) || node.has_taint(NO_SCHEDULE_TAINT)
 }
 
 fn group(cluster_view: &ClusterView<'_>, view: &GroupView<'_>) -> GroupPreview {
@@ -163,7 +158,8 @@ fn instance(cluster_view: &ClusterView<'_>, view: &GroupView<'_>, member: Instan
     let only_target =
         only_target.map(|balancer| Reason::OnlyTarget { instance: member.id.clone(), balancer: balancer.clone() });
     let drained = member.node.filter(|_| view.limits.drain_and_terminate);
-    let mut blockers = drained.map(|node| data::lasting_and_held(cluster_view, node).0).unwrap_or_default();
+    let mut at_risk = drained.map(|node| data::before_cordon(cluster_view, node)).unwrap_or_default();
+    let mut blockers = std::mem::take(&mut at_risk.blockers);
     blockers.extend(queue::obstacles(cluster_view, view, member));
     let cordon = drained.and_then(|node| forecast::lasting_cordon(cluster_view, view, node));
     Some(InstancePreview {
@@ -175,7 +171,7 @@ fn instance(cluster_view: &ClusterView<'_>, view: &GroupView<'_>, member: Instan
         in_progress: member.is_in_progress(),
         blockers,
         warnings: only_target.into_iter().chain(cordon).collect(),
-        forecast: drained.map(|node| Forecast::of(cluster_view, view, node)).unwrap_or_default(),
+        forecast: drained.map(|node| Forecast::of(cluster_view, view, node, at_risk)).unwrap_or_default(),
     })
 }
 

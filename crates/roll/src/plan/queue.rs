@@ -35,7 +35,7 @@ pub fn of<'a>(
         _ if member.is(InstanceState::Warm) => Rank::Warm,
         _ if deferred.contains(member.id) => Rank::Deferred,
         _ if member.is_unhealthy => Rank::Unhealthy,
-        _ if obstacles(cluster_view, view, member).iter().any(is_lasting) => Rank::Blocked,
+        _ if !obstacles(cluster_view, view, member).iter().all(eviction::is_answered_by_cordon) => Rank::Blocked,
         _ if member.is_extra() => Rank::Extra,
         _ => Rank::Ordinary,
     };
@@ -56,11 +56,6 @@ pub fn obstacles(cluster_view: &ClusterView<'_>, view: &GroupView<'_>, member: I
         ))
     };
     member.node.into_iter().flat_map(of_node).collect()
-}
-
-/// A controller's hold is normal, and goes soon after the cordon.
-fn is_lasting(obstacle: &Reason) -> bool {
-    !matches!(obstacle, Reason::Hold { lease: Some(_), permanent: false, .. })
 }
 
 /// Groups sort by this: by role, then those that can move before those that cannot, then the one that is under way.

@@ -111,9 +111,7 @@ impl<'a> Planner<'_, 'a> {
         if volumes.is_empty() || !node.is_ready() {
             return Continue(());
         }
-        let limit = Deadline::drain(self.cluster_view.options, Duration::ZERO)
-            .limit
-            .map_or(VOLUME_WAIT, |limit| limit.min(VOLUME_WAIT));
+        let limit = self.cluster_view.options.drain_limit().map_or(VOLUME_WAIT, |limit| limit.min(VOLUME_WAIT));
         let time_left = limit.saturating_sub(self.run_state.elapsed(Timer::Volumes(member.id.clone())));
         if time_left.is_zero() {
             volumes.into_iter().for_each(|volume| self.warn(view, volume));

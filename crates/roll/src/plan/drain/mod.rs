@@ -141,8 +141,7 @@ impl<'a> Planner<'_, 'a> {
     }
 
     fn defer_after(&self) -> Duration {
-        let limit = Deadline::drain(self.cluster_view.options, Duration::ZERO).limit;
-        limit.map_or(DEFER_AFTER, |limit| DEFER_AFTER.min(limit / 3))
+        self.cluster_view.options.drain_limit().map_or(DEFER_AFTER, |limit| DEFER_AFTER.min(limit / 3))
     }
 
     fn pods_to_evict(&mut self, node: &Node) -> Vec<&'a Pod> {
