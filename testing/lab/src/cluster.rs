@@ -27,15 +27,15 @@ pub struct Cluster {
     pub(crate) lab: Lab,
     pub(crate) plane: Arc<ControlPlane>,
     client: Client,
-    /// Absent where it runs on the nodes.
-    api_server: Option<Arc<ApiServer>>,
+    /// The API server, and then its controllers. Empty where they run on the nodes.
+    components: Arc<Mutex<Vec<Component>>>,
     _servers: Arc<Vec<Child>>,
 }
 
-struct ApiServer {
+struct Component {
     tool: Tool,
     flags: Vec<String>,
-    process: Mutex<Child>,
+    process: Child,
 }
 
 /// An API server, and the controllers beside it.
@@ -78,7 +78,7 @@ impl Cluster {
         lab: &Lab,
         plane: ControlPlane,
         (server, controllers): Programs,
-        mut servers: Vec<Child>,
+        servers: Vec<Child>,
         etcd_servers: &str,
     ) -> Result<Self> {
         let address = plane.address;
@@ -88,7 +88,7 @@ impl Cluster {
             format!("--bind-address={address}"),
             format!("--etcd-servers={etcd_servers}"),
         ]);
-        let api_server = ApiServer { process: spawn(lab, &plane, server, &flags)?.into(), tool: server, flags };
+        let mut components = vec![Component { process: spawn(lab, &plane, server, &flags)?, tool: server, flags }];
 
         wait_for_api_server(&plane, address.into()).await?;
         let kubeconfig = format!("--kubeconfig={}", plane.file("kubeconfig"));
@@ -99,10 +99,11 @@ impl Cluster {
                 Tool::OldKubeControllerManager => [plane.controller_manager_flags(), vec!["--port=0".into()]].concat(),
                 _ => plane.controller_manager_flags(),
             };
-            servers.push(spawn(lab, &plane, controller, &[common.clone(), own].concat())?);
+            let flags = [common.clone(), own].concat();
+            components.push(Component { process: spawn(lab, &plane, controller, &flags)?, tool: controller, flags });
         }
 
-        let cluster = Self { api_server: Some(api_server.into()), ..Self::around(lab, plane, servers).await? };
+        let cluster = Self { components: Arc::new(components.into()), ..Self::around(lab, plane, servers).await? };
         cluster.wait_until_serving().await?;
         Ok(cluster)
     }
@@ -114,7 +115,13 @@ impl Cluster {
         let kubernetes = format!("kubernetes cluster.local in-addr.arpa {{\nkubeconfig {kubeconfig} {context}\n}}");
         fs::write(plane.file("Corefile"), format!(". {{\nbind {address}\n{kubernetes}\n}}\n"))?;
         servers.push(spawn(lab, &plane, Tool::CoreDns, &[format!("-conf={}", plane.file("Corefile"))])?);
-        Ok(Self { lab: lab.clone(), plane: Arc::new(plane), client, api_server: None, _servers: Arc::new(servers) })
+        Ok(Self {
+            lab: lab.clone(),
+            plane: Arc::new(plane),
+            client,
+            components: Arc::default(),
+            _servers: Arc::new(servers),
+        })
     }
 
     /// Pods are refused until the controller manager has made their service account.
@@ -130,18 +137,25 @@ impl Cluster {
 
     /// Ends all but etcd and the API server, so that objects with nothing behind them stay as they were written.
     pub fn stop_controllers(&mut self) -> Result<()> {
+        Arc::get_mut(&mut self.components).context("the cluster is shared")?.get_mut().truncate(1);
         Arc::get_mut(&mut self._servers).context("the cluster is shared")?.truncate(1);
         Ok(())
     }
 
-    /// Stops the API server for the time of `work`.
-    pub async fn without_api_server<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let ApiServer { tool, flags, process } = self.api_server.as_deref().context("it runs on the nodes")?;
-        let mut process = process.lock().await;
-        process.kill().await?;
+    /// Stops the API server and its controllers for the time of `work`. Controllers that kept running would back off,
+    /// and act on their old caches for up to a minute afterwards.
+    pub async fn without_control_plane<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let mut components = self.components.lock().await;
+        ensure!(!components.is_empty(), "the control plane runs on the nodes");
+        for component in components.iter_mut() {
+            component.process.kill().await?;
+        }
         let outcome = work.await?;
-        *process = spawn(&self.lab, &self.plane, *tool, flags)?;
-        self.wait_for_api_server(self.plane.address.into()).await.map(|()| outcome)
+        for Component { tool, flags, process } in components.iter_mut() {
+            *process = spawn(&self.lab, &self.plane, *tool, flags)?;
+            self.wait_for_api_server(self.plane.address.into()).await?;
+        }
+        Ok(outcome)
     }
 
     pub fn name(&self) -> &str {

@@ -116,7 +116,7 @@ async fn story(fixture: &Fixture<'_>, nodes: &mut Vec<Node>, boot: &str) -> Resu
         }
         until_members(&nodes[0], 3).await
     };
-    fixture.shared.cluster.without_api_server(power_cut).await?;
+    fixture.shared.cluster.without_control_plane(power_cut).await?;
     until_members(&nodes[2], 3).await?;
     for node in &nodes[..2] {
         // Until then, its pod is Ready from before the power cut.
@@ -136,7 +136,7 @@ async fn story(fixture: &Fixture<'_>, nodes: &mut Vec<Node>, boot: &str) -> Resu
     }
     let expected = ["Quorum:       no", "verified", "Nothing was changed", "revisions resume at 1000"];
     let cluster = &fixture.shared.cluster;
-    cluster.without_api_server(follow_on(fixture, &nodes[0], "Self-hosted: the quorum is lost", &expected)).await?;
+    cluster.without_control_plane(follow_on(fixture, &nodes[0], "Self-hosted: the quorum is lost", &expected)).await?;
 
     // The operator carries on from the static pod, on a new node.
     let image = etcd_fixture::etcd_image(&fixture.shared.lab, Tool::OldEtcd)?;
@@ -145,6 +145,13 @@ async fn story(fixture: &Fixture<'_>, nodes: &mut Vec<Node>, boot: &str) -> Resu
         fixture.kubectl(&format!("delete node {lost}")).await?.says("deleted")?;
     }
     nodes.push(fixture.shared.add_node("node-4", &[image]).await?);
+    wait::until("the new node's member", || async {
+        let pods = etcd.pods().await?;
+        ensure!(pods.iter().any(|pod| node_of(pod) == "node-4" && stanchion_lab::pod_is_ready(pod)), "{}", json!(pods));
+        Ok(())
+    })
+    .await?;
+    // The API server has tried node-4's address since it started, and gRPC waits up to two minutes between attempts.
     let is_handed_over =
         |now: &Value| now["clusterID"] != status["clusterID"] && message(now, "Robust").contains("remove its manifest");
     etcd.until("to move off the static pod", is_handed_over).await?;
@@ -155,7 +162,7 @@ async fn story(fixture: &Fixture<'_>, nodes: &mut Vec<Node>, boot: &str) -> Resu
     wait::until("the Secret", || async { fixture.kubectl("get secret precious").await?.says("precious") }).await?;
 
     let expected = ["Stopped it", "from survivor.db"];
-    cluster.without_api_server(follow_on(fixture, &nodes[1], "Self-hosted: the data is wrong", &expected)).await?;
+    cluster.without_control_plane(follow_on(fixture, &nodes[1], "Self-hosted: the data is wrong", &expected)).await?;
     let client = Client::new(&format!("http://{}:2379", nodes[1].address()), None, wait::DEFAULT_TIMEOUT)?;
     assert!(client.status().await?.revision > 2_000_000_000, "a revision was used twice");
     // It was deleted after the backup.
