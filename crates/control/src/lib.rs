@@ -3,6 +3,7 @@
 pub mod access;
 pub mod api_server;
 mod backoff;
+pub mod cel;
 mod client;
 pub mod condition;
 pub mod event;
@@ -14,6 +15,7 @@ pub mod paging;
 pub mod queue;
 mod redact;
 mod retry;
+pub mod selector;
 pub mod task;
 pub mod telemetry;
 pub mod tunnel;

@@ -9,12 +9,13 @@
 //!
 //! [`run`] repeats this against a [`run::Environment`]. The real one is in [`run::live`], and the tests have a
 //! simulated one. [`api`] has the settings and the keys, [`validate`] is kops's cluster validation, and [`status`]
-//! reads a roll's progress from the cluster alone.
+//! reads a roll's progress from the cluster alone. [`maintenance`] runs the same loop for ever, for reboots and upgrades.
 
 mod act;
 pub mod api;
 mod error;
 pub mod kops;
+pub mod maintenance;
 mod observe;
 pub mod picture;
 pub mod plan;

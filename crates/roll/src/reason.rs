@@ -1,5 +1,6 @@
 //! Why a roll waits or stops. The preview, the progress view, the JSON events and the final error all show these.
 
+use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::picture::{Balancer, InstanceId, Workload};
@@ -120,6 +121,45 @@ pub enum Reason {
     )]
     CordonStays { node: String, workloads: Vec<String> },
 
+    #[error("pod {pod} on node {node} has an emptyDir, and the Plan's drain does not allow deleting its data")]
+    EmptyDir { node: String, pod: String },
+    #[error("the delay before the drain of node {node} has not passed")]
+    PreDrainDelay { node: String },
+
+    #[error("{policy} is paused")]
+    Paused { policy: String },
+    #[error("{policy} cannot be used, so it pauses its nodes: {problem}")]
+    InvalidPolicy { policy: String, problem: String },
+    #[error(
+        "the window of {owner} is closed{}{}",
+        opens.map(|at| format!(" until {at:.0}")).unwrap_or_default(),
+        if *has_flag { "; --now goes ahead all the same" } else { "" }
+    )]
+    OutsideWindow {
+        owner: String,
+        opens: Option<Timestamp>,
+        #[serde(skip)]
+        has_flag: bool,
+    },
+    #[error("{gate} is being evaluated")]
+    GatePending { gate: String },
+    #[error("{gate} fails: {why}")]
+    GateFails { gate: String, why: String },
+    #[error("{gate} gives no verdict: {why}")]
+    GateUnknown { gate: String, why: String },
+    #[error("the gates of {policy} have yet to pass for {seconds}s")]
+    GatesSettling { policy: String, seconds: u64 },
+    #[error(
+        "{policy} allows {allowed} unavailable, and {count} {} down, cordoned or being worked on{}",
+        if *count == 1 { "node is" } else { "nodes are" },
+        if nodes.is_empty() { String::new() } else { format!(": {}", nodes.join(", ")) }
+    )]
+    PolicyBudget { policy: String, allowed: usize, count: usize, nodes: Vec<String> },
+    #[error(
+        "the maintenance controller is working on node {node}: wait until it is done, or run `stanchion release maintenance` if it is uninstalled"
+    )]
+    InMaintenance { node: String },
+
     #[serde(rename = "born-outdated")]
     #[error(
         "replacement {instance} was already outdated at its launch ({detail}), so rolling would never end: correct the group's launch settings, or use --abort"
@@ -167,6 +207,10 @@ pub enum Reason {
         "{holder} is rolling this cluster; if that process has ended, run the command again, which takes the lock over after 10 seconds"
     )]
     Locked { holder: String },
+
+    #[error(transparent)]
+    #[serde(untagged)]
+    Maintenance(#[from] crate::maintenance::Reason),
 }
 
 impl Reason {

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::picture::{Balancer, CloudGroupName, InstanceId, Pod, Uid};
+use crate::maintenance::change::Change;
+use crate::picture::{Balancer, CloudGroupName, Eviction, InstanceId, Pod, Uid};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(tag = "action", rename_all = "kebab-case", rename_all_fields = "camelCase")]
@@ -19,6 +20,8 @@ pub enum Step {
         namespace: String,
         pod: String,
         uid: Uid,
+        #[serde(skip)]
+        eviction: Eviction,
     },
     /// Takes a pod out of its ReplicaSet, which then starts a successor.
     SurgePod {
@@ -83,6 +86,10 @@ pub enum Step {
         #[serde(skip)]
         after_reboot: Option<Duration>,
     },
+    Maintain {
+        #[serde(skip)]
+        change: Change,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -104,8 +111,8 @@ pub enum NodeChange {
 }
 
 impl Step {
-    pub fn evict(pod: &Pod) -> Self {
-        Self::Evict { namespace: pod.namespace.clone(), pod: pod.name.clone(), uid: pod.uid.clone() }
+    pub fn evict(pod: &Pod, eviction: Eviction) -> Self {
+        Self::Evict { namespace: pod.namespace.clone(), pod: pod.name.clone(), uid: pod.uid.clone(), eviction }
     }
 
     pub fn surge(pod: &Pod) -> Self {
@@ -133,6 +140,7 @@ impl Step {
                 | Self::Detach { .. }
                 | Self::Terminate { .. }
                 | Self::RunCommand { .. }
+                | Self::Maintain { .. }
         )
     }
 }
@@ -172,6 +180,7 @@ impl fmt::Display for Step {
             Self::Register { instance, balancer } => write!(f, "register {instance} with {balancer}"),
             Self::Terminate { instance } => write!(f, "terminate {instance}"),
             Self::RunCommand { node, .. } => write!(f, "run the replacement command for node {node}"),
+            Self::Maintain { change } => change.fmt(f),
         }
     }
 }

@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use stanchion_roll::api::{Role, RollingUpdate};
-use stanchion_roll::picture::{Node, Source};
+use stanchion_roll::picture::{Node, PolicyState, Source};
 use stanchion_roll::step::Step;
+
+use crate::maintenance::Maintenance;
 
 pub(crate) const ETCD_CLUSTERS: [&str; 2] = ["main", "events"];
 
@@ -33,6 +35,8 @@ pub struct Cluster {
     pub balanced_service: Option<String>,
     pub command: Command,
     pub daemon: Daemon,
+    pub policies: Vec<PolicyState>,
+    pub maintenance: Maintenance,
     /// Until when every read fails.
     pub unreadable_until: u64,
     /// Instances that the cloud refuses to detach.

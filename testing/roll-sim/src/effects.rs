@@ -21,6 +21,7 @@ impl Cluster {
             | Step::ReturnPod { .. }
             | Step::MarkRevision { .. }
             | Step::DeleteNode { .. }
+            | Step::Maintain { .. }
                 if !self.api_answers() =>
             {
                 return refused("connection refused");
@@ -78,6 +79,7 @@ impl Cluster {
                 self.power_off(instance.as_str());
             }
             Step::RunCommand { node, .. } => self.run_command(step, node)?,
+            Step::Maintain { change } => self.make(change),
         }
         self.log.push((now, step.clone()));
         Ok(())
@@ -172,7 +174,7 @@ impl Cluster {
         }
     }
 
-    fn check_termination(&mut self, id: &str) {
+    pub(crate) fn check_termination(&mut self, id: &str) {
         self.check_capacity(id);
         // A command may be repeated while its node shows no sign of it.
         let just_rebooted = |machine: &Machine| {
@@ -208,7 +210,7 @@ impl Cluster {
     }
 }
 
-fn set_taint(node: &mut Node, key: &str, effect: Option<&str>) {
+pub(crate) fn set_taint(node: &mut Node, key: &str, effect: Option<&str>) {
     node.taints.retain(|taint| taint.key != key);
     node.taints.extend(effect.map(|effect| Taint { key: key.into(), value: String::new(), effect: effect.into() }));
 }

@@ -4,7 +4,9 @@
 //! its own state, and lists the harm that a real cluster would have suffered in [`Cluster::harm`].
 
 mod cluster;
+mod controller;
 mod effects;
+mod maintenance;
 mod objects;
 mod picture;
 mod simulation;
@@ -12,4 +14,5 @@ mod tick;
 mod workloads;
 
 pub use cluster::{Cluster, Command, Daemon, Defect, Deployment, Kind, Machine, Place, Pod, Pool};
+pub use maintenance::{AgentFault, Maintenance, Plan};
 pub use simulation::{Report, Simulation};

@@ -46,6 +46,7 @@ impl Cluster {
             self.daemon.has_service.then(|| Service { selector: label("app", "agent"), ..service("agent") });
         let local = || self.deployments.iter().filter(|deployment| deployment.has_local_volume);
         picture::Cluster {
+            time: self.time(),
             version: Some(Minor(1, 33)),
             nodes: self.nodes.iter().map(|(name, node)| (name.clone(), Arc::new(node.clone()))).collect(),
             pods: pods.map(Arc::new).collect(),
@@ -62,8 +63,13 @@ impl Cluster {
             volumes: local().map(volume).map(Arc::new).collect(),
             kubelets: self.machines.iter().map(|machine| (machine.id.clone(), self.kubelet(machine))).collect(),
             replicas: self.deployments.iter().filter_map(|one| Some((controller(one)?, one.replicas))).collect(),
-            ..picture::Cluster::default()
+            ingresses: Vec::new(),
         }
+    }
+
+    /// It starts on a Thursday, at midnight in UTC.
+    pub fn time(&self) -> Timestamp {
+        Timestamp::from_second(self.now.try_into().unwrap_or_default()).unwrap_or_default()
     }
 
     fn pod(&self, pod: &Pod) -> picture::Pod {

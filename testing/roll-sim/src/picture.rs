@@ -25,6 +25,9 @@ impl Cluster {
             let names = ETCD_CLUSTERS.into_iter().chain(self.new_etcd_cluster);
             picture.etcd = names.map(|name| EtcdLayout { name: name.into(), groups: groups.clone() }).collect();
         }
+        if !self.cloud_only {
+            picture.policies.clone_from(&self.policies);
+        }
         picture.cluster = (!self.cloud_only).then(|| self.kubernetes());
         picture.probes = (probes && !self.cloud_only).then(|| self.probes());
         picture

@@ -28,7 +28,7 @@ pub struct Simulation {
     scheduled: RefCell<Vec<ScheduledChange>>,
     /// With a state store, the whole record is the notes.
     stored: RefCell<Fragments>,
-    injector: FaultInjector,
+    pub(crate) injector: FaultInjector,
 }
 
 /// What a roll said and how it ended, over all its restarts.
@@ -96,6 +96,16 @@ impl Simulation {
         Report { outcome: outcome.await, events: listener.events, restarts: starts - 1 }
     }
 
+    /// Reads take time, so that a loop which never idles still sees the cluster change.
+    pub(crate) async fn observe(&self, probes: bool) -> Result<Picture, Error> {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        let cluster = self.cluster();
+        if cluster.now < cluster.unreadable_until || !(cluster.cloud_only || cluster.api_answers()) {
+            return Err(Error::transient("connection refused"));
+        }
+        Ok(cluster.picture(probes))
+    }
+
     /// Without a cloud, there is only the command.
     fn with_action(&self, options: &Options) -> Options {
         let action = if self.cluster().source == Source::Nodes { Action::RunCommand } else { Action::Terminate };
@@ -144,13 +154,7 @@ impl Environment for Process<'_> {
     }
 
     async fn observe(&mut self, _: &Record, probes: bool) -> Result<Picture, Error> {
-        // Reads take time, so that a loop which never idles still sees the cluster change.
-        tokio::time::sleep(Duration::from_millis(100)).await;
-        let cluster = self.simulation.cluster();
-        if cluster.now < cluster.unreadable_until || !(cluster.cloud_only || cluster.api_answers()) {
-            return Err(Error::transient("connection refused"));
-        }
-        Ok(cluster.picture(probes))
+        self.simulation.observe(probes).await
     }
 
     async fn save(&mut self, record: &Record) -> Result<(), Error> {
@@ -192,7 +196,7 @@ impl Environment for Process<'_> {
     async fn unlock(&mut self) {}
 }
 
-fn lost(_: Lost) -> Error {
+pub(crate) fn lost(_: Lost) -> Error {
     Error::transient("no answer")
 }
 

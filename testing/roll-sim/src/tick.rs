@@ -1,6 +1,7 @@
 //! One second of the cluster: groups launch, machines boot, controllers schedule, and the invariants are checked.
 
 use stanchion_roll::api::Role;
+use stanchion_roll::maintenance::api::keys::HOSTNAME;
 use stanchion_roll::picture::{Node, Readiness, Registration, Source, Uid};
 
 use crate::cluster::{Cluster, Defect, ETCD_CLUSTERS, Machine, Place, Pool};
@@ -30,6 +31,7 @@ impl Cluster {
         }
         self.run_kubelets();
         self.run_pods();
+        self.run_agents_and_jobs();
         for name in ETCD_CLUSTERS {
             let healthy = self.healthy_etcd_slots();
             let leader =
@@ -171,7 +173,7 @@ fn new_node(machine: &Machine, role: Role) -> Node {
     Node {
         name: machine.id.clone(),
         uid: Uid::new(format!("uid-{}", machine.id)),
-        labels: label.into_iter().collect(),
+        labels: label.into_iter().chain([(HOSTNAME.to_owned(), machine.id.clone())]).collect(),
         provider_id: format!("aws:///zone/{}", machine.id),
         kubelet_version: if machine.has(Defect::KubeletTooNew) { "v1.34.0" } else { "v1.33.4" }.to_owned(),
         ..Node::default()

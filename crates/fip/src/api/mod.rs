@@ -3,4 +3,3 @@
 pub mod config;
 pub mod event_reasons;
 pub mod keys;
-pub mod selector;

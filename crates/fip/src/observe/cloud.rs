@@ -8,9 +8,9 @@ use stanchion_aws as aws;
 use stanchion_hetzner as hetzner;
 
 use crate::api::config::Scope;
-use crate::api::selector;
 use crate::cloud::{Cloud, CloudError, hetzner_id, permitted};
 use crate::picture::{Address, AddressId, Inventory, Power, Server, ServerId};
+use stanchion_control::selector;
 
 impl Cloud {
     pub(crate) async fn check_credentials(&self) -> Result<(), CloudError> {

@@ -1,6 +1,6 @@
 //! Where addresses go, and when they stay.
 
-use stanchion_fip::api::selector;
+use stanchion_control::selector;
 use stanchion_fip::picture::{Node, Power};
 use stanchion_fip::reason::Reason;
 use stanchion_fip::record::Health;

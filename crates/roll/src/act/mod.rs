@@ -3,7 +3,7 @@
 mod aws;
 mod command;
 mod etcd;
-mod kubernetes;
+pub mod kubernetes;
 mod pods;
 mod reboot;
 
@@ -34,8 +34,9 @@ impl Executor<'_> {
         match step {
             Step::ChangeNode { node, uid, change } => kubernetes::change_node(connection?, node, uid, *change).await?,
             Step::DeleteNode { node, uid } => kubernetes::delete_node(connection?, node, uid).await?,
-            Step::Evict { namespace, pod, uid } => {
-                pods::evict(connection?, cluster.and_then(|cluster| cluster.version), namespace, pod, uid).await?;
+            Step::Evict { namespace, pod, uid, eviction } => {
+                let version = cluster.and_then(|cluster| cluster.version);
+                pods::evict(connection?, version, namespace, pod, uid, *eviction).await?;
             }
             Step::SurgePod { namespace, pod, uid } => pods::set_surged(connection?, namespace, pod, uid, true).await?,
             Step::ReturnPod { namespace, pod, uid } => {
@@ -64,6 +65,7 @@ impl Executor<'_> {
                 let node = cluster.and_then(|cluster| cluster.nodes.get(node)).ok_or_else(lacking)?;
                 reboot::run(self.command.ok_or_else(lacking)?, connection?, step, group, node, *after_reboot).await?;
             }
+            Step::Maintain { change } => crate::maintenance::act::apply(connection?, change).await?,
         }
         Ok(())
     }

@@ -6,25 +6,29 @@ use serde_json::{Value, json};
 use super::kubernetes::{patch_current, unless_gone};
 use crate::api::keys::{POD_TEMPLATE_HASH, SURGED};
 use crate::observe::{ApiError, Connection, api_version};
-use crate::picture::{Minor, Uid};
+use crate::picture::{Eviction, Minor, Uid};
 
-/// The pod keeps its own grace period. A refusal, by a budget or a namespace that is being deleted, is retried by the
-/// next plan for as long as the pod is there.
+/// A refusal, by a budget or a namespace that is being deleted, is retried by the next plan while the pod is there.
 pub async fn evict(
     connection: &Connection,
     version: Option<Minor>,
     namespace: &str,
     pod: &str,
     uid: &Uid,
+    Eviction { grace_period, ignores_budgets }: Eviction,
 ) -> Result<(), ApiError> {
+    let path = format!("/api/v1/namespaces/{namespace}/pods/{pod}");
+    let options = json!({"preconditions": {"uid": uid}, "gracePeriodSeconds": grace_period.map(|it| it.as_secs())});
+    if ignores_budgets {
+        return unless_gone(connection.request(Method::DELETE, &path, Some(&options)).await, &[404, 409]);
+    }
     let eviction = json!({
         "apiVersion": format!("policy/{}", api_version(version, Minor(1, 22))),
         "kind": "Eviction",
         "metadata": {"namespace": namespace, "name": pod},
-        "deleteOptions": {"preconditions": {"uid": uid}},
+        "deleteOptions": options,
     });
-    let path = format!("/api/v1/namespaces/{namespace}/pods/{pod}/eviction");
-    unless_gone(connection.request(Method::POST, &path, Some(&eviction)).await, &[404, 409])
+    unless_gone(connection.request(Method::POST, &format!("{path}/eviction"), Some(&eviction)).await, &[404, 409])
 }
 
 /// Takes the pod out of its ReplicaSet, or puts it back.

@@ -37,6 +37,11 @@ pub const NODE_NOTES: &str = "roll.stanchion.dev/node-notes";
 /// An Auto Scaling group's tag: the lock of a roll that has neither a state store nor Kubernetes.
 pub const LOCK: &str = "roll.stanchion.dev/lock";
 
-/// The lock of any other roll without a state store.
+/// The maintenance controller's record, on the [`LEASE`].
+pub const MAINTENANCE_RECORD: &str = "maintenance.stanchion.dev/record";
+/// On a Plan's Jobs and their pods: `prepare` or `upgrade`. No drain waits for those pods, or evicts them.
+pub const PLAN_STEP: &str = "maintenance.stanchion.dev/step";
+
+/// The cluster's lock, which rolls and the maintenance controller share.
 pub const LEASE: &str = "stanchion-roll";
 pub const LEASE_NAMESPACE: &str = "kube-system";

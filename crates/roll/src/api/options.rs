@@ -19,6 +19,10 @@ pub struct Options {
     /// Undo the roll's marks instead of rolling.
     pub abort: bool,
     pub intervals: Intervals,
+    /// `--now`: the windows of policies do not count.
+    pub ignores_windows: bool,
+    /// From a node's cordon to its first eviction.
+    pub pre_drain_delay: Duration,
     pub post_drain_delay: Duration,
     /// The least time from a worker's cordon to its end, where a Service's load balancer sends to nodes.
     pub service_balancer_delay: Duration,
@@ -52,6 +56,8 @@ impl Default for Options {
             interactive: false,
             abort: false,
             intervals: Intervals::default(),
+            ignores_windows: false,
+            pre_drain_delay: Duration::ZERO,
             post_drain_delay: Duration::ZERO,
             service_balancer_delay: Duration::from_mins(2),
             validation_timeout: Duration::from_mins(15),
@@ -87,6 +93,8 @@ pub enum Action {
     #[default]
     Terminate,
     RunCommand,
+    /// The tasks that the picture has for it.
+    Maintain,
 }
 
 /// What shows that the user's command has done its work. A reboot or a rebuild always does.

@@ -38,11 +38,26 @@ enum State<T> {
 impl<T: Decode> Cache<T> {
     /// `changed` is notified only of changes to the fields that `T` keeps.
     pub fn watch(client: kube::Client, resource: ApiResource, labels: Option<&str>, changed: Arc<Notify>) -> Self {
+        Self::watch_in(client, resource, None, labels, changed)
+    }
+
+    /// The same for one namespace, or else for all.
+    pub fn watch_in(
+        client: kube::Client,
+        resource: ApiResource,
+        namespace: Option<&str>,
+        labels: Option<&str>,
+        changed: Arc<Notify>,
+    ) -> Self {
+        let api = match namespace {
+            Some(namespace) => Api::namespaced_with(client, namespace, &resource),
+            None => Api::all_with(client, &resource),
+        };
         let config = watcher::Config { label_selector: labels.map(str::to_owned), ..watcher::Config::default() }
             .timeout(WATCH_SECONDS);
         let (sender, state) = watch::channel(State::Listing);
         let task = tokio::spawn(async move {
-            let error = follow(Api::all_with(client, &resource), config, &sender, &changed).await;
+            let error = follow(api, config, &sender, &changed).await;
             sender.send_replace(State::Failed { plural: resource.plural, cause: error.into() });
             changed.notify_one();
         });

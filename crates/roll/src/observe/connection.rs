@@ -19,6 +19,7 @@ use stanchion_control::{connect, context_config, read_kubeconfig};
 use tokio::sync::watch;
 
 use super::cache::SILENCE_TIMEOUT;
+use super::decode::{list, text};
 use super::error::{ApiError, ConnectError, Error};
 use crate::kops::ClusterFolder;
 
@@ -113,6 +114,14 @@ impl Connection {
         match tokio::time::timeout(REQUEST_TIMEOUT, self.client().request(request)).await {
             Ok(reply) => reply.map_err(|error| ApiError::Request(Box::new(error))),
             Err(_) => Err(ApiError::TimedOut(REQUEST_TIMEOUT)),
+        }
+    }
+
+    /// Whether the cluster has this custom resource. Every account may ask that, also one that may not read it.
+    pub async fn serves(&self, api_version: &str, plural: &str) -> Result<bool, ApiError> {
+        match self.get(&format!("/apis/{api_version}")).await {
+            Err(error) if error.status() == Some(403) => Ok(false),
+            group => Ok(group?.is_some_and(|group| list(&group, "/resources").any(|it| text(it, "/name") == plural))),
         }
     }
 

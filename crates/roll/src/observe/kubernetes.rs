@@ -31,7 +31,7 @@ pub struct Kubernetes {
     selector: Option<String>,
     selected: BTreeSet<String>,
     caches: Option<Caches>,
-    changed: Arc<Notify>,
+    pub changed: Arc<Notify>,
     failed: bool,
 }
 
@@ -88,7 +88,7 @@ impl Kubernetes {
         cluster.map_err(|error| self.fail(error))
     }
 
-    fn fail(&mut self, cause: ApiError) -> Error {
+    pub fn fail(&mut self, cause: ApiError) -> Error {
         self.failed = true;
         Error::Kubernetes { server: self.connection.config().cluster_url.to_string(), cause }
     }

@@ -5,14 +5,18 @@ mod aws;
 mod balancers;
 mod cache;
 mod connection;
-mod decode;
+pub mod decode;
 mod drift;
 mod error;
+mod gates;
 mod karpenter;
 mod kubernetes;
 #[cfg(test)]
 mod mutation_tests;
+pub mod policies;
+pub mod polled;
 mod probes;
+pub mod web;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -21,6 +25,7 @@ use std::time::Duration;
 pub use access::{Access, current_context};
 pub use aws::{Catalog, Cloud};
 pub use balancers::aws_balancer;
+pub use cache::Cache;
 pub use connection::Connection;
 pub use decode::Decode;
 pub use error::{ApiError, ConnectError, Error};

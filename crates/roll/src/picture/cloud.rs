@@ -129,6 +129,7 @@ pub enum Cause {
     Annotation,
     Force,
     Selector,
+    Maintenance,
 }
 
 impl Cause {

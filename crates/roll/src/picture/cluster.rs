@@ -47,6 +47,7 @@ pub struct Deployment {
     pub placement: Placement,
     /// A host port, or an anti-affinity to its own pods, keeps two of them off one node.
     pub one_per_node: bool,
+    pub program: Program,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -62,6 +63,16 @@ pub struct DaemonSet {
     pub namespace: String,
     pub name: String,
     pub placement: Placement,
+    pub program: Program,
+}
+
+/// What a workload runs, by which the maintenance controller knows the tools that it replaces.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Program {
+    /// Of its first image, without the registry and the tag. Stanchion's maintenance job has none.
+    pub name: Option<String>,
+    /// Whether it has pods, or is meant to.
+    pub is_running: bool,
 }
 
 impl DaemonSet {

@@ -7,23 +7,27 @@ mod control_plane;
 mod ids;
 mod node;
 mod pod;
+mod policy;
 mod scheduling;
 mod service;
 mod storage;
 mod version;
+mod work;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use cloud::{Balancer, Cause, Group, Instance, InstanceState, Launcher, Manifest, Outdated, Registration};
-pub use cluster::{Budget, Cluster, DaemonSet, Deployment, Strategy};
+pub use cluster::{Budget, Cluster, DaemonSet, Deployment, Program, Strategy};
 pub use control_plane::{EtcdLayout, EtcdStatus, MAIN_ETCD, ProbeResult, Probes};
 pub use ids::{CloudGroupName, InstanceId, Uid};
 pub use node::{Kubelet, Labels, Node, Readiness, Taint};
 pub use pod::{Container, Phase, Pod, Priority, Protection, Workload};
+pub use policy::{GateResult, GateVerdict, PolicyState};
 pub use scheduling::{NodeTerm, Placement, Requirement, Toleration};
 pub use service::{Ingress, NodeBalancer, Service};
 pub use storage::{Attachment, Claim, Volume};
 pub use version::Minor;
+pub use work::{Depth, DrainRules, Eviction, Task, TaskState, Work};
 
 #[derive(Clone, Debug, Default)]
 pub struct Picture {
@@ -40,6 +44,12 @@ pub struct Picture {
     pub etcd: Vec<EtcdLayout>,
     /// Taken only when the last plan asked for them: each costs a tunnel.
     pub probes: Option<Probes>,
+    pub policies: Vec<PolicyState>,
+    /// For a roll: the nodes that the maintenance controller has taken out of service.
+    pub in_maintenance: BTreeSet<String>,
+    /// For the maintenance controller: its work by node, and the workload that it runs as.
+    pub work: BTreeMap<String, Work>,
+    pub own_workload: Option<Workload>,
 }
 
 /// Where the groups come from.

@@ -39,6 +39,8 @@ pub struct Node {
     pub shielded: bool,
     /// The `--revision` that it has had.
     pub revision: Option<String>,
+    /// It has the labels and annotations that kured's flags ask for during a reboot.
+    pub has_reboot_marks: bool,
 }
 
 /// Signs of life of a node's kubelet, as times on the node's own clock. `None` where we cannot or may not read them.

@@ -28,7 +28,7 @@ impl<'a> Planner<'_, 'a> {
     }
 
     fn unmark_node(&mut self, view: &GroupView<'a>, member: InstanceView<'a>) {
-        let Some(node) = member.node else { return };
+        let Some(node) = member.node.filter(|node| self.may_change(view, node)) else { return };
         self.return_surged_pods(view, node);
         unmarking(node).for_each(|change| self.change_node(view, node, change));
     }

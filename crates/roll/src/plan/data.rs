@@ -18,9 +18,17 @@ pub struct AtRisk {
 
 pub fn at_risk(cluster_view: &ClusterView<'_>, node: &Node) -> AtRisk {
     let (options, mut at_risk) = (cluster_view.options, AtRisk::default());
-    for pod in cluster_view.pods_on(node).filter(|pod| pod.controller.is_none() && pod.is_active() && !pod.mirror) {
+    let rules = cluster_view.drain_rules(&node.name);
+    let is_leaving = |pod: &&Pod| pod.is_active() && eviction::must_leave(cluster_view, pod);
+    if rules.keeps_empty_dirs {
+        let blocker = |pod: &Pod| Reason::EmptyDir { node: node.name.clone(), pod: pod.path() };
+        at_risk
+            .blockers
+            .extend(cluster_view.pods_on(node).filter(|pod| pod.has_empty_dir).filter(is_leaving).map(blocker));
+    }
+    for pod in cluster_view.pods_on(node).filter(|pod| pod.controller.is_none()).filter(is_leaving) {
         let path = pod.path();
-        if pod.disposable || options.allowed_losses.includes(&path) {
+        if pod.disposable || rules.deletes_bare_pods || options.allowed_losses.includes(&path) {
             at_risk.losses.push(Reason::PodLost { pod: path });
         } else {
             at_risk.blockers.push(Reason::BarePod { node: node.name.clone(), pod: path });

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::surge;
 use super::view::{ClusterView, GroupView};
-use crate::picture::{Budget, Node, Phase, Pod, Priority};
+use crate::picture::{Budget, Depth, Node, Phase, Pod, Priority};
 use crate::reason::Reason;
 
 /// Everything that runs but static pods and the pods of a DaemonSet that still exists, which would come straight back.
 pub fn must_leave(cluster_view: &ClusterView<'_>, pod: &Pod) -> bool {
-    !pod.mirror && !pod.is_finished() && !is_daemon(cluster_view, pod)
+    !pod.mirror && !pod.is_finished() && !is_daemon(cluster_view, pod) && !cluster_view.leaves_alone(pod)
 }
 
 fn is_daemon(cluster_view: &ClusterView<'_>, pod: &Pod) -> bool {
@@ -19,7 +19,10 @@ fn is_daemon(cluster_view: &ClusterView<'_>, pod: &Pod) -> bool {
 
 /// A DaemonSet's pod behind a Service. It gets requests for most of a minute after its node has gone down.
 pub fn is_serving_daemon(cluster_view: &ClusterView<'_>, pod: &Pod) -> bool {
-    !pod.is_finished() && is_daemon(cluster_view, pod) && cluster_view.index().services_of(pod).next().is_some()
+    !pod.is_finished()
+        && is_daemon(cluster_view, pod)
+        && cluster_view.index().services_of(pod).next().is_some()
+        && !cluster_view.leaves_alone(pod)
 }
 
 /// Why a static pod or a DaemonSet's cannot leave before its node goes down.
@@ -39,7 +42,10 @@ pub struct Headroom<'a> {
 
 impl<'a> Headroom<'a> {
     pub fn claim(&mut self, cluster_view: &ClusterView<'a>, pod: &Pod) -> Result<(), Reason> {
-        if pod.phase == Phase::Pending || !pod.is_active() {
+        if pod.phase == Phase::Pending
+            || !pod.is_active()
+            || cluster_view.drain_rules(&pod.node).eviction.ignores_budgets
+        {
             return Ok(());
         }
         let budgets = cluster_view.picture.cluster.iter().flat_map(|cluster| &cluster.budgets);
@@ -82,7 +88,8 @@ pub fn is_answered_by_cordon(obstacle: &Reason) -> bool {
 }
 
 pub fn holds(cluster_view: &ClusterView<'_>, node: &Node) -> Vec<Reason> {
-    let holds = node.holds.iter().filter(|hold| !cluster_view.options.ignored_holds.contains(&hold.name));
+    let is_drained = cluster_view.drain_rules(&node.name).depth == Depth::Drained;
+    let holds = node.holds.iter().filter(|hold| is_drained && !cluster_view.options.ignored_holds.contains(&hold.name));
     holds
         .map(|hold| Reason::Hold {
             node: node.name.clone(),

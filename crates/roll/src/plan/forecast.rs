@@ -83,7 +83,7 @@ impl Forecast {
 
 /// Says that a person's cordon outlasts the roll, and which of the node's workloads can run nowhere else.
 pub fn lasting_cordon(cluster_view: &ClusterView<'_>, view: &GroupView<'_>, node: &Node) -> Option<Reason> {
-    let in_place = cluster_view.options.action == Action::RunCommand;
+    let in_place = cluster_view.options.action != Action::Terminate;
     (in_place && node.cordoned_by_others).then(|| {
         let is_stranded =
             |pod: &&Pod| eviction::must_leave(cluster_view, pod) && is_tied_to(cluster_view, view, node, pod);

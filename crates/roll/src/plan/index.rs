@@ -12,7 +12,7 @@ pub struct Index<'a> {
     cluster: Option<&'a Cluster>,
     workloads: HashMap<&'a Workload, WorkloadPods<'a>>,
     /// By namespace and name.
-    deployments: HashMap<(&'a str, &'a str), &'a Deployment>,
+    deployments: HashMap<&'a str, HashMap<&'a str, &'a Deployment>>,
     /// By namespace.
     services: HashMap<&'a str, Vec<&'a Service>>,
     /// By each value in their node affinity, or by their claim if they have none.
@@ -60,8 +60,9 @@ impl<'a> Index<'a> {
             counts.surged += usize::from(pod.surged);
             counts.placed += usize::from(node.is_some() && !pod.surged);
         }
-        index.deployments =
-            cluster.deployments.iter().map(|it| ((it.namespace.as_str(), it.name.as_str()), it.as_ref())).collect();
+        for deployment in &cluster.deployments {
+            index.deployments.entry(&deployment.namespace).or_default().insert(&deployment.name, deployment);
+        }
         for service in &cluster.services {
             index.services.entry(&service.namespace).or_default().push(service);
         }
@@ -80,10 +81,10 @@ impl<'a> Index<'a> {
     }
 
     /// A Deployment names each ReplicaSet after itself and the hash that its pods carry.
-    pub fn deployment_of(&self, pod: &'a Pod) -> Option<&'a Deployment> {
+    pub fn deployment_of(&self, pod: &Pod) -> Option<&'a Deployment> {
         let (name, hash) = pod.controller_of_kind("ReplicaSet")?.name.rsplit_once('-')?;
         let is_deployments = pod.surged || pod.labels.get(POD_TEMPLATE_HASH).is_some_and(|label| label == hash);
-        self.deployments.get(&(pod.namespace.as_str(), name)).copied().filter(|_| is_deployments)
+        self.deployments.get(pod.namespace.as_str())?.get(name).copied().filter(|_| is_deployments)
     }
 
     pub fn services_of(&self, pod: &Pod) -> impl Iterator<Item = &'a Service> {

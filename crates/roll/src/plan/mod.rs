@@ -6,8 +6,9 @@
 //! 2. [`node_changes`] makes the nodes' taints, cordons and shields agree with the record.
 //! 3. [`replace`] takes each instance that is already being replaced one step further. This comes before any
 //!    validation, which a half-drained node might fail for ever.
-//! 4. [`gate`] collects the evidence that the cluster has recovered from what was done so far.
-//! 5. Only then does [`start`] disturb more: it surges, or begins to replace the next instances of the [`queue`].
+//! 4. [`checks`] collects the evidence that the cluster has recovered from what was done so far.
+//! 5. Only then does [`start`] disturb more: it surges, or begins to replace the next instances of the [`queue`],
+//!    as far as each [`policy`] allows.
 //! 6. When only [`postponed`] nodes are left, it waits for their work, or stops and names their data.
 //!
 //! The plan's record is stored before its steps are taken, and a step is only planned from a stored intent.
@@ -16,15 +17,16 @@
 
 mod abort;
 mod balancers;
+mod checks;
 mod control_plane;
 mod data;
 mod drain;
 mod eviction;
 mod forecast;
-mod gate;
 mod index;
 mod limits;
 mod node_changes;
+pub(crate) mod policy;
 mod postponed;
 mod preview;
 mod queue;
@@ -34,17 +36,19 @@ mod restart;
 mod start;
 mod surge;
 mod targets;
+mod tasks;
 mod timers;
 mod view;
 
 use std::time::Duration;
 
 pub use forecast::Forecast;
+pub(crate) use postponed::reasons_by_node as postponed_nodes;
 pub use preview::{GroupPreview, InstancePreview, Preview};
 pub use timers::RunState;
 use view::{ClusterView, GroupView};
 
-use crate::api::options::Options;
+use crate::api::options::{Action, Options};
 use crate::picture::{InstanceId, Picture, Source};
 use crate::reason::Reason;
 use crate::record::{Record, Stage};
@@ -144,6 +148,7 @@ pub fn plan(picture: &Picture, record: &Record, options: &Options, run_state: &m
     if let Some(reason) = targets::wrong_cluster(&cluster_view, record)
         .or_else(|| targets::nothing_found(&cluster_view, record))
         .or_else(|| targets::unconfirmed_groups(&cluster_view, record))
+        .or_else(|| policy::node_in_maintenance(&cluster_view))
     {
         planner.stop(Stop::at_once(reason));
     } else if options.abort {
@@ -166,7 +171,10 @@ impl Planner<'_, '_> {
         let cluster_view = self.cluster_view;
         targets::update(cluster_view, &mut self.plan.record, self.run_state.is_first_plan());
         let targets_changed = self.plan.record != *stored;
-        self.stop_for_bad_replacements();
+        if cluster_view.options.action != Action::Maintain {
+            self.stop_for_bad_replacements();
+            self.stop_if_all_are_refused();
+        }
         let postponed = postponed::all(cluster_view, &self.run_state.deferred);
         let only_postponed = !postponed.is_empty() && queue::current(cluster_view, &self.run_state.deferred).is_empty();
         let work_deadline = only_postponed.then(|| self.work_deadline());
@@ -177,7 +185,8 @@ impl Planner<'_, '_> {
             self.advance_replacements(view);
         }
         // The view shows the stored record, so nothing new is begun from it once it is out of date.
-        let settled = self.pass_gate(targets_changed || self.plan.record != *stored);
+        let settled = self.pass_checks(targets_changed || self.plan.record != *stored);
+        self.record_tasks();
         let settled = settled && self.plan.steps.is_empty() && self.plan.record == *stored;
         if !postponed.is_empty() {
             self.await_postponed(postponed, work_deadline, settled);

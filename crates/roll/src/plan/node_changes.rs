@@ -7,6 +7,7 @@ use super::postponed::Postponed;
 use super::view::{GroupView, InstanceView};
 use crate::api::Role;
 use crate::api::keys::{NO_SCHEDULE_TAINT, UPDATE_TAINT};
+use crate::api::options::Action;
 use crate::picture::{InstanceState, Launcher, Node};
 use crate::record::Stage;
 use crate::step::{NodeChange, Step};
@@ -17,8 +18,9 @@ impl Planner<'_, '_> {
         let cluster_view = self.cluster_view;
         for view in cluster_view.selected().filter(|view| view.entry.is_some()) {
             for member in view.members.iter().filter(|member| !member.is(InstanceState::Terminating)) {
-                let Some(node) = member.node else { continue };
-                changes(view, *member, node).for_each(|change| self.change_node(view, node, change));
+                let Some(node) = member.node.filter(|node| self.may_change(view, node)) else { continue };
+                changes(view, *member, node, cluster_view.options.action)
+                    .for_each(|change| self.change_node(view, node, change));
                 if !member.is_in_progress() {
                     self.return_surged_pods(view, node);
                 }
@@ -36,6 +38,13 @@ impl Planner<'_, '_> {
             }
             self.delete_nodes_of_gone_targets(view);
         }
+    }
+
+    /// The maintenance controller leaves a roll's nodes alone. It knows them by the taint, which it never sets.
+    pub(super) fn may_change(&self, view: &GroupView<'_>, node: &Node) -> bool {
+        self.cluster_view.options.action != Action::Maintain
+            || !node.has_taint(UPDATE_TAINT)
+            || view.entry.is_some_and(|entry| entry.targets.contains_key(node.name.as_str()))
     }
 
     pub(super) fn return_surged_pods(&mut self, view: &GroupView<'_>, node: &Node) {
@@ -91,7 +100,13 @@ fn uncordon(node: &Node) -> NodeChange {
     if node.cordoned_by_others { NodeChange::Unmark } else { NodeChange::Uncordon }
 }
 
-fn changes(view: &GroupView<'_>, member: InstanceView<'_>, node: &Node) -> impl Iterator<Item = NodeChange> {
+/// The maintenance controller writes only to the nodes that it takes out, however many are due.
+fn changes(
+    view: &GroupView<'_>,
+    member: InstanceView<'_>,
+    node: &Node,
+    action: Action,
+) -> impl Iterator<Item = NodeChange> {
     let is_target = member.target.is_some();
     let tainted = node.has_taint(UPDATE_TAINT);
     let shield = view.is_under_way() && view.role == Role::Node && view.limits.drain_and_terminate && !is_target;
@@ -104,4 +119,5 @@ fn changes(view: &GroupView<'_>, member: InstanceView<'_>, node: &Node) -> impl 
     ]
     .into_iter()
     .filter_map(|(change, needed)| needed.then_some(change))
+    .filter(move |change| action != Action::Maintain || matches!(change, NodeChange::Uncordon | NodeChange::Unmark))
 }

@@ -2,14 +2,15 @@
 //!
 //! They are not cordoned, so they take none of `maxUnavailable`. The roll waits for them only when no other is left.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::timers::Timer;
 use super::view::{ClusterView, GroupView, InstanceView};
 use super::{Deadline, Planner, Stop, data};
-use crate::picture::{InstanceId, InstanceState, Node, Pod, Protection};
+use crate::api::options::Options;
+use crate::picture::{InstanceId, InstanceState, Node, Picture, Pod, Protection};
 use crate::reason::Reason;
-use crate::record::Stage;
+use crate::record::{Record, Stage};
 
 pub struct Postponed<'s, 'a> {
     pub view: &'s GroupView<'a>,
@@ -51,6 +52,16 @@ pub fn reasons(
     reasons
 }
 
+/// The work and the data that would keep each node from being drained now. Nodes without any are left out.
+pub fn reasons_by_node(picture: &Picture, options: &Options) -> BTreeMap<String, Vec<Reason>> {
+    let record = Record::default();
+    let cluster_view = ClusterView::new(picture, &record, options);
+    let members = cluster_view.groups.iter().flat_map(|view| view.members.iter().map(move |member| (view, *member)));
+    let all =
+        members.map(|(view, member)| (member.id.to_string(), reasons(&cluster_view, view, member, &BTreeSet::new())));
+    all.filter(|(_, reasons)| !reasons.is_empty()).collect()
+}
+
 /// Nothing finishes on a node that is down.
 pub fn unfinished_work(cluster_view: &ClusterView<'_>, node: &Node) -> Vec<Reason> {
     let pods = cluster_view.pods_on(node).filter(|_| node.is_ready());
@@ -62,7 +73,7 @@ pub fn unfinished_work(cluster_view: &ClusterView<'_>, node: &Node) -> Vec<Reaso
 pub fn why_to_wait(cluster_view: &ClusterView<'_>, pod: &Pod) -> Option<String> {
     let now = cluster_view.picture.cluster.as_ref()?.time;
     match pod.protection {
-        _ if !pod.is_active() || pod.disposable => None,
+        _ if !pod.is_active() || pod.disposable || cluster_view.leaves_alone(pod) => None,
         Some(Protection::WaitCompleted) => Some("it is labelled cluster.x-k8s.io/drain=wait-completed".to_owned()),
         Some(Protection::DoNotDisrupt { until }) if until.is_none_or(|until| now < until) => {
             Some("it is annotated karpenter.sh/do-not-disrupt".to_owned())

@@ -6,9 +6,9 @@ use serde::Serialize;
 
 use super::forecast::{self, Forecast};
 use super::view::{ClusterView, GroupView, InstanceView};
-use super::{balancers, control_plane, data, gate, node_changes, postponed, queue, restart, start, targets};
+use super::{balancers, checks, control_plane, data, node_changes, policy, postponed, queue, restart, start, targets};
 use crate::api::Role;
-use crate::api::options::Options;
+use crate::api::options::{Action, Options};
 use crate::picture::{Cause, InstanceId, InstanceState, Picture, ProbeResult};
 use crate::reason::Reason;
 use crate::record::{Record, Stage};
@@ -109,7 +109,7 @@ impl Preview {
             groups: cluster_view.selected().map(|view| group(&cluster_view, view)).collect(),
             instances: in_order.iter().filter_map(|(view, member)| instance(&cluster_view, view, *member)).collect(),
             blockers: targets::unconfirmed_groups(&cluster_view, stored).into_iter().chain(first_blockers).collect(),
-            control_plane_checks: if rolls_control_plane { checks(&cluster_view) } else { Vec::new() },
+            control_plane_checks: if rolls_control_plane { control_plane_checks(&cluster_view) } else { Vec::new() },
             balanced_service: balanced(false),
             balanced_ingress: balanced(true),
             left_out: picture.left_out.clone(),
@@ -161,6 +161,7 @@ fn instance(cluster_view: &ClusterView<'_>, view: &GroupView<'_>, member: Instan
     let mut at_risk = drained.map(|node| data::before_cordon(cluster_view, node)).unwrap_or_default();
     let mut blockers = std::mem::take(&mut at_risk.blockers);
     blockers.extend(queue::obstacles(cluster_view, view, member));
+    blockers.extend(cluster_view.policies.refusal(member.node).filter(|_| !member.is_in_progress()));
     let cordon = drained.and_then(|node| forecast::lasting_cordon(cluster_view, view, node));
     Some(InstancePreview {
         id: member.id.clone(),
@@ -175,16 +176,24 @@ fn instance(cluster_view: &ClusterView<'_>, view: &GroupView<'_>, member: Instan
     })
 }
 
-/// The first instance's own gate, and what every later group would meet if nothing changed.
+/// The first instance's own checks, and what every later group would meet if nothing changed.
 fn blockers<'a>(cluster_view: &ClusterView<'a>, first: &GroupView<'a>, next: InstanceView<'a>) -> Vec<Reason> {
     let scope: Vec<_> =
         cluster_view.selected().filter(|view| view.is_under_way() || view.targets().next().is_some()).collect();
-    let failures = gate::blocking_failures(cluster_view, &scope, Some(next.id))
+    let failures = checks::blocking_failures(cluster_view, &scope, Some(next.id))
         .filter(|_| cluster_view.options.validate_count > 0);
     let mut blockers: Vec<_> =
         failures.map(|failure| Reason::Validation { failure: failure.message.clone() }).collect();
+    blockers.extend(policy::node_in_maintenance(cluster_view));
+    if !next.is_in_progress() {
+        let policies = &cluster_view.policies;
+        blockers.extend(policies.refusal(next.node).into_iter().chain(policies.gate_failure(next.node)));
+        blockers.extend(policy::Budgets::new(cluster_view).claim(next.node).err());
+    }
     blockers.extend(scope.iter().filter_map(|view| start::cannot_launch(view)));
-    blockers.extend(scope.iter().filter_map(|view| targets::kubelet_too_new(cluster_view, view)));
+    if cluster_view.options.action != Action::Maintain {
+        blockers.extend(scope.iter().filter_map(|view| targets::kubelet_too_new(cluster_view, view)));
+    }
     if scope.iter().any(|view| view.role.is_control_plane()) {
         let going = first.role.is_control_plane().then_some(next.id);
         blockers.extend(
@@ -196,7 +205,7 @@ fn blockers<'a>(cluster_view: &ClusterView<'a>, first: &GroupView<'a>, next: Ins
     blockers
 }
 
-fn checks(cluster_view: &ClusterView<'_>) -> Vec<String> {
+fn control_plane_checks(cluster_view: &ClusterView<'_>) -> Vec<String> {
     fn not_asked<'a, T: 'a>(mut answers: impl Iterator<Item = &'a ProbeResult<T>>) -> Option<&'a String> {
         answers.find_map(|answer| if let ProbeResult::NotAsked(why) = answer { Some(why) } else { None })
     }

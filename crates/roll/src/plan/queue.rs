@@ -23,6 +23,8 @@ pub enum Rank {
     /// is what asks their owners to make room.
     Blocked,
     Deferred,
+    /// A policy is paused, or outside its windows.
+    Refused,
 }
 
 /// The group's targets that can start leaving, first to last.
@@ -32,6 +34,7 @@ pub fn of<'a>(
     deferred: &BTreeSet<InstanceId>,
 ) -> Vec<(Rank, InstanceView<'a>)> {
     let rank = |member: InstanceView<'a>| match member {
+        _ if cluster_view.policies.refusal(member.node).is_some() => Rank::Refused,
         _ if member.is(InstanceState::Warm) => Rank::Warm,
         _ if deferred.contains(member.id) => Rank::Deferred,
         _ if member.is_unhealthy => Rank::Unhealthy,
@@ -63,7 +66,7 @@ pub fn obstacles(cluster_view: &ClusterView<'_>, view: &GroupView<'_>, member: I
 pub fn precedence<'a>(view: &GroupView<'a>, queue: &[(Rank, InstanceView<'_>)]) -> impl Ord + use<'a> {
     let rank = match queue.first().map(|(rank, _)| *rank) {
         Some(Rank::Unhealthy) if view.role.is_control_plane() => Rank::Unhealthy,
-        Some(rank @ (Rank::Blocked | Rank::Deferred)) => rank,
+        Some(rank @ (Rank::Blocked | Rank::Deferred | Rank::Refused)) => rank,
         _ => Rank::Ordinary,
     };
     (view.role, view.in_progress().next().is_none(), rank, !view.has_begun(), view.name)

@@ -11,7 +11,7 @@ use super::view::{GroupView, InstanceView};
 use super::{Deadline, InGroup, Planner, control_plane, eviction};
 use crate::api::keys::NO_SCHEDULE_TAINT;
 use crate::api::options::Action;
-use crate::picture::Node;
+use crate::picture::{Depth, Node};
 use crate::reason::Reason;
 use crate::record::Stage;
 use crate::step::{NodeChange, Step};
@@ -37,17 +37,35 @@ impl<'a> Planner<'_, 'a> {
             self.end(view, member);
             return Break(());
         }
-        self.await_restart(view, member)?;
+        match self.cluster_view.options.action {
+            Action::Maintain => self.await_tasks(view, member)?,
+            Action::Terminate | Action::RunCommand => self.await_restart(view, member)?,
+        }
+        let depth = self.cluster_view.drain_rules(member.id.as_str()).depth;
+        if let Some(node) = member.node.filter(|_| depth >= Depth::Cordoned) {
+            self.cordon(view, member, node)?;
+        }
+        if depth == Depth::Drained {
+            self.empty(view, member, drains)?;
+        }
+        if view.role.is_control_plane() && !self.cluster_view.is_cloud_only() {
+            self.check_control_plane(view, member)?;
+        }
+        self.end(view, member);
+        Break(())
+    }
+
+    /// Takes the pods and the traffic off a cordoned node.
+    fn empty(&mut self, view: &GroupView<'a>, member: InstanceView<'a>, drains: &mut Drains<'a>) -> ControlFlow<()> {
+        if self.cluster_view.is_cloud_only() {
+            return Continue(());
+        }
         let mut cordoned_for = Duration::ZERO;
         if let Some(node) = member.node {
-            self.cordon(view, member, node)?;
             cordoned_for = self.run_state.elapsed(Timer::Cordoned(member.id.clone()));
+            self.pause_before_drain(view, node, cordoned_for)?;
             self.await_holds(view, member, node)?;
             self.await_work_and_data(view, member, node)?;
-        }
-        if self.cluster_view.is_cloud_only() {
-            self.end(view, member);
-            return Break(());
         }
         // Once it is deregistered, such a group may terminate the instance with its pods still on it.
         if !view.group.ends_deregistered {
@@ -68,11 +86,7 @@ impl<'a> Planner<'_, 'a> {
         if let Some(node) = member.node {
             self.drain_daemons(view, member, node, drains)?;
         }
-        if view.role.is_control_plane() {
-            self.check_control_plane(view, member)?;
-        }
-        self.end(view, member);
-        Break(())
+        Continue(())
     }
 
     fn cordon(&mut self, view: &GroupView<'a>, member: InstanceView<'a>, node: &Node) -> ControlFlow<()> {
@@ -80,7 +94,7 @@ impl<'a> Planner<'_, 'a> {
             return Continue(());
         }
         self.change_node(view, node, NodeChange::Cordon);
-        // The gate's probe results are still valid, so etcd can change leaders while the node drains.
+        // The probe results are still valid, so etcd can change leaders while the node drains.
         if view.role.is_control_plane() && control_plane::problems(self.cluster_view, Some(member.id)).is_empty() {
             control_plane::leader_moves(self.cluster_view, member).into_iter().for_each(|step| self.step(view, step));
         }
@@ -118,6 +132,15 @@ impl<'a> Planner<'_, 'a> {
             return Continue(());
         }
         volumes.into_iter().for_each(|volume| self.wait(view.name, volume, Some(time_left)));
+        Break(())
+    }
+
+    fn pause_before_drain(&mut self, view: &GroupView<'a>, node: &Node, cordoned_for: Duration) -> ControlFlow<()> {
+        let time_left = self.cluster_view.options.pre_drain_delay.saturating_sub(cordoned_for);
+        if time_left.is_zero() {
+            return Continue(());
+        }
+        self.wait(view.name, Reason::PreDrainDelay { node: node.name.clone() }, Some(time_left));
         Break(())
     }
 
@@ -169,6 +192,7 @@ impl<'a> Planner<'_, 'a> {
         match self.cluster_view.options.action {
             Action::Terminate => self.step(view, Step::Terminate { instance: member.id.clone() }),
             Action::RunCommand => self.run_command(view, member),
+            Action::Maintain => self.begin_task(view, member),
         }
     }
 

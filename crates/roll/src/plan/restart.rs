@@ -103,7 +103,7 @@ impl<'a> Planner<'_, 'a> {
         Break(())
     }
 
-    fn record_containers(&mut self, view: &GroupView<'a>, member: InstanceView<'a>, node: &Node) {
+    pub(super) fn record_containers(&mut self, view: &GroupView<'a>, member: InstanceView<'a>, node: &Node) {
         let ready = self.cluster_view.pods_on(node).filter(|pod| pod.ready && !pod.container_id.is_empty());
         if let Some(target) = self.plan.record.target_mut(view.name, member.id) {
             target.containers.extend(ready.map(|pod| pod.container_id.clone()));

@@ -1,11 +1,13 @@
-//! Once the gate is open, starts the next surges and drains in a group, within the group's limits.
+//! Once the checks pass, starts the next surges and drains in a group, within the group's limits.
 
 use std::time::Duration;
 
+use super::policy::Budgets;
 use super::queue::{GroupQueue, Rank};
 use super::timers::Timer;
 use super::view::{ClusterView, GroupView, InstanceView};
-use super::{InGroup, Planner, in_group, targets};
+use super::{InGroup, Planner, Stop, in_group, targets};
+use crate::api::options::Action;
 use crate::picture::{InstanceId, InstanceState, Launcher, Registration};
 use crate::reason::Reason;
 use crate::record::{Header, Stage};
@@ -16,10 +18,25 @@ const DOWN_TIMEOUT: Duration = Duration::from_mins(1);
 
 impl<'a> Planner<'_, 'a> {
     /// Returns why nothing could be started, if so. `overruled` lets one instance go whatever the capacity.
-    pub(super) fn start_next(&mut self, group_queue: &GroupQueue<'_, 'a>, overruled: bool) -> Vec<InGroup<Reason>> {
+    pub(super) fn start_next(
+        &mut self,
+        group_queue: &GroupQueue<'_, 'a>,
+        unsettled: &[&str],
+        overruled: bool,
+    ) -> Vec<InGroup<Reason>> {
         let view = group_queue.view;
+        let group_queue = &match self.allowed_by_policies(group_queue, unsettled) {
+            Ok(allowed) => allowed,
+            Err(reason) => return vec![in_group(view, reason)],
+        };
+        let mut others = self.cluster_view.selected().filter(|other| other.name != view.name);
         let refusal = if let Some(reason) = cannot_launch(view) {
             Some(reason)
+        } else if self.cluster_view.options.action == Action::Maintain
+            && others.any(|it| it.in_progress().next().is_some())
+        {
+            // A node can fall due at any time, also while one of a later role is out.
+            None
         } else if !view.has_begun() {
             self.begin(view);
             None
@@ -42,6 +59,26 @@ impl<'a> Planner<'_, 'a> {
             }
         };
         refusal.map(|reason| in_group(view, reason)).into_iter().collect()
+    }
+
+    /// The entries that may go now, or why none may. Where only a pause or a window is left to wait for, it stops.
+    fn allowed_by_policies<'s>(
+        &mut self,
+        group_queue: &GroupQueue<'s, 'a>,
+        unsettled: &[&str],
+    ) -> Result<GroupQueue<'s, 'a>, Reason> {
+        let GroupQueue { view, entries } = group_queue;
+        let obstacle = |(_, member): &(Rank, InstanceView<'a>)| self.policy_obstacle(*member, unsettled);
+        let allowed: Vec<_> = entries.iter().filter(|entry| obstacle(entry).is_none()).copied().collect();
+        // In the control plane only the first was checked against the others.
+        let first = entries.first().filter(|_| allowed.is_empty() || view.role.is_control_plane());
+        let Some((rank, reason)) = first.and_then(|entry| Some((entry.0, obstacle(entry)?))) else {
+            return Ok(GroupQueue { view, entries: allowed });
+        };
+        if rank == Rank::Refused && self.cluster_view.selected().all(|view| view.in_progress().next().is_none()) {
+            self.stop(Stop::at_once(reason.clone()));
+        }
+        Err(reason)
     }
 
     fn begin(&mut self, view: &GroupView<'a>) {
@@ -146,7 +183,7 @@ impl<'a> Planner<'_, 'a> {
     }
 
     /// Detaching also takes an instance out of its balancers. For a balancer's only target the group grows first, and
-    /// shrinks again by the detachment once the gate has seen the replacement serve.
+    /// shrinks again by the detachment once the checks have seen the replacement serve.
     fn detach(&mut self, view: &GroupView<'a>, member: InstanceView<'a>, grown_from: Option<usize>) {
         let cloud_group = view.group.cloud_name.clone();
         let step = match grown_from {
@@ -194,7 +231,7 @@ impl<'a> Planner<'_, 'a> {
             group_queue.entries.iter().any(|(_, member)| member.is_extra() && member.is(InstanceState::InService));
         let leaving = view.targets().filter(|member| member.is_in_progress() || member.is_extra());
         let mut leaving: Vec<_> = leaving.map(|member| member.id).collect();
-        let mut refusal = None;
+        let (mut budgets, mut refusal) = (Budgets::new(cluster_view), None);
         for &(_, member) in candidates.filter(|(_, member)| !(detaching && member.is_extra())) {
             if slots == 0 {
                 break;
@@ -207,7 +244,8 @@ impl<'a> Planner<'_, 'a> {
             } else {
                 last_healthy_target(cluster_view, view, member, &leaving)
             };
-            if obstacle.is_some() && !overruled {
+            let obstacle = obstacle.filter(|_| !overruled).or_else(|| budgets.claim(member.node).err());
+            if obstacle.is_some() {
                 refusal = refusal.or(obstacle);
                 continue;
             }
@@ -222,6 +260,7 @@ impl<'a> Planner<'_, 'a> {
     /// it has changed: it is stored by itself, since a kill can come between it and a node's own mark.
     fn record_size(&mut self, view: &GroupView<'a>) -> bool {
         let (size, is_ours) = (view.members.len(), view.group.launcher == Launcher::Unknown);
+        let is_ours = is_ours && self.cluster_view.options.action != Action::Maintain;
         self.header(view).filter(|_| is_ours).is_some_and(|header| header.size.replace(size) != Some(size))
     }
 
@@ -250,7 +289,7 @@ fn balancer_at_risk(cluster_view: &ClusterView<'_>, group_queue: &GroupQueue<'_,
     group_queue.entries.iter().find_map(|(_, member)| last_healthy_target(cluster_view, group_queue.view, *member, &[]))
 }
 
-/// The gate only warns of replacements that stay unhealthy in a balancer, so this keeps its last healthy target.
+/// The checks only warn of replacements that stay unhealthy in a balancer, so this keeps its last healthy target.
 fn last_healthy_target(
     cluster_view: &ClusterView<'_>,
     view: &GroupView<'_>,

@@ -7,6 +7,7 @@ use super::timers::Timer;
 use super::view::{ClusterView, GroupView, InstanceView};
 use super::{Planner, Stop, recovery};
 use crate::api::Role;
+use crate::api::options::Action;
 use crate::picture::{Cause, InstanceState, Minor, Registration, Source};
 use crate::reason::Reason;
 use crate::record::{Baseline, GroupRecord, Header, Record, Stage, Target};
@@ -30,7 +31,7 @@ pub fn wrong_cluster(cluster_view: &ClusterView<'_>, record: &Record) -> Option<
 /// The wrong account, or a mistyped selector, would otherwise look like a cluster that is up to date.
 pub fn nothing_found(cluster_view: &ClusterView<'_>, stored: &Record) -> Option<Reason> {
     let (groups, selected) = (&cluster_view.groups, || cluster_view.selected());
-    let is_new = stored.is_empty() && !cluster_view.options.abort;
+    let is_new = stored.is_empty() && !cluster_view.options.abort && cluster_view.options.action != Action::Maintain;
     if selected().next().is_some() && selected().all(|view| !view.group.exists) && !cluster_view.options.abort {
         Some(Reason::GroupsMissing { groups: selected().map(|view| view.name.to_owned()).collect() })
     } else if !is_new {
@@ -109,7 +110,7 @@ fn adopt(view: &GroupView<'_>, entry: &mut GroupRecord, forces: bool, fresh: boo
         let cause = member.outdated().map(|outdated| outdated.cause).or(forcing.then_some(Cause::Force));
         let wanted = |cause: &Cause| match cause {
             _ if choosing => true,
-            Cause::Detached => true,
+            Cause::Detached | Cause::Maintenance => true,
             Cause::Annotation => fresh,
             // Until the group has begun, no instance can be a replacement.
             _ => cause.is_launch_drift() && !entry.header.begun,

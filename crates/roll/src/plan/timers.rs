@@ -20,6 +20,8 @@ pub struct RunState {
     read: BTreeMap<Timer, Duration>,
     passes: u32,
     last_pass: Option<Duration>,
+    /// By this run.
+    pub(super) replaced: usize,
     /// Instances that this run has put back once; they go last.
     pub(super) deferred: BTreeSet<InstanceId>,
     /// The pods, by UID, that were on each node when its evictions began.
@@ -41,6 +43,8 @@ pub struct RunState {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Timer {
     Stalled,
+    /// A policy whose gates pass, with the number of instances that were replaced before.
+    Gates(String, usize),
     Cordoned(InstanceId),
     Hold(InstanceId),
     Deregistration(InstanceId),

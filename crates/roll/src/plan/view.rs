@@ -2,13 +2,17 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use kube::core::SelectorExt;
+
 use super::index::Index;
 use super::limits::Limits;
+use super::policy::Policies;
 use crate::api::Role;
 use crate::api::keys;
-use crate::api::options::Options;
+use crate::api::options::{Action, Options};
 use crate::picture::{
-    Balancer, Cause, Group, Instance, InstanceId, InstanceState, Node, Outdated, Picture, Pod, Source,
+    Balancer, Cause, Depth, DrainRules, Group, Instance, InstanceId, InstanceState, Node, Outdated, Picture, Pod,
+    Source, Task,
 };
 use crate::record::{Baseline, GroupRecord, Record, Stage, Target};
 use crate::validate::Validation;
@@ -19,6 +23,8 @@ pub struct ClusterView<'a> {
     /// In the order in which they roll.
     pub groups: Vec<GroupView<'a>>,
     pub validation: Validation<'a>,
+    pub policies: Policies<'a>,
+    default_rules: DrainRules,
     pods_by_node: HashMap<&'a str, Vec<&'a Pod>>,
     index: Index<'a>,
 }
@@ -66,7 +72,17 @@ impl<'a> ClusterView<'a> {
         for pod in picture.cluster.iter().flat_map(|cluster| &cluster.pods) {
             pods_by_node.entry(&pod.node).or_default().push(pod);
         }
-        Self { picture, options, groups, validation, pods_by_node, index: Index::new(picture.cluster.as_ref()) }
+        let (policies, index) = (Policies::new(picture, options), Index::new(picture.cluster.as_ref()));
+        Self {
+            picture,
+            options,
+            groups,
+            validation,
+            policies,
+            default_rules: DrainRules::default(),
+            pods_by_node,
+            index,
+        }
     }
 
     pub fn selected(&self) -> impl Iterator<Item = &GroupView<'a>> {
@@ -75,6 +91,34 @@ impl<'a> ClusterView<'a> {
 
     pub fn pods_on(&self, node: &Node) -> impl Iterator<Item = &'a Pod> + use<'_, 'a> {
         self.pods_by_node.get(node.name.as_str()).into_iter().flatten().copied()
+    }
+
+    pub fn tasks(&self, node: &InstanceId) -> &'a [Task] {
+        self.picture.work.get(node.as_str()).map_or(&[], |work| &work.tasks)
+    }
+
+    pub fn drain_rules(&self, node: &str) -> &DrainRules {
+        self.picture.work.get(node).map_or(&self.default_rules, |work| &work.drain)
+    }
+
+    pub fn is_own(&self, pod: &Pod) -> bool {
+        pod.controller.is_some() && pod.controller.as_deref() == self.picture.own_workload.as_ref()
+    }
+
+    /// Whether the maintenance controller leaves the pod on its node. Its own pods stay where no other node would
+    /// take them, since nothing else would end the cordon.
+    pub fn leaves_alone(&self, pod: &Pod) -> bool {
+        if self.options.action != Action::Maintain {
+            return false;
+        }
+        let rules = self.drain_rules(&pod.node);
+        if rules.depth < Depth::Drained || pod.labels.contains_key(keys::PLAN_STEP) {
+            true
+        } else if self.is_own(pod) {
+            !self.index.deployment_of(pod).is_some_and(|deployment| self.index.has_other_node_for(pod, deployment))
+        } else {
+            !rules.pod_selector.matches(&pod.labels)
+        }
     }
 
     /// Such a roll only terminates, as kops's does. It is for clusters that could not recover while it waited.
@@ -122,8 +166,7 @@ impl<'a> GroupView<'a> {
                 .as_ref()
                 .and_then(|cluster| cluster.nodes.get(instance.node.as_ref()?))
                 .map(AsRef::as_ref);
-            let restarted = |target: &&Target| target.finished || node.is_some_and(|node| target.has_rebooted(node));
-            let target = if gone.get(id).is_some_and(restarted) { None } else { gone.remove(id) };
+            let target = if gone.get(id).is_some_and(|target| target.is_done(node)) { None } else { gone.remove(id) };
             let needs_node = picture.cluster.is_some() && role != Role::Bastion;
             let fails_probe =
                 picture.probes.as_ref().zip(node).is_some_and(|(probes, node)| probes.reports_unhealthy(&node.name));

@@ -7,6 +7,7 @@ mod fragments;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use fragments::{FragmentWrite, Fragments, Layout, Mark};
@@ -77,9 +78,21 @@ pub struct Target {
     /// The containers of its ready pods before any reboot. Afterwards, a status that names one is of the old boot.
     #[serde(default, skip_serializing_if = "is_default")]
     pub containers: BTreeSet<String>,
-    /// The command has done its work without a reboot.
+    /// The command has done its work without a reboot, or the maintenance controller has no task left for it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub finished: bool,
+    /// The names of the tasks that it was taken out of service for.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tasks: BTreeSet<String>,
+    /// The latest of them to begin.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub task: Option<BegunTask>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BegunTask {
+    pub name: String,
+    pub at: Timestamp,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -186,12 +199,19 @@ impl Target {
             kubelet: None,
             containers: BTreeSet::new(),
             finished: false,
+            tasks: BTreeSet::new(),
+            task: None,
         }
     }
 
     /// Whether `node` was rebooted or rebuilt after the user's command was started.
     pub fn has_rebooted(&self, node: &Node) -> bool {
         self.incarnation.as_ref().is_some_and(|before| *before != node.incarnation())
+    }
+
+    /// Whether all that is left is to see the cluster recover. A further task may follow a task that reboots.
+    pub fn is_done(&self, node: Option<&Node>) -> bool {
+        self.finished || self.task.is_none() && node.is_some_and(|node| self.has_rebooted(node))
     }
 
     /// Whether the roll has taken it out of service.

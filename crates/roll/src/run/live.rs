@@ -12,12 +12,13 @@ pub use super::setup::{GroupSource, Setup, SetupError};
 use crate::Error;
 pub use crate::act::Command;
 use crate::act::Executor;
+use crate::observe::policies::PolicyReader;
 pub use crate::observe::{Access, ApiError, ConnectError, Error as ObserveError, ProbeSettings, current_context};
 use crate::observe::{Connection, Observer, Prober};
 use crate::picture::Picture;
 use crate::record::Record;
 use crate::step::{NodeChange, Step};
-use crate::store::{RecordStore, lock_lapsed, while_held};
+use crate::store::{RecordStore, RollLease, lock_lapsed, maintenance_record, while_held};
 
 /// By the wall clock, which also runs while a laptop sleeps.
 const STALE_AFTER: Duration = Duration::from_mins(1);
@@ -28,10 +29,11 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 const OWNER_TIMEOUT: Duration = Duration::from_mins(1);
 
 pub struct LiveEnvironment {
-    observer: Observer,
+    pub(crate) observer: Observer,
     record_store: RecordStore,
     prober: Option<Prober>,
     command: Option<Command>,
+    pub(crate) policies: PolicyReader,
     /// What the current steps were planned from, and when it was taken.
     latest: (Picture, SystemTime),
     pause: Duration,
@@ -39,9 +41,9 @@ pub struct LiveEnvironment {
 
 impl LiveEnvironment {
     pub async fn open(setup: Setup) -> Result<Self, SetupError> {
-        let Clients { observer, record_store, prober, command } = Clients::open(setup).await?;
+        let Clients { observer, record_store, prober, command, policies } = Clients::open(setup).await?;
         let latest = (Picture::default(), SystemTime::UNIX_EPOCH);
-        Ok(Self { observer, record_store, prober, command, latest, pause: SHORTEST_PAUSE })
+        Ok(Self { observer, record_store, prober, command, policies, latest, pause: SHORTEST_PAUSE })
     }
 
     /// The record of an unfinished roll, without taking the lock.
@@ -51,6 +53,21 @@ impl LiveEnvironment {
 
     pub async fn picture(&mut self, record: &Record) -> Result<Picture, ObserveError> {
         self.observer.picture(record).await
+    }
+
+    /// With `waits`, each gate has a verdict when this returns.
+    pub async fn add_policies(&mut self, picture: &mut Picture, waits: bool) -> Result<(), ObserveError> {
+        let Some(kubernetes) = &mut self.observer.kubernetes else { return Ok(()) };
+        let connection = kubernetes.connection.clone();
+        picture.policies = self.policies.read(&connection, waits).await.map_err(|error| kubernetes.fail(error))?;
+        if self.policies.is_served() && !matches!(self.record_store, RecordStore::Maintenance(_)) {
+            let annotations = RollLease(connection).annotations_if_allowed().await.map_err(|it| kubernetes.fail(it))?;
+            // The controller reports a record that it cannot read, and works on no node then.
+            let record = maintenance_record(&annotations).unwrap_or_default();
+            let unfinished = record.targets().filter(|(_, target)| target.is_in_progress() && !target.finished);
+            picture.in_maintenance = unfinished.map(|(node, _)| node.to_string()).collect();
+        }
+        Ok(())
     }
 
     pub async fn add_probes(&self, picture: &mut Picture) -> Result<(), ObserveError> {
@@ -73,6 +90,7 @@ impl Environment for LiveEnvironment {
     async fn observe(&mut self, record: &Record, probes: bool) -> Result<Picture, Error> {
         let started = Instant::now();
         let mut picture = self.picture(record).await?;
+        self.add_policies(&mut picture, false).await?;
         // One slow read, such as the first list, must not slow the next one.
         self.pause = (started.elapsed() * PAUSE_FACTOR).min(self.pause * 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         let taken = SystemTime::now();

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use stanchion_aws::Settings;
 
 use crate::act::Command;
+use crate::api::policy::Policy;
 use crate::kops::{self, Location, StateStore};
+use crate::observe::policies::PolicyReader;
 use crate::observe::{Access, Catalog, Cloud, ConnectError, Connection, Kubernetes, Observer, ProbeSettings, Prober};
 use crate::store::RecordStore;
 
@@ -34,6 +36,10 @@ pub enum GroupSource {
         selector: Option<String>,
         command: Option<Command>,
     },
+    /// The same for the maintenance controller, with the policies that its flags stand for.
+    Maintenance {
+        policies: Vec<Policy>,
+    },
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -53,11 +59,12 @@ pub(super) struct Clients {
     pub record_store: RecordStore,
     pub prober: Option<Prober>,
     pub command: Option<Command>,
+    pub policies: PolicyReader,
 }
 
 impl Clients {
     pub async fn open(setup: Setup) -> Result<Self, SetupError> {
-        let (mut kops, mut cloud) = (None, None);
+        let (mut kops, mut cloud, mut of_flags) = (None, None, None);
         let (name, selector, command) = match setup.group_source {
             GroupSource::Kops { cluster: name, state } => {
                 let settings = Settings::from_env(None).await;
@@ -75,6 +82,10 @@ impl Clients {
                 (Some(name), None, None)
             }
             GroupSource::Nodes { cluster, selector, command } => (cluster, selector, command),
+            GroupSource::Maintenance { policies } => {
+                of_flags = Some(policies);
+                (None, None, None)
+            }
         };
 
         let store = kops.as_ref().map(|(cluster, folder)| (cluster, folder));
@@ -86,17 +97,15 @@ impl Clients {
             (true, Some(_)) => (None, None),
         };
         let folder = kops.map(|(_, folder)| folder);
-        Ok(Self {
-            prober: connection.clone().map(|connection| Prober::new(connection, setup.probes, folder.clone())),
-            record_store: folder.map_or_else(
-                || RecordStore::in_metadata(cloud.clone(), connection.clone(), optional_connection),
-                |folder| RecordStore::in_state_store(folder, connection.clone()),
-            ),
-            observer: Observer {
-                cloud,
-                kubernetes: connection.map(|connection| Kubernetes::new(connection, selector)),
-            },
-            command,
-        })
+        let prober = connection.clone().map(|connection| Prober::new(connection, setup.probes, folder.clone()));
+        let record_store = match (folder, connection.clone()) {
+            (Some(folder), connection) => RecordStore::in_state_store(folder, connection),
+            (None, Some(connection)) if of_flags.is_some() => RecordStore::for_maintenance(connection),
+            (None, connection) => RecordStore::in_metadata(cloud.clone(), connection, optional_connection),
+        };
+        let kubernetes = connection.map(|connection| Kubernetes::new(connection, selector));
+        let policies =
+            PolicyReader::new(of_flags, kubernetes.as_ref().map(|it| it.changed.clone()).unwrap_or_default());
+        Ok(Self { observer: Observer { cloud, kubernetes }, record_store, prober, command, policies })
     }
 }

@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use stanchion_control::lease::{KubernetesLease, Record as Holder, Store, StoreError, Stored};
 
-use crate::Error;
 use crate::api::keys;
 use crate::kops::{self, ClusterFolder};
-use crate::observe::{Cloud, Connection};
+use crate::observe::decode::strings;
+use crate::observe::{ApiError, Cloud, Connection};
 
 /// `kops delete cluster` refuses to run over files that it does not know, but takes anything under `backups/`.
 const FILE: &str = "backups/stanchion/roll.json";
@@ -129,14 +129,13 @@ impl RollLease {
     }
 
     /// None for a user who may not read the Lease, and so cannot have written any.
-    pub async fn annotations_if_allowed(&self) -> Result<BTreeMap<String, String>, Error> {
+    pub async fn annotations_if_allowed(&self) -> Result<BTreeMap<String, String>, ApiError> {
         let path = format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases/{}", keys::LEASE_NAMESPACE, keys::LEASE);
         let lease = match self.0.get(&path).await {
             Err(error) if error.status() == Some(403) => None,
             lease => lease?,
         };
-        let annotations = lease.and_then(|lease| lease.pointer("/metadata/annotations").cloned());
-        Ok(annotations.map(serde_json::from_value).transpose()?.unwrap_or_default())
+        Ok(lease.map(|lease| strings(&lease, "/metadata/annotations")).unwrap_or_default())
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use stanchion_control::lease::{self, Continuity, Lock, Owner, Store, StoreError, Timing, watch_owner};
 
+use super::backends::RollLease;
 use crate::Error;
 use crate::reason::Reason;
 
@@ -18,6 +19,10 @@ static IDENTITY: LazyLock<String> = LazyLock::new(|| {
     let host = nix::unistd::gethostname().unwrap_or_default();
     format!("{user:.20}@{:.40}/{}-{:04x}", host.to_string_lossy(), std::process::id(), fastrand::u16(..))
 });
+
+pub fn is_own_identity(holder: &str) -> bool {
+    holder == *IDENTITY
+}
 
 pub struct LockHandle<S: Store> {
     store: S,
@@ -76,6 +81,24 @@ impl<S: Store + Clone> LockHandle<S> {
         {
             tracing::warn!("the lock was not released, and lapses by itself: {error}");
         }
+    }
+}
+
+impl LockHandle<RollLease> {
+    /// As [`Self::ensure`]. After a failure, the next attempt has new connections and credentials.
+    pub async fn ensure_or_reconnect(&mut self) -> Result<bool, Error> {
+        let ensured = self.ensure().await;
+        if ensured.is_err() {
+            self.store.0.renew().await;
+        }
+        ensured
+    }
+
+    pub async fn save_annotation(&self, key: &str, value: Option<String>) -> Result<(), Error> {
+        let mut annotations = self.payload();
+        annotations.remove(key);
+        annotations.extend(value.map(|value| (key.to_owned(), value)));
+        self.save(&annotations).await
     }
 }
 

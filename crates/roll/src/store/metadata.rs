@@ -68,13 +68,7 @@ impl MetadataStore {
     pub async fn lock(&mut self) -> Result<Record, Error> {
         let mut taken = false;
         if let Some(lease) = &mut self.lease {
-            match lease.ensure().await {
-                Ok(now) => taken = now,
-                Err(error) => {
-                    lease.store().0.renew().await;
-                    return Err(error);
-                }
-            }
+            taken = lease.ensure_or_reconnect().await?;
         }
         if let Some(tag) = &mut self.tag {
             taken = tag.ensure().await?;
@@ -166,10 +160,7 @@ impl MetadataStore {
             }
             (FragmentWrite::Unmark(nodes), None, Some(lease)) => annotate(&lease.store().0, nodes, None).await,
             (FragmentWrite::Notes(notes), _, Some(lease)) => {
-                let mut annotations = lease.payload();
-                annotations.remove(self.notes_key());
-                annotations.extend(notes.clone().map(|notes| (self.notes_key().to_owned(), notes)));
-                lease.save(&annotations).await
+                lease.save_annotation(self.notes_key(), notes.clone()).await
             }
             // Under `--cloudonly` the tags say all that there is to know.
             (FragmentWrite::Notes(_), _, None) | (_, None, _) => Ok(()),

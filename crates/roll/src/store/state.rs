@@ -6,11 +6,13 @@
 
 use std::sync::Arc;
 
+use futures::future::OptionFuture;
+
 use super::backends::{RecordFile, RollLease};
 use super::lock::{LockHandle, lock_lapsed};
 use super::probe::has_conditional_writes;
 use crate::Error;
-use crate::api::keys;
+use crate::api::{keys, policy};
 use crate::kops::ClusterFolder;
 use crate::observe::Connection;
 use crate::reason::Reason;
@@ -24,12 +26,19 @@ pub struct KopsStore {
     /// Until the store has been probed, it is there if it may be needed. Afterwards, only if it is.
     lease: Option<LockHandle<RollLease>>,
     is_probed: bool,
+    /// The Lease where it has no record, and only keeps the maintenance controller out.
+    cluster_lock: Option<LockHandle<RollLease>>,
+    /// Until the cluster has said whether that is needed.
+    unasked: Option<Arc<Connection>>,
 }
 
 impl KopsStore {
     pub fn new(folder: ClusterFolder, connection: Option<Arc<Connection>>) -> Self {
+        let unasked = connection.clone();
         let connection = connection.filter(|_| folder.may_lack_conditional_writes());
         Self {
+            cluster_lock: None,
+            unasked,
             file: LockHandle::new(RecordFile { folder, is_conditional: true }),
             lease: connection.map(|connection| LockHandle::new(RollLease(connection))),
             is_probed: false,
@@ -45,14 +54,14 @@ impl KopsStore {
             self.probe().await?;
         }
         let Some(lease) = &mut self.lease else {
-            self.file.ensure().await?;
+            self.ask_for_cluster_lock().await?;
+            let of_cluster = OptionFuture::from(self.cluster_lock.as_mut().map(LockHandle::ensure_or_reconnect));
+            let (of_cluster, of_file) = tokio::join!(of_cluster, self.file.ensure());
+            of_file.and(of_cluster.transpose())?;
             return self.merge(None, self.file.payload().as_deref());
         };
         // Together, since after a kill each takes its time to lapse.
-        let (of_lease, of_file) = tokio::join!(lease.ensure(), self.file.ensure());
-        if of_lease.is_err() {
-            lease.store().0.renew().await;
-        }
+        let (of_lease, of_file) = tokio::join!(lease.ensure_or_reconnect(), self.file.ensure());
         of_lease.and(of_file)?;
         let (on_lease, in_file) = (lease.payload().remove(RECORD), self.file.payload());
         let record = self.merge(on_lease.as_deref(), in_file.as_deref())?;
@@ -64,7 +73,7 @@ impl KopsStore {
     }
 
     pub fn is_held(&self) -> bool {
-        self.file.is_held() && self.lease.as_ref().is_none_or(LockHandle::is_held)
+        self.file.is_held() && self.lease.iter().chain(&self.cluster_lock).all(LockHandle::is_held)
     }
 
     pub async fn save(&self, record: &Record) -> Result<(), Error> {
@@ -72,17 +81,24 @@ impl KopsStore {
         if !self.file.is_held() {
             return Err(lock_lapsed());
         }
-        let mut annotations = lease.payload();
-        annotations.remove(RECORD);
-        annotations.extend(record.encode()?.map(|record| (RECORD.to_owned(), record)));
-        lease.save(&annotations).await
+        lease.save_annotation(RECORD, record.encode()?).await
     }
 
     pub async fn unlock(&mut self) {
         self.file.release().await;
-        if let Some(lease) = &mut self.lease {
+        for lease in self.lease.iter_mut().chain(&mut self.cluster_lock) {
             lease.release().await;
         }
+    }
+
+    async fn ask_for_cluster_lock(&mut self) -> Result<(), Error> {
+        let Some(connection) = self.unasked.clone() else { return Ok(()) };
+        let is_needed = connection.serves(policy::API_VERSION, policy::PLURAL).await;
+        if is_needed.is_err() {
+            connection.renew().await;
+        }
+        (self.cluster_lock, self.unasked) = (is_needed?.then(|| LockHandle::new(RollLease(connection))), None);
+        Ok(())
     }
 
     async fn probe(&mut self) -> Result<(), Error> {

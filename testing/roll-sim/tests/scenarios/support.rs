@@ -3,8 +3,9 @@ pub use std::time::Duration;
 pub use stanchion_control::hold::Hold;
 pub use stanchion_fault_injection::FaultInjector;
 pub use stanchion_roll::api::options::{AllowedLosses, DoneWhen, Options};
+use stanchion_roll::api::policy::Policy;
 pub use stanchion_roll::api::{Amount, Role};
-pub use stanchion_roll::picture::{InstanceId, Source};
+pub use stanchion_roll::picture::{GateResult, GateVerdict, InstanceId, PolicyState, Source};
 pub use stanchion_roll::reason::Reason;
 pub use stanchion_roll::run::{Event, Outcome};
 pub use stanchion_roll::step::{NodeChange, Step};
@@ -128,4 +129,19 @@ pub fn warnings(report: &Report) -> Vec<String> {
 
 pub fn hold(name: &str, value: &str) -> Hold {
     Hold::from_annotation(&format!("hold.stanchion.dev/{name}"), value).unwrap()
+}
+
+/// A MaintenancePolicy whose gates have just passed.
+pub fn policy(spec: serde_json::Value) -> PolicyState {
+    let policy = Policy::read(&serde_json::json!({"metadata": {"name": "test"}, "spec": spec}));
+    let verdicts = vec![GateVerdict { result: GateResult::Passes, age: Duration::ZERO }; policy.gates.len()];
+    PolicyState { policy: policy.into(), verdicts }
+}
+
+pub fn one_gate() -> serde_json::Value {
+    serde_json::json!([{"prometheus": {"url": "http://prometheus", "query": "ALERTS"}}])
+}
+
+pub fn set_gate(cluster: &mut Cluster, result: GateResult) {
+    cluster.policies[0].verdicts[0].result = result;
 }

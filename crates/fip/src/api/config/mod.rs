@@ -21,7 +21,7 @@ pub use keys::{KEYS, Key, LISTS};
 pub use sources::Sources;
 use sources::{Setting, Settings};
 
-use crate::api::selector;
+use stanchion_control::selector;
 
 const LEASE_DURATION: Duration = Duration::from_secs(15);
 const RENEW_DEADLINE: Duration = Duration::from_secs(10);

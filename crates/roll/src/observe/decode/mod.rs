@@ -44,7 +44,7 @@ pub fn list<'a>(value: &'a Value, path: &str) -> impl Iterator<Item = &'a Value>
     value.pointer(path).and_then(Value::as_array).into_iter().flatten()
 }
 
-fn strings(value: &Value, path: &str) -> Labels {
+pub fn strings(value: &Value, path: &str) -> Labels {
     let entries = value.pointer(path).and_then(Value::as_object).into_iter().flatten();
     entries.map(|(key, value)| (key.clone(), value.as_str().unwrap_or_default().to_owned())).collect()
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{Decode, count, flag, list, node_terms, strings, text, tolerations};
 use crate::api::Amount;
-use crate::picture::{Budget, DaemonSet, Deployment, Placement, Strategy};
+use crate::picture::{Budget, DaemonSet, Deployment, Placement, Program, Strategy};
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
@@ -50,6 +50,7 @@ impl Decode for DaemonSet {
             namespace: text(set, "/metadata/namespace"),
             name: text(set, "/metadata/name"),
             placement: placement(set),
+            program: program(set, ["/status/desiredNumberScheduled", "/status/currentNumberScheduled"]),
         }
     }
 }
@@ -64,7 +65,19 @@ impl Decode for Deployment {
             min_ready: Duration::from_secs(min_ready.unwrap_or(0)),
             placement: placement(deployment),
             one_per_node: is_one_per_node(deployment.pointer("/spec/template").unwrap_or(&Value::Null)),
+            program: program(deployment, ["/spec/replicas", "/status/replicas"]),
         }
+    }
+}
+
+fn program(workload: &Value, pod_counts: [&str; 2]) -> Program {
+    let container = workload.pointer("/spec/template/spec/containers/0").unwrap_or(&Value::Null);
+    let is_ours = list(container, "/command").chain(list(container, "/args")).any(|word| word == "maintenance");
+    let image = text(container, "/image");
+    let name = image.rsplit('/').next().and_then(|name| name.split([':', '@']).next());
+    Program {
+        name: name.filter(|_| !is_ours).map(str::to_owned),
+        is_running: pod_counts.iter().any(|path| count(workload, path).is_some_and(|pods| pods > 0)),
     }
 }
 

@@ -64,6 +64,11 @@ impl<'a> Planner<'_, 'a> {
         drains: &mut Drains<'a>,
     ) -> ControlFlow<()> {
         let pods = self.pods_to_evict(node);
+        // Our own pods tolerate the cordon, so their successors would come back to this node.
+        if pods.iter().any(|pod| self.cluster_view.is_own(pod)) && !node.has_taint(NO_SCHEDULE_TAINT) {
+            self.change_node(view, node, NodeChange::TaintNoSchedule);
+            return Break(());
+        }
         self.record_availability(view, member, &pods);
         self.remove_pods(view, member, node, &pods, drains)
     }
@@ -77,6 +82,10 @@ impl<'a> Planner<'_, 'a> {
         drains: &mut Drains<'a>,
     ) -> ControlFlow<()> {
         let cluster_view = self.cluster_view;
+        // The taint would keep our own pod from being created again after the reboot.
+        if cluster_view.pods_on(node).any(|pod| pod.is_active() && cluster_view.is_own(pod)) {
+            return Continue(());
+        }
         let pods = cluster_view.pods_on(node).filter(|pod| eviction::is_serving_daemon(cluster_view, pod));
         let pods: Vec<_> = pods.filter(|pod| node.is_ready() && eviction::why_it_stays(pod).is_none()).collect();
         if !pods.is_empty() && !node.has_taint(NO_SCHEDULE_TAINT) {
@@ -98,6 +107,7 @@ impl<'a> Planner<'_, 'a> {
             return Continue(());
         }
         let cluster_view = self.cluster_view;
+        let rules = cluster_view.drain_rules(&node.name);
         let (mut steps, mut reasons, mut blocked) = (Vec::new(), Vec::new(), true);
         for pod in pods {
             let stays = || Reason::PodStays { node: node.name.clone(), pod: pod.path() };
@@ -105,7 +115,7 @@ impl<'a> Planner<'_, 'a> {
                 Move::Evict => match drains.headroom.claim(cluster_view, pod) {
                     Ok(()) => {
                         self.count_eviction(view, pod, drains);
-                        (Some(Step::evict(pod)), stays())
+                        (Some(Step::evict(pod, rules.eviction)), stays())
                     }
                     Err(refusal) => {
                         reasons.push(refusal);
@@ -124,8 +134,11 @@ impl<'a> Planner<'_, 'a> {
 
         // Pods go one after another, so the time runs anew whenever one has left.
         let elapsed = self.run_state.elapsed(Timer::Drain(member.id.clone(), pods.len()));
-        let deadline = Deadline::drain(cluster_view.options, elapsed);
-        if deadline.has_passed() && !cluster_view.options.fail_on_drain_error {
+        let mut deadline = Deadline::drain(cluster_view.options, elapsed);
+        if let Some(timeout) = rules.timeout {
+            (deadline.flag, deadline.limit) = ("the Plan's drain.timeout", Some(timeout).filter(|it| !it.is_zero()));
+        }
+        if deadline.has_passed() && (rules.ignores_timeout || !cluster_view.options.fail_on_drain_error) {
             reasons.into_iter().for_each(|reason| self.warn(view, reason));
             return Continue(());
         }
@@ -153,9 +166,10 @@ impl<'a> Planner<'_, 'a> {
         let initial_pods = initial_pods.or_insert_with(|| pods.iter().map(|pod| pod.uid.clone()).collect());
         pods.retain(|pod| !pod.tolerates_cordon || initial_pods.contains(&pod.uid));
         // A dead kubelet never confirms a deletion. Terminating the machine is what stops these.
+        let skips_after = cluster_view.drain_rules(&node.name).skips_stopping_after;
         pods.retain(|pod| {
-            node.is_ready()
-                || pod.deleting.is_none_or(|grace| self.run_state.elapsed(Timer::Deleting(pod.uid.clone())) < grace)
+            let limit = pod.deleting.and_then(|grace| skips_after.or((!node.is_ready()).then_some(grace)));
+            limit.is_none_or(|limit| self.run_state.elapsed(Timer::Deleting(pod.uid.clone())) < limit)
         });
         pods
     }

@@ -1,4 +1,6 @@
-//! The gate: the checks that must pass before the roll disturbs anything more. If they time out, the roll stops.
+//! The checks that must pass before the roll disturbs anything more. If they time out, the roll stops.
+
+use std::time::Duration;
 
 use super::queue::{self, GroupQueue};
 use super::timers::Timer;
@@ -40,7 +42,7 @@ pub fn blocking_failures<'s, 'a>(
 
 impl<'a> Planner<'_, 'a> {
     /// Returns whether the roll has nothing left to do. With `look_only` it keeps its timers and begins nothing.
-    pub(super) fn pass_gate(&mut self, look_only: bool) -> bool {
+    pub(super) fn pass_checks(&mut self, look_only: bool) -> bool {
         let cluster_view = self.cluster_view;
         let group_queues = queue::current(cluster_view, &self.run_state.deferred);
         let under_way: Vec<_> = cluster_view.groups.iter().filter(|view| view.is_under_way()).collect();
@@ -48,38 +50,41 @@ impl<'a> Planner<'_, 'a> {
             return true;
         }
 
-        let mut closed = Vec::new();
+        let unsettled = self.unsettled_policies();
+        let mut unmet = Vec::new();
         let mut pausing = false;
         for view in &under_way {
-            closed.extend(self.missing_evidence(view).into_iter().map(|reason| in_group(view, reason)));
+            unmet.extend(self.missing_evidence(view).into_iter().map(|reason| in_group(view, reason)));
             if let Some((reason, time_left)) = self.interval_left(view) {
                 self.wait(view.name, reason, Some(time_left));
                 pausing = true;
             }
         }
-        self.validate(&group_queues, &under_way, &mut closed);
+        self.validate(&group_queues, &under_way, &mut unmet);
 
-        // A drain has deadlines of its own, and may be the very reason why the gate is closed.
+        // A drain has deadlines of its own, and may be the very reason why a check fails.
         let draining = cluster_view.selected().any(|view| view.in_progress().next().is_some());
-        let elapsed =
-            if draining || pausing { std::time::Duration::ZERO } else { self.run_state.elapsed(Timer::Stalled) };
+        let elapsed = if draining || pausing { Duration::ZERO } else { self.run_state.elapsed(Timer::Stalled) };
         let deadline = Deadline::validation(cluster_view.options, elapsed);
         let overruled = deadline.has_passed() && !draining && !cluster_view.options.fail_on_validate_error;
         if overruled {
-            self.plan.warnings.append(&mut closed);
+            self.plan.warnings.append(&mut unmet);
         }
         // No flag overrules these: they stand between the roll and the loss of etcd's quorum.
-        if !draining && closed.iter().all(|closed| matches!(closed.what, Reason::Confirming { .. })) {
-            closed.extend(self.control_plane_problems(&group_queues, &under_way));
+        if !draining && unmet.iter().all(|unmet| matches!(unmet.what, Reason::Confirming { .. })) {
+            unmet.extend(self.control_plane_problems(&group_queues, &under_way));
         }
 
         let mut advanced = false;
-        if closed.is_empty() && !pausing && !look_only {
+        if unmet.is_empty() && !pausing && !look_only {
             let before = self.plan.record.clone();
             // What was replaced is stored and reported first, which is also where `--interactive` asks.
             let marking = under_way.iter().filter(|view| self.mark_revision(view)).count() > 0;
             if !marking && !self.forget_gone_targets(&under_way) {
-                closed = group_queues.iter().flat_map(|group_queue| self.start_next(group_queue, overruled)).collect();
+                unmet = group_queues
+                    .iter()
+                    .flat_map(|group_queue| self.start_next(group_queue, &unsettled, overruled))
+                    .collect();
             }
             advanced = self.plan.record != before;
             if advanced && !overruled {
@@ -92,11 +97,11 @@ impl<'a> Planner<'_, 'a> {
             }
         }
         // A roll that has no step and no reason to wait must still end at its deadline.
-        let idle = closed.is_empty() && self.plan.steps.is_empty() && !look_only && !advanced;
+        let idle = unmet.is_empty() && self.plan.steps.is_empty() && !look_only && !advanced;
         if idle && deadline.has_passed() {
-            closed.extend(group_queues.first().map(|group_queue| in_group(group_queue.view, Reason::Stalled)));
+            unmet.extend(group_queues.first().map(|group_queue| in_group(group_queue.view, Reason::Stalled)));
         }
-        self.wait_at_gate(closed, deadline, draining);
+        self.wait_for_checks(unmet, deadline, draining);
         false
     }
 
@@ -105,7 +110,7 @@ impl<'a> Planner<'_, 'a> {
         &mut self,
         group_queues: &[GroupQueue<'_, 'a>],
         under_way: &[&GroupView<'a>],
-        closed: &mut Vec<InGroup<Reason>>,
+        unmet: &mut Vec<InGroup<Reason>>,
     ) {
         let cluster_view = self.cluster_view;
         let needed = cluster_view.options.validate_count;
@@ -118,15 +123,15 @@ impl<'a> Planner<'_, 'a> {
         if failures.is_empty() {
             let passed = self.run_state.pass();
             if passed < needed {
-                closed.push(in_group(under_way.first().unwrap_or(first), Reason::Confirming { passed, needed }));
+                unmet.push(in_group(under_way.first().unwrap_or(first), Reason::Confirming { passed, needed }));
                 self.look_again_in(self.run_state.until_next_check());
             }
             return;
         }
         self.run_state.reset_passes();
         // Missing evidence says the same more plainly.
-        if closed.is_empty() {
-            closed.extend(
+        if unmet.is_empty() {
+            unmet.extend(
                 failures
                     .into_iter()
                     .map(|failure| in_group(first, Reason::Validation { failure: failure.message.clone() })),
@@ -160,22 +165,26 @@ impl<'a> Planner<'_, 'a> {
                 self.plan.replaced.push(in_group(view, id.clone()));
             }
         }
+        self.run_state.replaced += self.plan.replaced.len();
         !self.plan.replaced.is_empty()
     }
 
-    fn wait_at_gate(&mut self, closed: Vec<InGroup<Reason>>, deadline: Deadline, draining: bool) {
+    fn wait_for_checks(&mut self, unmet: Vec<InGroup<Reason>>, deadline: Deadline, draining: bool) {
         // A further validation or a probe takes only seconds, so the timeout does not cut it short.
-        let is_expected_soon = |closed: &InGroup<Reason>| match closed.what {
+        let is_expected_soon = |unmet: &InGroup<Reason>| match unmet.what {
             Reason::Confirming { .. } => deadline.limit.is_some_and(|limit| deadline.elapsed < limit.saturating_mul(2)),
+            Reason::GatesSettling { seconds, .. } => deadline.limit.is_some_and(|limit| {
+                deadline.elapsed < limit.saturating_mul(2).saturating_add(Duration::from_secs(seconds))
+            }),
             Reason::AskingControlPlane => true,
             _ => false,
         };
-        if deadline.has_passed() && !draining && !closed.iter().all(is_expected_soon) {
-            let reasons = closed.into_iter().map(|closed| closed.what).collect();
+        if deadline.has_passed() && !draining && !unmet.iter().all(is_expected_soon) {
+            let reasons = unmet.into_iter().map(|unmet| unmet.what).collect();
             return self.stop(Stop { timeout: Some(deadline.flag), reasons });
         }
-        // During a drain the gate is expected to be closed, so its reasons are not shown.
-        for InGroup { group, what } in closed.into_iter().filter(|_| !draining) {
+        // During a drain the checks are expected to fail, so their reasons are not shown.
+        for InGroup { group, what } in unmet.into_iter().filter(|_| !draining) {
             self.wait(&group, what, deadline.time_left());
         }
     }
