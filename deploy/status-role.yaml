@@ -1,4 +1,4 @@
-# What `stanchion status` and `stanchion fed status` need. It makes no secret readable.
+# What `stanchion status`, `stanchion fed status` and `stanchion maintenance status` need. It makes no secret readable.
 #
 # Do not add federatedsecrets or "*" to the last rule: a FederatedSecret holds its Secret's data.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -8,6 +8,7 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [nodes, endpoints], verbs: [get, list]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [stanchion-maintenance], verbs: [get]}
   - {apiGroups: [etcd.database.coreos.com], resources: [etcdclusters, etcdbackups, etcdrestores], verbs: [list]}
   - {apiGroups: [etcd.coreos.com], resources: [clusters], verbs: [list]}
   - {apiGroups: [core.kubefed.io], resources: [kubefedclusters, kubefedconfigs, federatedtypeconfigs], verbs: [get, list]}

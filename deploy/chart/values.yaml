@@ -53,3 +53,32 @@ jobs:
     priorityClassName: ""
     podAnnotations: {}
     serviceAccountAnnotations: {}
+
+  # It serves the Plans of the release's namespace, which must allow the `privileged` profile for their Jobs and the agent.
+  maintenance:
+    enabled: false
+    replicas: 2
+    # kured's flags and ours, and KURED_* variables. The controller and the agent get both lists, and each uses its share.
+    args: []
+    env: []
+    # Your Secret, whose keys become variables of the controller alone, such as KURED_NOTIFY_URL.
+    secret: ""
+    # The API groups whose objects a gate may read, besides those of Kubernetes' `view` role.
+    gateGroups: [longhorn.io, ceph.rook.io, postgresql.cnpg.io]
+    resources: {requests: {cpu: 50m, memory: 64Mi}, limits: {memory: 1Gi}}
+    nodeSelector: {}
+    tolerations:
+      - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+      - {key: node-role.kubernetes.io/etcd, operator: Exists}
+      - {key: CriticalAddonsOnly, operator: Exists}
+    priorityClassName: system-cluster-critical
+    podAnnotations: {}
+    serviceAccountAnnotations: {}
+    # Without the agent, no node is rebooted.
+    agentEnabled: true
+    # With false, the agent reboots by a signal to systemd, which needs only CAP_KILL, and can run no command.
+    agentPrivileged: true
+    # Lets each agent report on its own node alone. It needs Kubernetes 1.30.
+    agentAdmissionPolicy: true
+    agentResources: {requests: {cpu: 5m, memory: 16Mi}, limits: {memory: 256Mi}}
+    agentNodeSelector: {kubernetes.io/os: linux}

@@ -144,3 +144,31 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, cause: namespace/shop}
             exp_annotations: {summary: Removing 120 copies waits for stanchion fed confirm namespace/shop.}
+
+  - name: maintenance's troubles count only from its leader
+    interval: 1m
+    input_series:
+      - {series: 'stanchion_leader{instance="a", controller="maintenance"}', values: '1x200'}
+      - {series: 'stanchion_leader{instance="b", controller="maintenance"}', values: '0x200'}
+      - {series: 'stanchion_maintenance_troubles{instance="a", reason="node-not-back", target="n1"}', values: '1x20'}
+      - {series: 'stanchion_maintenance_troubles{instance="a", reason="job-failed", target="n2"}', values: '1x20'}
+      - {series: 'stanchion_maintenance_troubles{instance="b", reason="node-not-back", target="n3"}', values: '1x20'}
+      - {series: 'stanchion_maintenance_nodes{instance="a", state="InProgress"}', values: '1x200'}
+      - {series: 'stanchion_maintenance_nodes{instance="a", state="UpToDate"}', values: '0 1x199'}
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: StanchionMaintenanceNodeNotBack
+        exp_alerts:
+          - exp_labels: {severity: critical, target: n1}
+            exp_annotations: {summary: "Node n1 has not come back, so maintenance has stopped. See stanchion maintenance status."}
+      - eval_time: 11m
+        alertname: StanchionMaintenanceTrouble
+        exp_alerts:
+          - exp_labels: {severity: warning, reason: job-failed, target: n2}
+            exp_annotations: {summary: Maintenance needs a person (job-failed). See stanchion maintenance status.}
+      - {eval_time: 150m, alertname: StanchionMaintenanceSlow}
+      - eval_time: 190m
+        alertname: StanchionMaintenanceSlow
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: A node has been out of service for hours. See stanchion maintenance status.}

@@ -38,6 +38,49 @@ groups:
         annotations:
           summary: Most writes to {{ $labels.target }} fail.
 
+  - name: stanchion-maintenance
+    rules:
+      - alert: StanchionMaintenanceNodeNotBack
+        expr: |
+          max by (job, target) (
+            stanchion_maintenance_troubles{reason="node-not-back"}
+            and on (job, instance) stanchion_leader{controller="maintenance"} == 1
+          )
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Node {{ $labels.target }} has not come back, so maintenance has stopped. See stanchion maintenance status.
+      - alert: StanchionMaintenanceTrouble
+        expr: |
+          max by (job, reason, target) (
+            stanchion_maintenance_troubles{reason!="node-not-back"}
+            and on (job, instance) stanchion_leader{controller="maintenance"} == 1
+          )
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Maintenance needs a person ({{ $labels.reason }}). See stanchion maintenance status.
+      - alert: StanchionMaintenanceSlow
+        expr: |
+          max by (job) (
+            stanchion_maintenance_nodes{state="InProgress"} > 0
+            and on (job, instance) changes(stanchion_maintenance_nodes{state="UpToDate"}[1h]) == 0
+            and on (job, instance) stanchion_leader{controller="maintenance"} == 1
+          )
+        for: 2h
+        labels: {severity: warning}
+        annotations:
+          summary: A node has been out of service for hours. See stanchion maintenance status.
+      - alert: StanchionMaintenanceOverdue
+        expr: |
+          max by (job) (
+            stanchion_maintenance_nodes{state="Waiting"} and on (job, instance) stanchion_leader{controller="maintenance"} == 1
+          ) > 0
+        for: 8d
+        labels: {severity: warning}
+        annotations:
+          summary: Nodes have waited for a reboot or an upgrade for eight days. See stanchion maintenance status.
+
   - name: stanchion-etcd
     rules:
       - alert: StanchionEtcdUnavailable

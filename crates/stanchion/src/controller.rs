@@ -23,7 +23,7 @@ use crate::{logging, terminal};
 
 const IN_POD_PORT: u16 = 8080;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct KubeFlags {
     /// Default: KUBECONFIG, then ~/.kube/config, then the pod's service account
     #[arg(long, value_name = "FILE")]
@@ -155,6 +155,10 @@ impl Process {
     /// Resolves on SIGTERM or Ctrl-C, and at once if one has come already.
     pub fn stop(&self) -> impl Future<Output = ()> + use<> {
         self.stop.clone()
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stop().now_or_never().is_some()
     }
 
     /// For work that holds no Lease, and so can be dropped.

@@ -7,6 +7,7 @@ pub enum Job {
     Etcd,
     Fip,
     Fed,
+    Maintenance,
 }
 
 impl Job {
@@ -15,15 +16,17 @@ impl Job {
             Self::Etcd => "etcd",
             Self::Fip => "fip",
             Self::Fed => "fed",
+            Self::Maintenance => "maintenance",
         }
     }
 
-    /// Where `JOB run` keeps its Lease outside a cluster.
+    /// Where the job is installed. All but maintenance keep their Lease there when they run outside a cluster.
     pub fn default_namespace(self) -> &'static str {
         match self {
             Self::Etcd => etcd::OWN_NAMESPACE,
             Self::Fip => fip::NAMESPACE,
             Self::Fed => fed::DEFAULT_NAMESPACE,
+            Self::Maintenance => stanchion_roll::maintenance::api::keys::PLAN_NAMESPACE,
         }
     }
 }

@@ -25,12 +25,18 @@ pub struct Flags {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Format {
+pub enum Format {
     Text,
     Json,
 }
 
 impl Flags {
+    /// Takes an old tool's setting, unless JSON is asked for already.
+    #[must_use]
+    pub fn or(self, other: Option<Format>) -> Self {
+        other.filter(|_| self.log_format == Format::Text).map_or(self, |log_format| Self { log_format })
+    }
+
     /// Call this before anything that can log or fail. The level may not be known yet.
     pub fn apply(self) {
         let _ = FORMAT.set(self.log_format);

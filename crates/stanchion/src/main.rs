@@ -14,6 +14,7 @@ mod footer;
 mod go_bool;
 mod job;
 mod logging;
+mod maintenance;
 mod manifests;
 mod release;
 mod roll;
@@ -38,6 +39,9 @@ enum Command {
     /// Replace outdated nodes without failing a request
     #[command(subcommand)]
     RollingUpdate(roll::RollingUpdate),
+    /// Reboot and upgrade nodes unattended, under one policy
+    #[command(subcommand)]
+    Maintenance(maintenance::Maintenance),
     /// Check that a cluster's machines, nodes and critical pods are healthy
     #[command(subcommand)]
     Validate(roll::Validate),
@@ -84,6 +88,7 @@ fn main() -> ExitCode {
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::RollingUpdate(command) => block_on(command.run()),
+        Command::Maintenance(command) => block_on(command.run()),
         Command::Validate(command) => block_on(command.run()),
         Command::Etcd(command) => block_on(command.run()),
         Command::Fip(command) => block_on(command.run()),

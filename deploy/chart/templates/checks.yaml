@@ -3,7 +3,7 @@ crates/stanchion/src/manifests/template.rs lists. */ -}}
 {{- $_ := required "set image to your build of Stanchion: none is published" .Values.image }}
 {{- $any := false }}
 {{- range $name, $job := .Values.jobs }}
-{{- if not (has $name (list "etcd" "fip" "fed")) }}{{ fail (printf "jobs.%s: the jobs are etcd, fip and fed" $name) }}{{ end }}
+{{- if not (has $name (list "etcd" "fip" "fed" "maintenance")) }}{{ fail (printf "jobs.%s: the jobs are etcd, fip, fed and maintenance" $name) }}{{ end }}
 {{- $any = or $any $job.enabled }}
 {{- end }}
 {{- if not $any }}{{ fail "enable a job, such as with --set jobs.etcd.enabled=true" }}{{ end }}

@@ -70,6 +70,29 @@ rules:
     verbs: [list]
   - {apiGroups: [""], resources: [namespaces], verbs: [get]}
   {{- end }}
+  {{- if eq $name "maintenance" }}
+  - {apiGroups: [stanchion.dev], resources: [maintenancepolicies], verbs: [list]}
+  - {apiGroups: [stanchion.dev], resources: [maintenancepolicies/status], verbs: [patch]}
+  - {apiGroups: [stanchion.dev], resources: [nodereboots], verbs: [get, list, watch, create, patch]}
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [maintenancepolicies.stanchion.dev, nodereboots.stanchion.dev, plans.upgrade.cattle.io]
+    verbs: [get, create, patch]
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
+  # A pod is deleted only for a Plan with disableEviction.
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch, delete]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - apiGroups: [""]
+    resources: [services, persistentvolumeclaims, persistentvolumes, replicationcontrollers]
+    verbs: [get, list, watch]
+  - {apiGroups: [apps], resources: [daemonsets, deployments, replicasets, statefulsets], verbs: [get, list, watch]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
+  {{- if $job.gateGroups }}
+  - {apiGroups: {{ toJson $job.gateGroups }}, resources: ["*"], verbs: [list]}
+  {{- end }}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -86,7 +109,15 @@ metadata:
   namespace: "{{ $.Release.Namespace }}"
   labels: {app.kubernetes.io/name: stanchion, app.kubernetes.io/component: {{ $name }}}
 rules:
+  {{- if eq $name "maintenance" }}
+  - {apiGroups: [upgrade.cattle.io], resources: [plans], verbs: [list, watch]}
+  - {apiGroups: [upgrade.cattle.io], resources: [plans/status], verbs: [patch]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [list, watch, create, patch, delete]}
+  # A Plan's hash covers its Secrets.
+  - {apiGroups: [""], resources: [secrets], verbs: [get]}
+  {{- else }}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update]}
+  {{- end }}
   {{- if eq $name "fip" }}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   {{- end }}
@@ -106,5 +137,41 @@ metadata:
   labels: {app.kubernetes.io/name: stanchion, app.kubernetes.io/component: {{ $name }}}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: stanchion-{{ $name }}}
 subjects: [{kind: ServiceAccount, name: stanchion-{{ $name }}, namespace: "{{ $.Release.Namespace }}"}]
+{{- if eq $name "maintenance" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: "stanchion-maintenance:{{ $.Release.Namespace }}"
+  namespace: kube-system
+  labels: {app.kubernetes.io/name: stanchion, app.kubernetes.io/component: maintenance}
+rules:
+  # A name cannot restrict a plain create.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [stanchion-maintenance, stanchion-roll]
+    verbs: [get, update]
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [stanchion-maintenance], verbs: [create, patch]}
+  # Each API server is asked whether it is ready before a control-plane node goes.
+  - {apiGroups: [""], resources: [pods/portforward], verbs: [get, create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: "stanchion-maintenance:{{ $.Release.Namespace }}"
+  namespace: kube-system
+  labels: {app.kubernetes.io/name: stanchion, app.kubernetes.io/component: maintenance}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "stanchion-maintenance:{{ $.Release.Namespace }}"}
+subjects: [{kind: ServiceAccount, name: stanchion-maintenance, namespace: "{{ $.Release.Namespace }}"}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: "stanchion-maintenance-gates:{{ $.Release.Namespace }}"
+  labels: {app.kubernetes.io/name: stanchion, app.kubernetes.io/component: maintenance}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: view}
+subjects: [{kind: ServiceAccount, name: stanchion-maintenance, namespace: "{{ $.Release.Namespace }}"}]
+{{- end }}
 {{- end }}
 {{- end }}

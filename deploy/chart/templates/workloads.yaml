@@ -38,8 +38,23 @@ spec:
       {{- if $job.nodeSelector }}
       nodeSelector: {{ toJson $job.nodeSelector }}
       {{- end }}
+      {{- if eq $name "maintenance" }}
+      tolerations:
+        # In a cluster of one node, nothing else would end the cordon.
+        - {key: node.kubernetes.io/unschedulable, operator: Exists, effect: NoSchedule}
+        {{- range $_, $toleration := $job.tolerations }}
+        - {{ toJson $toleration }}
+        {{- end }}
+      # Its token is worth more than any worker.
+      affinity:
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              preference: {matchExpressions: [{key: node-role.kubernetes.io/control-plane, operator: Exists}]}
+      {{- else }}
       {{- if $job.tolerations }}
       tolerations: {{ toJson $job.tolerations }}
+      {{- end }}
       {{- end }}
       {{- if $job.interface }}
       hostNetwork: true
@@ -84,6 +99,10 @@ spec:
             {{- end }}
             {{- if eq $name "fed" }}
             - --kubefed-namespace={{ $.Release.Namespace }}
+            {{- end }}
+            {{- if eq $name "maintenance" }}
+            - --listen-addr=:8080
+            - --plan-namespace={{ $.Release.Namespace }}
             {{- end }}
             {{- range $_, $arg := $job.args }}
             - {{ toJson $arg }}

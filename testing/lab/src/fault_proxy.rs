@@ -58,6 +58,7 @@ struct Shared {
     rng: Mutex<Option<fastrand::Rng>>,
     dealt: Mutex<BTreeMap<Fault, u64>>,
     is_down: watch::Sender<bool>,
+    requests: watch::Sender<Vec<String>>,
 }
 
 impl FaultProxy {
@@ -74,8 +75,8 @@ impl FaultProxy {
 
     async fn start(mut upstream: Config) -> Result<Self> {
         (upstream.default_retry, upstream.read_timeout) = (false, None);
-        let (rng, dealt, is_down) = Default::default();
-        let shared = Arc::new(Shared { upstream: Client::try_from(upstream)?, rng, dealt, is_down });
+        let (rng, dealt, is_down, requests) = Default::default();
+        let shared = Arc::new(Shared { upstream: Client::try_from(upstream)?, rng, dealt, is_down, requests });
         let (listener, mut server) = (TcpListener::bind("127.0.0.1:0").await?, JoinSet::new());
         let (address, routes) = (listener.local_addr()?, Router::new().fallback(receive).with_state(shared.clone()));
         let listener = axum::serve::ListenerExt::tap_io(listener, |connection| drop(connection.set_nodelay(true)));
@@ -100,6 +101,11 @@ impl FaultProxy {
     /// While it is down, every watch breaks and every request is refused.
     pub fn set_down(&self, is_down: bool) {
         self.shared.is_down.send_replace(is_down);
+    }
+
+    /// The path of each request so far.
+    pub fn requests(&self) -> Vec<String> {
+        self.shared.requests.borrow().clone()
     }
 
     pub async fn fault_counts(&self) -> BTreeMap<Fault, u64> {
@@ -141,6 +147,7 @@ impl Shared {
 }
 
 async fn receive(State(proxy): State<Arc<Shared>>, head: Parts, body: Bytes) -> Response {
+    proxy.requests.send_modify(|paths| paths.push(head.uri.path().to_owned()));
     if *proxy.is_down.borrow() {
         return refusal(StatusCode::SERVICE_UNAVAILABLE);
     }

@@ -146,8 +146,12 @@ impl Program {
         served.await.with_context(|| self.log())
     }
 
+    pub fn id(&self) -> Result<u32> {
+        self.child.id().context("it has ended")
+    }
+
     pub fn signal(&self, signal: Signal) -> Result<()> {
-        Ok(kill(Pid::from_raw(self.child.id().context("it has ended")?.try_into()?), signal)?)
+        Ok(kill(Pid::from_raw(self.id()?.try_into()?), signal)?)
     }
 
     /// Requires that it was still running.

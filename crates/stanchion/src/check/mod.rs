@@ -8,6 +8,7 @@ mod federation;
 mod files;
 mod fip;
 mod kops;
+mod maintenance;
 mod manifest;
 mod report;
 mod schema;
@@ -86,6 +87,7 @@ fn check_document(file: &File, document: &Document) -> Option<Vec<Problem>> {
     let check = |document: &Document| {
         federation::check(document)
             .or_else(|| etcd::check(document))
+            .or_else(|| maintenance::check(document))
             .or_else(|| kops::check(document))
             .or_else(|| fip::check_config_map(file, document))
             .or_else(|| stacks::check_cluster_yaml(file, document))

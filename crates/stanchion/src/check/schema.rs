@@ -1,7 +1,8 @@
-//! What an API server would refuse or drop, according to the schema of one of our own CRDs. Patterns and CEL rules are left to
-//! the server.
+//! What an API server would refuse or drop, according to the schema of one of our own CRDs. Patterns, and the CEL rules
+//! that compare an object with its former self, are left to the server.
 
 use serde_json::{Map, Value, json};
+use stanchion_control::cel;
 use stanchion_input::is_plain_name;
 
 use super::Problem;
@@ -29,7 +30,7 @@ pub fn validate(crd: &Value, object: &Value, case: SpecCase, controller: Vec<Pro
             .insert("metadata".into(), json!({"type": "object", KEEPS_UNKNOWN_FIELDS: true, "properties": metadata}));
         properties.extend(["apiVersion", "kind", "status"].map(|name| (name.to_owned(), json!({}))));
     }
-    let mut validator = Validator { case, problems: Vec::new() };
+    let mut validator = Validator { case, problems: Vec::new(), rule_failures: Vec::new() };
     validator.value(&schema, object, "");
     let mut problems = validator.problems;
     problems.truncate(MOST_PROBLEMS);
@@ -41,6 +42,13 @@ pub fn validate(crd: &Value, object: &Value, case: SpecCase, controller: Vec<Pro
     problems.extend(remedy.map(|remedy| Problem::error("metadata.name", remedy)));
     let others: Vec<_> = controller.into_iter().filter(|problem| !is_refused(&problems, &problem.field)).collect();
     problems.extend(others);
+    // Where the controller finds the same fault, it names the field more exactly.
+    let is_new = |failure: &Problem| match failure.field.as_str() {
+        "" => problems.iter().all(|problem| problem.severity != Severity::Error),
+        field => !is_refused(&problems, field),
+    };
+    let failures: Vec<_> = validator.rule_failures.into_iter().filter(is_new).take(MOST_PROBLEMS).collect();
+    problems.extend(failures);
     problems
 }
 
@@ -55,6 +63,7 @@ fn is_refused(problems: &[Problem], field: &str) -> bool {
 struct Validator {
     case: SpecCase,
     problems: Vec<Problem>,
+    rule_failures: Vec<Problem>,
 }
 
 impl Validator {
@@ -62,6 +71,7 @@ impl Validator {
         if let Some(message) = wrong_type(schema, value).or_else(|| out_of_range(schema, value)) {
             return self.problems.push(Problem::error(field, message));
         }
+        let before = self.problems.len();
         match (value, schema.get("items")) {
             (Value::Object(fields), _) if schema.get("type").is_some() => self.fields(schema, fields, field),
             (Value::Array(items), Some(schema)) => {
@@ -70,6 +80,23 @@ impl Validator {
                 }
             }
             _ => {}
+        }
+        if self.problems.iter().skip(before).all(|problem| problem.severity != Severity::Error) {
+            self.rules(schema, value, field);
+        }
+    }
+
+    /// A rule that fails to evaluate decides nothing here, since the server has more functions.
+    fn rules(&mut self, schema: &Value, value: &Value, field: &str) {
+        for rule in schema.get("x-kubernetes-validations").and_then(Value::as_array).into_iter().flatten() {
+            let Some(expression) = text(rule, "/rule").filter(|expression| !expression.contains("oldSelf")) else {
+                continue;
+            };
+            if cel::evaluate(expression, "self", &[as_stored(schema, value)])
+                .is_ok_and(|results| results == [Ok(false)])
+            {
+                self.rule_failures.push(Problem::error(field, text(rule, "/message").unwrap_or(expression)));
+            }
         }
     }
 
@@ -100,6 +127,16 @@ impl Validator {
         let absent = required.filter(|name| !present().any(|(written, _)| written.eq_ignore_ascii_case(name)));
         self.problems.extend(absent.map(|name| Problem::error(path(name), REQUIRED)));
     }
+}
+
+/// With its defaults and without its nulls, which is how the rules see it.
+fn as_stored(schema: &Value, value: &Value) -> Value {
+    let Some(written) = value.as_object() else { return value.clone() };
+    let properties = schema.get("properties").and_then(Value::as_object);
+    let of = |name: &str| properties.and_then(|properties| properties.get(name)).unwrap_or(&Value::Null);
+    let defaults = properties.into_iter().flatten().filter_map(|(name, schema)| Some((name, schema.get("default")?)));
+    let fields = defaults.chain(written.iter().filter(|(_, value)| !value.is_null()));
+    fields.map(|(name, value)| (name.clone(), as_stored(of(name), value))).collect()
 }
 
 fn wrong_type(schema: &Value, value: &Value) -> Option<String> {

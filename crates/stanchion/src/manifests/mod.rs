@@ -22,6 +22,8 @@ use crate::{fed, terminal};
 
 const RBAC: &str = include_str!("../../../../deploy/chart/templates/rbac.yaml");
 const WORKLOADS: &str = include_str!("../../../../deploy/chart/templates/workloads.yaml");
+const AGENT_RBAC: &str = include_str!("../../../../deploy/chart/templates/agent-rbac.yaml");
+const AGENT: &str = include_str!("../../../../deploy/chart/templates/agent.yaml");
 const DEFAULT_PARTS: [Part; 2] = [Part::Rbac, Part::Workloads];
 const WARNING: &str =
     "# Do not pass this to `kubectl delete`: deleting a CRD or a Namespace deletes all that it holds.\n";
@@ -34,7 +36,8 @@ pub struct Flags {
     /// Your build of the image: none is published
     #[arg(long, value_name = "IMAGE")]
     image: Option<String>,
-    /// For every job. Default: stanchion-system for etcd, fip-controller for fip, kube-federation-system for fed
+    /// For every job. Default: stanchion-system for etcd, fip-controller for fip, kube-federation-system for fed,
+    /// system-upgrade for maintenance
     #[arg(short, long, value_name = "NAME", value_parser = fed::parse_namespace)]
     namespace: Option<String>,
     /// Have fip put the addresses on this interface of the nodes, from a DaemonSet that runs as root
@@ -81,7 +84,9 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
         let mut root = json!({"Values": values, "Release": {"Namespace": flags.namespace_of(job)}});
         values::merge(&mut root, json!({"Values": {"jobs": null}}));
         values::merge(&mut root, json!({"Values": {"jobs": {job.name(): own}}}));
-        for (part, template) in [(Part::Rbac, RBAC), (Part::Workloads, WORKLOADS)] {
+        for (part, template) in
+            [(Part::Rbac, RBAC), (Part::Rbac, AGENT_RBAC), (Part::Workloads, WORKLOADS), (Part::Workloads, AGENT)]
+        {
             if flags.wants(part) {
                 text.push_str(&template::render(template, &root)?);
             }
@@ -136,6 +141,7 @@ fn crds(job: Job) -> Vec<Value> {
             crds.into()
         }
         Job::Fip => Vec::new(),
+        Job::Maintenance => stanchion_roll::maintenance::api::crds::all(),
         Job::Fed => {
             let of_types = TypeSpec::defaults().flat_map(|spec| Crd::of_type(&spec));
             Crd::core().into_iter().chain(of_types).map(|crd| crd.manifest()).collect()

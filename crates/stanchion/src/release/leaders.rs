@@ -29,6 +29,7 @@ pub async fn require_none(client: &Client, jobs: &BTreeSet<Job>) -> Result<()> {
             status::Job::Etcd => Job::Etcd,
             status::Job::Fip => Job::Fip,
             status::Job::Fed => Job::Fed,
+            status::Job::Maintenance => Job::Maintenance,
             status::Job::Roll => return None,
         };
         let (namespace, name) = (lease.namespace()?, lease.name_any());

@@ -15,7 +15,7 @@ use stanchion_control::telemetry::Telemetry;
 
 use crate::controller::{self, KubeFlags};
 use crate::job::Job;
-use crate::terminal;
+use crate::{maintenance, terminal};
 
 #[derive(clap::Args)]
 pub struct Release {
@@ -39,7 +39,7 @@ impl Release {
             outcome => outcome?,
         }
         let mut plans = Vec::new();
-        for job in jobs {
+        for &job in jobs.iter().filter(|job| **job != Job::Maintenance) {
             plans.push((job.name(), read::removals(&client, job).await?));
         }
         let writer = controller::writer(self.dry_run, &Telemetry::default());
@@ -55,6 +55,9 @@ impl Release {
                     Err(error) => return Err(error).context(format!("cannot remove {removal}; run this again")),
                 }
             }
+        }
+        if jobs.contains(&Job::Maintenance) {
+            maintenance::release(&self.cluster, self.dry_run).await?;
         }
         Ok(ExitCode::SUCCESS)
     }

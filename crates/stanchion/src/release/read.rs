@@ -47,6 +47,8 @@ pub async fn removals(client: &Client, job: Job) -> Result<Vec<Removal>> {
             removals
         }
         Job::Fip => removal::of_fip(&list(client, of::<Node>(), "").await?),
+        // Its marks are removed by the roll's own planner.
+        Job::Maintenance => Vec::new(),
         Job::Fed => {
             let mut removals = Vec::new();
             for resource in federated_kinds(client).await? {

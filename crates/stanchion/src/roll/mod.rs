@@ -1,8 +1,9 @@
 //! `rolling-update cluster` and `validate cluster`.
 
 mod cluster_flags;
+pub mod drain_flags;
 mod live_view;
-mod preview;
+pub mod preview;
 mod progress;
 mod update;
 mod update_flags;

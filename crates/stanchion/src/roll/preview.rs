@@ -46,7 +46,7 @@ fn groups(groups: &[GroupPreview]) -> String {
     table(&header, &rows)
 }
 
-fn instances(preview: &Preview) -> Vec<String> {
+pub fn instances(preview: &Preview) -> Vec<String> {
     let mut lines = Vec::new();
     for run in preview.instances.chunk_by(|a, b| a.group == b.group) {
         let group =

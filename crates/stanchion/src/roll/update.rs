@@ -25,6 +25,7 @@ use crate::terminal::{self, Format};
 
 /// As in kops.
 const EXIT_DECLINED: u8 = 3;
+const PEEK_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub async fn run(flags: UpdateFlags) -> anyhow::Result<ExitCode> {
     logging::init(flags.cluster.verbosity);
@@ -36,7 +37,11 @@ pub async fn run(flags: UpdateFlags) -> anyhow::Result<ExitCode> {
 
     // The AWS client retries by itself.
     let is_of_kubernetes = |error: &ObserveError| matches!(error, ObserveError::Kubernetes { .. });
-    match retry_transient(async || environment.picture(&record).await, is_of_kubernetes).await {
+    let look = async || {
+        let mut picture = environment.picture(&record).await?;
+        environment.add_policies(&mut picture, true).await.map(|()| picture)
+    };
+    match retry_transient(look, is_of_kubernetes).await {
         // An unfinished roll may have taken the only API server down; the roll waits for it.
         Err(error) if flags.yes && !record.is_empty() => tracing::warn!("no preview: {error}"),
         Err(error) => return Err(error.into()),
@@ -65,7 +70,7 @@ pub async fn run(flags: UpdateFlags) -> anyhow::Result<ExitCode> {
 
     let outcome = run::run(&mut environment, &mut console, &options, interrupts()?).await;
     console.finish(&outcome, &options);
-    let refused = matches!(&outcome, Outcome::Stopped(stop) if matches!(stop.reasons[..], [Reason::Locked { .. }]));
+    let refused = matches!(&outcome, Outcome::Stopped(stop) if matches!(stop.reasons[..], [Reason::Locked { .. } | Reason::InMaintenance { .. }]));
     if outcome != Outcome::Done && !refused {
         print_how_to_resume(&mut environment, &options).await;
     }
@@ -92,6 +97,12 @@ async fn open(flags: &UpdateFlags) -> anyhow::Result<LiveEnvironment> {
 }
 
 async fn print_how_to_resume(environment: &mut LiveEnvironment, options: &Options) {
+    if tokio::time::timeout(PEEK_TIMEOUT, environment.peek())
+        .await
+        .is_ok_and(|record| record.is_ok_and(|it| it.is_empty()))
+    {
+        return;
+    }
     let look = async {
         let record: Record = environment.peek().await.ok()?;
         let preview = Preview::of(
@@ -106,7 +117,7 @@ async fn print_how_to_resume(environment: &mut LiveEnvironment, options: &Option
             preview.marked_nodes
         ))
     };
-    if let Ok(Some(state)) = tokio::time::timeout(Duration::from_secs(5), look).await {
+    if let Ok(Some(state)) = tokio::time::timeout(PEEK_TIMEOUT, look).await {
         terminal::note(state);
     }
     terminal::note(

@@ -1,16 +1,16 @@
 //! The flags of `rolling-update cluster`: all of kops's, old and current, and ours.
 
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use clap::{Args, ValueEnum};
 use stanchion_input::go::parse_duration;
-use stanchion_roll::api::options::{Action, AllowedLosses, DoneWhen, Intervals, Options};
+use stanchion_roll::api::options::{Action, DoneWhen, Intervals, Options};
 use stanchion_roll::api::{Amount, RollingUpdate};
-use stanchion_roll::run::live::{Command, EtcdTls, GroupSource, ProbeSettings, Setup};
+use stanchion_roll::run::live::{Command, GroupSource, Setup};
 
 use super::cluster_flags::ClusterFlags;
+use super::drain_flags::{ControlPlaneFlags, OverrideFlags};
 use crate::go_bool::GoBool;
 use crate::terminal::Format;
 
@@ -34,6 +34,9 @@ pub struct UpdateFlags {
     /// Give up an unfinished roll: remove its cordons, taints and tags
     #[arg(long, go_bool = false)]
     abort: bool,
+    /// Go ahead outside the windows of the cluster's MaintenancePolicies
+    #[arg(long, go_bool = false)]
+    now: bool,
     /// With json, the preview is one object and a roll is one event a line
     #[arg(short, long, value_enum, default_value_t = Format::Table, value_name = "FORMAT")]
     pub output: Format,
@@ -101,27 +104,10 @@ struct Safety {
     /// With false, go on after --validation-timeout, unless etcd is at risk
     #[arg(long, go_bool = true)]
     fail_on_validate_error: bool,
-    /// Destroy these pods without a controller, and the local volumes of these claims; with no names, all of them
-    #[arg(long, num_args = 0..=1, require_equals = true, value_delimiter = ',', value_name = "NAMESPACE/NAME", value_parser = parse_path)]
-    allow_data_loss: Option<Vec<String>>,
-    /// Drain nodes in spite of the annotation hold.stanchion.dev/NAME
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
-    ignore_hold: Vec<String>,
-    /// With false, trust the readiness of API server and etcd pods; for APIs that cannot port-forward
-    #[arg(long, go_bool = true)]
-    ask_control_plane: bool,
-    /// The client URLs of an etcd that runs outside pods, as in k3s; without them its nodes must be ready
-    #[arg(long, value_name = "URL", value_delimiter = ',', value_parser = parse_endpoint)]
-    etcd_endpoints: Vec<String>,
-    /// The CA of etcd's server certificates [default: from the state store]
-    #[arg(long, value_name = "FILE", requires_all = ["etcd_cert", "etcd_key"])]
-    etcd_cacert: Option<PathBuf>,
-    /// A client certificate for etcd
-    #[arg(long, value_name = "FILE", requires = "etcd_cacert")]
-    etcd_cert: Option<PathBuf>,
-    /// Its key
-    #[arg(long, value_name = "FILE", requires = "etcd_cacert")]
-    etcd_key: Option<PathBuf>,
+    #[command(flatten)]
+    overrides: OverrideFlags,
+    #[command(flatten)]
+    control_plane: ControlPlaneFlags,
 }
 
 #[derive(Args)]
@@ -157,21 +143,6 @@ enum Evidence {
     Kubelet,
     /// The command's success
     Command,
-}
-
-fn parse_path(text: &str) -> anyhow::Result<String> {
-    let (namespace, name) = text.trim().split_once('/').unwrap_or_default();
-    ensure!(
-        !namespace.is_empty() && !name.is_empty() && !name.contains('/'),
-        "name a pod or a claim with its namespace, as in default/data"
-    );
-    Ok(text.trim().to_owned())
-}
-
-fn parse_endpoint(text: &str) -> anyhow::Result<String> {
-    let has_scheme = ["http://", "https://"].iter().any(|scheme| text.trim().starts_with(scheme));
-    ensure!(has_scheme, "write it as https://HOST:PORT");
-    Ok(text.trim().to_owned())
 }
 
 fn parse_revision(text: &str) -> anyhow::Result<String> {
@@ -216,6 +187,8 @@ impl UpdateFlags {
                 control_plane: pace.control_plane_interval.unwrap_or(interval),
                 node: pace.node_interval.unwrap_or(interval),
             },
+            ignores_windows: self.now,
+            pre_drain_delay: Duration::ZERO,
             post_drain_delay: pace.post_drain_delay,
             service_balancer_delay: pace.service_balancer_delay,
             validation_timeout: pace.validation_timeout,
@@ -225,17 +198,10 @@ impl UpdateFlags {
             surge_timeout: pace.surge_timeout,
             work_timeout: pace.work_timeout,
             keeps_disks: replacement.keeps_disks,
-            allowed_losses: match &safety.allow_data_loss {
-                Some(paths) if paths.is_empty() => AllowedLosses::All,
-                paths => AllowedLosses::Only(paths.iter().flatten().cloned().collect()),
-            },
+            allowed_losses: safety.overrides.allowed_losses(),
             fail_on_drain_error: safety.fail_on_drain_error,
             fail_on_validate_error: safety.fail_on_validate_error,
-            ignored_holds: safety
-                .ignore_hold
-                .iter()
-                .map(|hold| hold.trim_start_matches(stanchion_control::hold::ANNOTATION_PREFIX).to_owned())
-                .collect(),
+            ignored_holds: safety.overrides.ignored_holds(),
         })
     }
 
@@ -267,28 +233,7 @@ impl UpdateFlags {
     }
 
     fn setup_of(&self, group_source: GroupSource) -> anyhow::Result<Setup> {
-        let read =
-            |path: &Path| std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()));
-        let etcd_tls = match (&self.safety.etcd_cacert, &self.safety.etcd_cert, &self.safety.etcd_key) {
-            (Some(ca), Some(certificate), Some(key)) => {
-                Some(EtcdTls { ca: read(ca)?, certificate: read(certificate)?, key: read(key)?, server_name: None })
-            }
-            _ => None,
-        };
-        let is_fitting = |url: &String| url.starts_with("https://") == etcd_tls.is_some();
-        ensure!(
-            self.safety.etcd_endpoints.iter().all(is_fitting),
-            "--etcd-endpoints on https:// need --etcd-cacert, --etcd-cert and --etcd-key, and those on http:// take none"
-        );
-        Ok(Setup {
-            group_source,
-            access: self.cluster.access(),
-            cloud_only: self.cloudonly,
-            probes: ProbeSettings {
-                enabled: self.safety.ask_control_plane,
-                etcd_tls,
-                etcd_endpoints: self.safety.etcd_endpoints.clone(),
-            },
-        })
+        let probes = self.safety.control_plane.probe_settings()?;
+        Ok(Setup { group_source, access: self.cluster.access(), cloud_only: self.cloudonly, probes })
     }
 }

@@ -10,9 +10,9 @@ use anyhow::{Context, Result, ensure};
 use stanchion_etcd::api::{EndpointGrant, Grants, StoreGrant};
 use tracing::{Instrument, Span, error_span};
 
-use crate::controller::{Cluster, Process, RunFlags};
+use crate::controller::{Cluster, KubeFlags, Process, RunFlags};
 use crate::job::Job;
-use crate::{etcd, fed, fip, logging};
+use crate::{etcd, fed, fip, logging, maintenance};
 
 /// The stack size of a main thread, on which `JOB run` runs. The default for other threads is too small for an unoptimised build.
 const STACK_BYTES: usize = 8 << 20;
@@ -84,8 +84,9 @@ impl Run {
         let mut threads = Vec::new();
         for (job, process) in jobs {
             let (flags, cluster, runtime) = (flags.clone(), cluster.clone(), tokio::runtime::Handle::current());
+            let kube = common.cluster.clone();
             let work = move || {
-                let serve = || Box::pin(flags.serve(job, &process, &cluster));
+                let serve = || Box::pin(flags.serve(job, &kube, &process, &cluster));
                 runtime.block_on(retry::keep_running(&process.telemetry, process.stop(), serve).instrument(job.span()));
             };
             // A thread each, so that one job's computing never delays another's failover.
@@ -105,6 +106,7 @@ impl Job {
             Self::Etcd => error_span!("etcd"),
             Self::Fip => error_span!("fip"),
             Self::Fed => error_span!("fed"),
+            Self::Maintenance => error_span!("maintenance"),
         }
     }
 }
@@ -114,7 +116,7 @@ impl JobFlags {
         fip::read_config(self.fip_config.as_deref(), Vec::new())
     }
 
-    async fn serve(&self, job: Job, process: &Process, cluster: &Cluster) -> Result<()> {
+    async fn serve(&self, job: Job, kube: &KubeFlags, process: &Process, cluster: &Cluster) -> Result<()> {
         match job {
             Job::Etcd => {
                 let job = etcd::Job {
@@ -132,6 +134,9 @@ impl JobFlags {
                 job.serve(process, cluster).await
             }
             Job::Fip => fip::serve(self.fip_config()?, process, cluster).await,
+            Job::Maintenance => {
+                maintenance::serve(&maintenance::Flags::from_variables()?, kube, process, &cluster.client).await
+            }
             Job::Fed => {
                 let job = fed::Job {
                     namespace: self.kubefed_namespace.clone(),

@@ -22,7 +22,7 @@ use tokio::time::{Instant, sleep};
 use crate::controller::KubeFlags;
 use crate::{fed, terminal};
 pub use picture::Job;
-pub use read::leases;
+pub use read::{leases, owner};
 use report::Report;
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);

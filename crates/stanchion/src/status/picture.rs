@@ -13,6 +13,7 @@ use stanchion_control::lease::Owner;
 use stanchion_control::nodes::Snapshot;
 use stanchion_etcd::api::Kind;
 use stanchion_federation::admin::Overview;
+use stanchion_roll::maintenance::report::Report;
 
 pub type Reading<T> = Result<T, ReadError>;
 
@@ -41,6 +42,8 @@ pub struct Picture {
     /// Who holds the old etcd operator's lock. Stanchion uses that lock too when its role allows no Lease.
     pub old_etcd_lock: Owner,
     pub federations: Vec<Federation>,
+    /// Read only where the job has a Lease.
+    pub maintenance: Reading<Option<Report>>,
 }
 
 pub struct Lock {
@@ -62,6 +65,7 @@ pub enum Job {
     Etcd,
     Fip,
     Fed,
+    Maintenance,
 }
 
 impl Job {
@@ -74,6 +78,7 @@ impl Job {
                 Some(Self::Roll)
             }
             stanchion_etcd::run::LEASE | stanchion_etcd::run::CLUSTER_WIDE_LEASE => Some(Self::Etcd),
+            stanchion_roll::maintenance::api::keys::LEASE => Some(Self::Maintenance),
             stanchion_federation::run::LEASE => Some(Self::Fed),
             stanchion_fip::api::keys::DEFAULT_LEASE => Some(Self::Fip),
             _ => None,

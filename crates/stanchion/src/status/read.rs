@@ -16,6 +16,7 @@ use stanchion_control::write::{DEADLINE, RequestError, Writer, with_timeout};
 use stanchion_etcd::api::Kind;
 use stanchion_etcd::run::EndpointsLock;
 use stanchion_federation::{ApiClient, admin};
+use stanchion_roll::maintenance::report::Report;
 use tokio::time::{sleep, timeout};
 
 use super::picture::{Federation, Job, Lock, Picture, ReadError, Reading, name_of};
@@ -39,9 +40,13 @@ pub async fn read(client: &Client, kubefed_namespace: &str) -> Picture {
     let has_etcd = etcd.iter().any(|(_, objects)| objects.as_ref().is_ok_and(|objects| !objects.is_empty()));
     let lacks_lease = has_etcd && leases.is_ok() && of(Job::Etcd).next().is_none();
     let old_lock = async { if lacks_lease { old_etcd_lock(client).await } else { Owner::Nobody } };
+    let maintenance = match of(Job::Maintenance).next() {
+        Some(_) => Report::read(client).await.map_err(cannot("read the maintenance controller's report")),
+        None => Ok(None),
+    };
     let (locks, others, old_etcd_lock) = tokio::join!(locks(client, leases, nodes.as_ref().ok()), others, old_lock);
     let federations = std::iter::once(first).chain(others).collect();
-    Picture { now: Timestamp::now(), locks, nodes, etcd, old_etcd_lock, federations }
+    Picture { now: Timestamp::now(), locks, nodes, etcd, old_etcd_lock, federations, maintenance }
 }
 
 fn cannot<E: Into<anyhow::Error>>(what: impl Display) -> impl FnOnce(E) -> ReadError {
@@ -78,7 +83,7 @@ async fn old_etcd_lock(client: &Client) -> Owner {
 
 /// A holder whose last renewal is recent by our clock is alive. Clocks differ, so any other holder gets the time for
 /// one more renewal before it counts as dead.
-async fn owner(store: &impl Store, seen: Record) -> Owner {
+pub async fn owner(store: &impl Store, seen: Record) -> Owner {
     let age = seen.renewed.map(|renewed| Timestamp::now().duration_since(renewed).unsigned_abs());
     if seen.holder.is_empty() {
         return Owner::Nobody;

@@ -21,7 +21,7 @@ fn damage(documents: Vec<Value>) {
 
 #[test]
 fn damage_to_any_field_of_an_example_is_tolerated_or_located() {
-    ["etcd", "federation"].into_iter().for_each(|job| damage(documents_in(&examples(job))));
+    ["etcd", "federation", "maintenance"].into_iter().for_each(|job| damage(documents_in(&examples(job))));
 }
 
 #[test]

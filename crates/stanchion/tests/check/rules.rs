@@ -1,5 +1,9 @@
 //! What is said of each tool's files.
 
+use serde_json::json;
+use stanchion_control::cel;
+use stanchion_fault_injection::mutation::{documents_in, examples};
+
 use crate::program::*;
 
 #[test]
@@ -227,4 +231,49 @@ Resources:
 fn waivers_for_diff() {
     expect("waivers:\n  - {resource: A, reason: b}", &[]);
     expect("waivers:\n  - {resource: A}", &["2 error : this waiver has no reason"]);
+}
+
+#[test]
+fn maintenance_policies_and_plans() {
+    let policy = |rest: &str| object("stanchion.dev/v1alpha1", "MaintenancePolicy", &format!("spec:\n  {rest}"));
+    expect(&policy("maxUnavailable: 10%"), &[]);
+    expect(&policy("maxunavailable: 1"), &["5 error spec.maxunavailable: Kubernetes is case-sensitive"]);
+    expect(&policy("windows:\n  - {}\n  - {days: [mon-fri]}"), &["7 error spec.windows[1]: \"mon-fri\" is not a day"]);
+    let gate = "gates:\n  - object:\n      {apiVersion: v1, kind: Pod, cel: 'object.a = 1'}";
+    expect(&policy(gate), &["7 error spec.gates[0].object.cel: the expression is not valid CEL"]);
+
+    let plan =
+        |rest: &str| object("upgrade.cattle.io/v1", "Plan", &format!("spec:\n  upgrade: {{image: a}}\n  {rest}"));
+    expect(&plan("version: 1.30"), &["6 error spec.version: expected text: put it in quotes"]);
+    expect(&plan("version: v1\n  concurrency: 1"), &["4 warning spec.nodeSelector: without one"]);
+    expect(&plan("version: v1\n  drain: {froce: true}"), &["7 error spec.drain.froce: unknown field"]);
+}
+
+#[test]
+fn the_cel_rules_of_the_crds() {
+    let spec = "spec:\n  apiEndpoint: https://a\n  secretRef: {name: a}\n  disabledTLSValidations: ['*', SubjectName]";
+    let cluster = object("core.kubefed.io/v1beta1", "KubeFedCluster", spec);
+    expect(&cluster, &["7 error spec.disabledTLSValidations: * must stand alone"]);
+    // A rule and the controller both refuse this, and it is said once.
+    let config = object("core.kubefed.io/v1beta1", "KubeFedConfig", "spec:\n  leaderElect: {leaseDuration: 5s}");
+    expect(&config, &["3 warning metadata.name: only the config", "5 error spec.leaderElect: the renew deadline"]);
+}
+
+#[test]
+fn the_example_gates_tell_a_healthy_object_from_a_degraded_one() {
+    let examples = documents_in(&examples("maintenance"));
+    let postgres = |ready, target| json!({"spec": {"instances": 2}, "status": {"readyInstances": ready, "currentPrimary": "a", "targetPrimary": target}});
+    let volume = |state, robustness| json!({"status": {"state": state, "robustness": robustness}});
+    let ceph = |health| json!({"status": {"ceph": {"health": health}}});
+    for (name, healthy, degraded) in [
+        ("longhorn", volume("detached", "unknown"), volume("attached", "degraded")),
+        ("rook", ceph("HEALTH_OK"), ceph("HEALTH_WARN")),
+        ("cloudnative-pg", postgres(2, "a"), postgres(1, "a")),
+        ("cloudnative-pg", postgres(2, "a"), postgres(2, "b")),
+    ] {
+        let policy = examples.iter().find(|policy| policy["metadata"]["name"] == name).unwrap();
+        let expression = policy["spec"]["gates"][0]["object"]["cel"].as_str().unwrap();
+        assert_eq!(cel::evaluate(expression, "object", &[healthy, degraded]), Ok(vec![Ok(true), Ok(false)]), "{name}");
+    }
+    examples.iter().for_each(|example| expect(&example.to_string(), &[]));
 }

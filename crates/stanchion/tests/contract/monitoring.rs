@@ -14,6 +14,7 @@ use crate::source::{self, literals_after};
 
 const PAGE: &str = "docs/monitoring.md";
 const ALERTS: &str = "deploy/monitoring/alerts.yaml";
+const ALERT_TESTS: [&str; 2] = ["alerts.test.yaml", "long-alerts.test.yaml"];
 const DASHBOARD: &str = "deploy/monitoring/dashboard.json";
 
 /// Without the endings of counters and histograms. The `jobs` tests compare a live `/metrics` with the page.
@@ -31,8 +32,8 @@ pub fn registered() -> BTreeSet<String> {
 
 fn named_in(text: &str) -> BTreeSet<String> {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    let names =
-        words.filter(|word| ["stanchion_", "fip_controller_"].iter().any(|it| word.starts_with(it) && word != it));
+    let names = words
+        .filter(|word| ["stanchion_", "fip_controller_", "kured_"].iter().any(|it| word.starts_with(it) && word != it));
     let stem = |name: &str| {
         let stem = ["_total", "_bucket", "_count", "_sum"].iter().find_map(|ending| name.strip_suffix(ending));
         stem.unwrap_or(name).to_owned()
@@ -59,9 +60,10 @@ fn the_page_has_a_row_for_every_metric_and_nothing_names_another() {
 #[test]
 fn every_alert_is_on_the_page_and_fires_in_a_unit_test() -> Result<()> {
     let rules: Value = serde_saphyr::from_str(&source::read(ALERTS))?;
-    let tests: Value = serde_saphyr::from_str(&source::read("deploy/monitoring/alerts.test.yaml"))?;
+    let files = ALERT_TESTS.map(|file| source::read(&format!("deploy/monitoring/{file}")));
+    let files: Vec<Value> = files.iter().map(|text| serde_saphyr::from_str(text)).collect::<Result<_, _>>()?;
     let items = |value: &Value| value.as_array().cloned().unwrap_or_default();
-    let cases = items(&tests["tests"]).into_iter().flat_map(|test| items(&test["alert_rule_test"]));
+    let cases = files.iter().flat_map(|file| items(&file["tests"])).flat_map(|test| items(&test["alert_rule_test"]));
     let fired: Vec<_> = cases.filter(|case| !items(&case["exp_alerts"]).is_empty()).collect();
     for rule in items(&rules["groups"]).iter().flat_map(|group| items(&group["rules"])) {
         let name = rule["alert"].as_str().unwrap();
@@ -85,7 +87,8 @@ fn promtool_passes_the_rules_their_tests_and_the_dashboards_queries() -> Result<
 
     for arguments in [
         ["check", "rules", "alerts.yaml"],
-        ["test", "rules", "alerts.test.yaml"],
+        ["test", "rules", ALERT_TESTS[0]],
+        ["test", "rules", ALERT_TESTS[1]],
         ["check", "rules", as_rules.path().to_str().unwrap()],
     ] {
         let output = Command::new(&promtool).args(arguments).current_dir(source::path("deploy/monitoring")).output()?;

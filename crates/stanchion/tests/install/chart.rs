@@ -47,18 +47,24 @@ fn helm_and_the_command_print_the_same_objects() -> Result<()> {
         "serviceAccountAnnotations": {"c": "d"},
     });
     let mut everything = json!({"image": "a.b/c:1", "imagePullPolicy": "Always", "imagePullSecrets": [{"name": "a"}]});
-    everything["jobs"] = json!({"etcd": job, "fip": job, "fed": job});
+    everything["jobs"] = json!({"etcd": job, "fip": job, "fed": job, "maintenance": job});
+    everything["jobs"]["maintenance"]["agentPrivileged"] = false.into();
+    everything["jobs"]["maintenance"]["secret"] = "notices".into();
     everything["jobs"]["etcd"]["grantStores"] = json!(["db=s3://backups/db/", "*=s3://shared"]);
     everything["jobs"]["etcd"]["grantEndpoints"] = json!(["db=192.0.2.1:2379"]);
     everything["jobs"]["fip"]["interface"] = "eth0".into();
     everything["jobs"]["fed"]["federatedGroups"] = json!(["a.example"]);
     let only = |job: &str| json!({"image": "a.b/c:1", "jobs": {job: {"enabled": true}}});
 
-    for (jobs, values) in
-        [("etcd fip fed", everything), ("etcd", only("etcd")), ("fip", only("fip")), ("fed", only("fed"))]
-    {
+    for (jobs, values) in [
+        ("etcd fip fed maintenance", everything),
+        ("etcd", only("etcd")),
+        ("fip", only("fip")),
+        ("fed", only("fed")),
+        ("maintenance", only("maintenance")),
+    ] {
         let ours = objects(&manifests(&format!("{jobs} -n 1234"), &values)?)?;
-        assert_eq!(ours.len(), 6 * jobs.split(' ').count());
+        assert_eq!(ours.len(), jobs.split(' ').map(|job| if job == "maintenance" { 15 } else { 6 }).sum::<usize>());
         assert_eq!(ours, objects(&helm("template a ./chart -n 1234 --include-crds", &values)?)?, "{jobs}");
         helm("lint --strict ./chart", &values)?;
     }

@@ -7,6 +7,7 @@ use kube::api::{Api, Patch, PatchParams, PostParams};
 use serde_json::{Value, json};
 use stanchion_aws::Target;
 use stanchion_lab::aws::{BalancerKind, BalancerSpec, HealthCheck, Source};
+use stanchion_lab::federation::Rest;
 use stanchion_lab::{Cluster, wait};
 
 use crate::account::Account;
@@ -17,6 +18,9 @@ const INGRESS: &str = "
 ---
 {apiVersion: networking.k8s.io/v1, kind: Ingress, metadata: {name: web, namespace: default},
  spec: {defaultBackend: {service: {name: web, port: {number: 80}}}}}";
+
+const PAUSED: &str =
+    "{apiVersion: stanchion.dev/v1alpha1, kind: MaintenancePolicy, metadata: {name: default}, spec: {paused: true}}";
 
 async fn add_node(cluster: &Cluster, name: &str, labels: Value) -> Result<()> {
     let node = json!({
@@ -54,12 +58,31 @@ fn the_cloud_is_asked_about_an_ingresss_balancer_and_a_failed_launch() -> Result
             .patch_status("web", &PatchParams::default(), &status)
             .await?;
 
+        let crds =
+            run(account.stanchion().args("manifests maintenance --with crds --without rbac,workloads".split(' ')))
+                .await?;
+        cluster.apply(&crds.succeeded()?).await?;
+        wait::until("the CRD", || cluster.apply(PAUSED)).await?;
+        let paused = async |flags: &str| {
+            run(rolling_update(account.stanchion(), &format!("--force {flags}"))
+                .env("KUBECONFIG", cluster.kubeconfig()))
+            .await
+        };
+        paused("--yes --use-kubeconfig").await?.fails_with("policy default is paused")?;
+        assert!(!paused("--cloudonly").await?.succeeded()?.contains("paused"));
+        cluster.apply(&PAUSED.replace("true", "false")).await?;
+
         cloud.set_no_capacity(&group, true)?;
         let mut command = rolling_update(account.stanchion(), "--force --use-kubeconfig --service-balancer-delay 1h");
         command.env("KUBECONFIG", cluster.kubeconfig());
         let mut roll = Roll::start(command)?;
         assert_eq!(roll.until("preview").await?["balancedIngress"], "default/web");
         while roll.until("group-short").await?["launchFailure"].is_null() {}
+        let lock = Rest::new(&cluster).get("leases/kube-system/stanchion-roll").await?;
+        assert!(
+            lock["spec"]["holderIdentity"].as_str().unwrap().contains('@'),
+            "a kops roll takes the cluster's lock too"
+        );
         assert!(roll.events.last().unwrap()["message"].as_str().unwrap().contains("capacity"));
         cloud.set_no_capacity(&group, false)?;
         let new = wait::until("a replacement", || async {

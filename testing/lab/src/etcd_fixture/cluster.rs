@@ -10,7 +10,7 @@ use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use stanchion_etcd_client::{Client, Tls};
 
-use crate::{Node, pod_is_ready, wait};
+use crate::{pod_is_ready, wait};
 
 const DEADLINE: Duration = Duration::from_secs(8);
 
@@ -191,13 +191,5 @@ impl EtcdCluster {
             Ok(self.members().await?.first().context("no member")?.keys("a", "{").await?)
         })
         .await
-    }
-
-    /// Ends a pod's etcd with SIGKILL. `node` is the pod's.
-    pub fn kill(node: &Node, pod: &Pod) -> Result<()> {
-        let container = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten()).next();
-        let id = container.and_then(|container| container.container_id.as_ref()?.strip_prefix("containerd://"));
-        let arguments = ["--namespace", "k8s.io", "tasks", "kill", "--signal", "SIGKILL", id.context("no container")?];
-        crate::process::output(node.command("ctr")?.args(arguments)).map(drop)
     }
 }

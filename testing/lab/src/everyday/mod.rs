@@ -75,9 +75,11 @@ impl Workloads {
         let taints = vec![Taint { key: GATEWAY.into(), effect: "NoSchedule".into(), ..Taint::default() }];
         let gateway = Node::power_on(cluster, NodeSpec { name: GATEWAY.into(), taints, ..NodeSpec::default() }).await?;
         let this = Self { cluster: cluster.clone(), gateway, job_folder: cluster.lab.folder("everyday/migrate")? };
-        let manifests = this.manifests(&placement)?;
-        // Pods are refused until the namespace has its service account.
-        wait::until("the workloads to be accepted", || cluster.apply(&manifests)).await?;
+        // Pods are refused until the namespace has its service account. Only what was refused is sent again, since an
+        // API server that is behind would take a Service's own node port for another's.
+        for manifest in this.manifests(&placement)?.split("\n---\n") {
+            wait::until("a workload to be accepted", || cluster.apply(manifest)).await?;
+        }
         cluster.wait_for_node(GATEWAY).await?;
         this.until_serving().await?;
         Ok(this)

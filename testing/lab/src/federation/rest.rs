@@ -115,7 +115,7 @@ fn url(object: &str) -> String {
         "replicaschedulingpreferences" => "scheduling.kubefed.io/v1alpha1",
         "domains" | "servicednsrecords" | "ingressdnsrecords" | "dnsendpoints" => "multiclusterdns.kubefed.io/v1alpha1",
         _ if plural.starts_with("federated") => "types.kubefed.io/v1beta1",
-        "deployments" | "replicasets" | "statefulsets" => "apps/v1",
+        "daemonsets" | "deployments" | "replicasets" | "statefulsets" => "apps/v1",
         "jobs" | "cronjobs" => "batch/v1",
         "ingresses" => "networking.k8s.io/v1",
         "storageclasses" => "storage.k8s.io/v1",
@@ -124,6 +124,8 @@ fn url(object: &str) -> String {
         "customresourcedefinitions" => "apiextensions.k8s.io/v1",
         "validatingwebhookconfigurations" => "admissionregistration.k8s.io/v1",
         "etcdclusters" => "etcd.database.coreos.com/v1beta2",
+        "maintenancepolicies" | "nodereboots" => "stanchion.dev/v1alpha1",
+        "plans" => "upgrade.cattle.io/v1",
         "widgets" | "gadgets" => "example.com/v1",
         _ => "v1",
     };

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::Pod;
 
 use super::{Node, link};
 use crate::lab::ip;
@@ -29,6 +30,14 @@ impl Node {
         let mut kill = self.command("sh")?;
         kill.args(["-c", r#"kill "$(cat /run/kubelet.pid)""#]);
         tokio::task::spawn_blocking(move || output(&mut kill)).await?.map(drop)
+    }
+
+    /// Ends the first container of one of its pods with SIGKILL.
+    pub fn kill_container(&self, pod: &Pod) -> Result<()> {
+        let container = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten()).next();
+        let id = container.and_then(|container| container.container_id.as_ref()?.strip_prefix("containerd://"));
+        let arguments = ["--namespace", "k8s.io", "tasks", "kill", "--signal", "SIGKILL", id.context("no container")?];
+        output(self.command("ctr")?.args(arguments)).map(drop)
     }
 
     /// Where the rest of the lab finds the node's `/var/lib`.

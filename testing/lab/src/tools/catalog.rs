@@ -30,6 +30,7 @@ pub enum Tool {
     CfnLint,
     /// Hetzner's own command-line client.
     Hcloud,
+    Prometheus,
     Promtool,
     /// Lua 5.1, the language of Argo CD's health checks.
     Lua,
@@ -58,6 +59,7 @@ impl Tool {
             Self::Moto => (&MOTO, "bin/moto_server"),
             Self::CfnLint => (&CFN_LINT, "bin/cfn-lint"),
             Self::Hcloud => (&HCLOUD, "usr/bin/hcloud"),
+            Self::Prometheus => (&PROMETHEUS, "usr/bin/prometheus"),
             Self::Promtool => (&PROMETHEUS, "usr/bin/promtool"),
             Self::Lua => (&LUA, "usr/bin/lua5.1"),
             Self::CargoDeny => (&CARGO_DENY, "bin/cargo-deny"),

@@ -3,6 +3,7 @@
 mod etcd;
 mod fed;
 mod fip;
+mod maintenance;
 mod nodes;
 mod roll;
 #[cfg(test)]
@@ -15,7 +16,8 @@ use super::report::{Finding, Holder, Report, Section, State};
 
 /// A job with no Lease and no object in the cluster gets no section.
 pub fn evaluate(picture: &Picture) -> Report {
-    let evaluators = [roll::evaluate, nodes::evaluate, etcd::evaluate, fip::evaluate, fed::evaluate];
+    let evaluators =
+        [roll::evaluate, maintenance::evaluate, nodes::evaluate, etcd::evaluate, fip::evaluate, fed::evaluate];
     Report::new(evaluators.into_iter().filter_map(|evaluate| evaluate(picture)).collect())
 }
 

@@ -2,6 +2,7 @@
 
 use kube::ResourceExt;
 use stanchion_control::lease::Owner;
+use stanchion_roll::api::keys;
 use stanchion_roll::record::{Record, Stage};
 use stanchion_roll::status;
 
@@ -21,6 +22,10 @@ pub fn evaluate(picture: &Picture) -> Option<Section> {
         Ok(record) => record.unwrap_or_default(),
         Err(error) => return Some(Section::unreadable("roll", "the roll's record", error)),
     };
+    let is_maintenance = lock.is_some_and(|lock| lock.lease.annotations().contains_key(keys::MAINTENANCE_RECORD));
+    if is_maintenance && record.is_empty() && !nodes.clone().any(status::is_due) {
+        return None;
+    }
     let marked = nodes.clone().filter(|node| status::is_due(node) || status::is_draining(node)).count();
     let mut section = Section::named("roll");
     let finding = match lock.map(|lock| &lock.owner) {

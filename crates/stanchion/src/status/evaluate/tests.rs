@@ -20,6 +20,7 @@ fn empty() -> Picture {
         nodes: Ok(Arc::default()),
         etcd: Kind::ALL.map(|kind| (kind, Ok(Vec::new()))).into(),
         old_etcd_lock: Owner::Nobody,
+        maintenance: Ok(None),
         federations: vec![Federation { namespace: "fed".into(), overview: Ok(None), drains: [].into() }],
     }
 }
