@@ -4,6 +4,7 @@ mod diff;
 mod etcd;
 mod fed;
 mod fip;
+mod maintenance;
 mod roll;
 
 use std::fmt::Display;
@@ -30,6 +31,8 @@ enum Job {
     Etcd(etcd::Arguments),
     /// Roll twelve real nodes under load, and preview 5,000
     Roll(roll::Arguments),
+    /// Reboot twelve real nodes under load, and count the requests for 1,000
+    Maintenance(maintenance::Arguments),
     /// Cut the power of nodes with floating IPs, cordon them, and leave them alone
     Fip(fip::Arguments),
     /// Propagate 1,000 and 10,000 objects to three real members
@@ -43,6 +46,7 @@ pub fn run(Arguments { job, binary }: Arguments) -> Result<()> {
         Job::Etcd(arguments) => etcd::run(&binary, arguments),
         Job::Fip(arguments) => fip::run(&binary, arguments),
         Job::Roll(arguments) => roll::run(&binary, arguments),
+        Job::Maintenance(arguments) => maintenance::run(&binary, arguments),
         Job::Fed(arguments) => fed::run(&binary, arguments),
     }
 }

@@ -199,7 +199,7 @@ async fn gaps(fixture: &EtcdFixture, scorecard: &mut Scorecard) -> Result<()> {
     let (write_checker, leader) = (WriteChecker::start(&etcd, WRITES_A_SECOND).await?, etcd.until_healthy().await?);
     let pod = etcd.pod_api().get(leader.get("leader").and_then(Value::as_str).context("no leader")?).await?;
     let node = pod.spec.as_ref().and_then(|spec| fixture.node(spec.node_name.as_ref()?)).context("no node")?;
-    EtcdCluster::kill(node, &pod)?;
+    node.kill_container(&pod)?;
     // Writes that were under way may still be acknowledged.
     tokio::time::sleep(Duration::from_millis(300)).await;
     let killed = write_checker.verify().await?;
