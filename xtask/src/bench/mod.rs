@@ -30,13 +30,26 @@ enum Job {
     /// Grow, upgrade and back up real etcd clusters
     Etcd(etcd::Arguments),
     /// Roll twelve real nodes under load, and preview 5,000
-    Roll(roll::Arguments),
+    Roll(Parts<roll::Part>),
     /// Reboot twelve real nodes under load, and count the requests for 1,000
-    Maintenance(maintenance::Arguments),
+    Maintenance(Parts<maintenance::Part>),
     /// Cut the power of nodes with floating IPs, cordon them, and leave them alone
     Fip(fip::Arguments),
     /// Propagate 1,000 and 10,000 objects to three real members
     Fed(fed::Arguments),
+}
+
+#[derive(clap::Args)]
+pub struct Parts<Part: clap::ValueEnum + Send + Sync + 'static> {
+    /// Run one part alone
+    #[arg(long, value_enum)]
+    only: Option<Part>,
+}
+
+impl<Part: clap::ValueEnum + Send + Sync + Copy + PartialEq> Parts<Part> {
+    pub fn include(&self, part: Part) -> bool {
+        self.only.is_none_or(|only| only == part)
+    }
 }
 
 pub fn run(Arguments { job, binary }: Arguments) -> Result<()> {
@@ -45,8 +58,8 @@ pub fn run(Arguments { job, binary }: Arguments) -> Result<()> {
         Job::Diff(arguments) => diff::run(&binary, arguments),
         Job::Etcd(arguments) => etcd::run(&binary, arguments),
         Job::Fip(arguments) => fip::run(&binary, arguments),
-        Job::Roll(arguments) => roll::run(&binary, arguments),
-        Job::Maintenance(arguments) => maintenance::run(&binary, arguments),
+        Job::Roll(parts) => roll::run(&binary, &parts),
+        Job::Maintenance(parts) => maintenance::run(&binary, &parts),
         Job::Fed(arguments) => fed::run(&binary, arguments),
     }
 }

@@ -10,32 +10,25 @@ use stanchion_lab::maintenance::MaintainedCluster;
 use stanchion_lab::maintenance::journal::Journal;
 use stanchion_lab::{Lab, wait};
 
-use super::Scorecard;
+use super::{Parts, Scorecard};
 
 const NODES: usize = 12;
 const TIME_LIMIT: Duration = Duration::from_mins(30);
 const MOST_OVER_FLOOR: f64 = 1.15;
 
-#[derive(clap::Args)]
-pub struct Arguments {
-    /// Run one part alone
-    #[arg(long, value_enum)]
-    only: Option<Part>,
-}
-
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Part {
+pub enum Part {
     TwelveNodes,
     ApiLoad,
 }
 
-pub fn run(binary: &Path, Arguments { only }: Arguments) -> Result<()> {
+pub fn run(binary: &Path, parts: &Parts<Part>) -> Result<()> {
     stanchion_lab::run(async |lab| {
         let mut scorecard = Scorecard::default();
-        if only != Some(Part::TwelveNodes) {
+        if parts.include(Part::ApiLoad) {
             load::measure(&lab, binary, &mut scorecard).await?;
         }
-        if only != Some(Part::ApiLoad) {
+        if parts.include(Part::TwelveNodes) {
             twelve_nodes(&lab, binary, &mut scorecard).await?;
         }
         scorecard.finish()

@@ -17,7 +17,7 @@ use stanchion_lab::kops::{ClusterSpec, KopsCluster};
 use stanchion_lab::load::Load;
 use stanchion_lab::program::Program;
 
-use super::Scorecard;
+use super::{Parts, Scorecard};
 use floor::Span;
 
 const NAME: &str = "bench.example.com";
@@ -28,27 +28,20 @@ const MOST_OVER_FLOOR: f64 = 1.15;
 /// The workload that must not run twice, so that no roll can keep it up.
 const ONE_AT_MOST: &str = "db";
 
-#[derive(clap::Args)]
-pub struct Arguments {
-    /// Run one part alone
-    #[arg(long, value_enum)]
-    only: Option<Part>,
-}
-
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Part {
+pub enum Part {
     TwelveNodes,
     Preview,
 }
 
-pub fn run(binary: &Path, Arguments { only }: Arguments) -> Result<()> {
+pub fn run(binary: &Path, parts: &Parts<Part>) -> Result<()> {
     stanchion_lab::run(async |lab| {
         let mut scorecard = Scorecard::default();
         // The preview comes first because it leaves nothing running.
-        if only != Some(Part::TwelveNodes) {
+        if parts.include(Part::Preview) {
             preview::measure(&lab, binary, &mut scorecard).await?;
         }
-        if only != Some(Part::Preview) {
+        if parts.include(Part::TwelveNodes) {
             twelve_nodes(&lab, binary, &mut scorecard).await?;
         }
         scorecard.finish()
