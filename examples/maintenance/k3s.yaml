@@ -1,4 +1,21 @@
-# Upgrades the servers of k3s, and then its agents. The account must be allowed to read Plans and Nodes.
+# Upgrades the servers of k3s, and then its agents, whose `prepare` reads Plans and Nodes.
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: system-upgrade, namespace: system-upgrade}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: k3s-upgrade}
+rules:
+  - {apiGroups: [upgrade.cattle.io], resources: [plans], verbs: [get, list]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: k3s-upgrade}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: k3s-upgrade}
+subjects: [{kind: ServiceAccount, name: system-upgrade, namespace: system-upgrade}]
+---
 apiVersion: upgrade.cattle.io/v1
 kind: Plan
 metadata: {name: k3s-server, namespace: system-upgrade}

@@ -2,12 +2,15 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
-use cel::{Context, Env, ExecutionError, Program, RuntimeOptions, extensions};
+use cel::{Context, Deadline, Env, ExecutionError, Interrupt, Program, RuntimeOptions, extensions};
 use serde_json::Value;
 
 pub const LONGEST_EXPRESSION: usize = 4096;
 const MOST_ITERATIONS: u64 = 1_000_000;
+/// For all the values together.
+const TIME_LIMIT: Duration = Duration::from_secs(5);
 /// The parser and the interpreter recurse. This holds the deepest expression of that length.
 const STACK_BYTES: usize = 256 << 20;
 
@@ -32,7 +35,7 @@ pub enum Error {
     NoSuchField(String),
     #[error("{0} is neither a variable nor a function here")]
     Undeclared(String),
-    #[error("the expression takes more than {MOST_ITERATIONS} iterations")]
+    #[error("the expression takes more than {MOST_ITERATIONS} iterations or {TIME_LIMIT:?}")]
     TooCostly,
     #[error("the expression gives neither true nor false")]
     NotBoolean,
@@ -57,7 +60,8 @@ pub fn evaluate(expression: &str, variable: &str, values: &[Value]) -> Result<Ve
             let first = errors.errors.first();
             Error::Syntax(first.map(|error| format!("{} (column {})", error.msg, error.pos.1)).unwrap_or_default())
         })?;
-        Ok(values.iter().map(|value| execute(&program, variable, value)).collect())
+        let deadline = Deadline::after(TIME_LIMIT);
+        Ok(values.iter().map(|value| execute(&program, variable, value, &deadline)).collect())
     };
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
@@ -65,15 +69,19 @@ pub fn evaluate(expression: &str, variable: &str, values: &[Value]) -> Result<Ve
     })
 }
 
-fn execute(program: &Program, variable: &str, value: &Value) -> Result<bool, Error> {
+fn execute(program: &Program, variable: &str, value: &Value, deadline: &dyn Interrupt) -> Result<bool, Error> {
+    if deadline.is_interrupted() {
+        return Err(Error::TooCostly);
+    }
     let mut context = Context::with_env(Arc::clone(&ENVIRONMENT));
+    context.set_interrupt(deadline);
     context.add_variable_from_value(variable, converted(value));
     match program.execute(&context) {
         Ok(cel::Value::Bool(holds)) => Ok(holds),
         Ok(_) => Err(Error::NotBoolean),
         Err(ExecutionError::NoSuchKey(key)) => Err(Error::NoSuchField(key.to_string())),
         Err(ExecutionError::UndeclaredReference(name)) => Err(Error::Undeclared(name.to_string())),
-        Err(ExecutionError::IterationBudgetExceeded { .. }) => Err(Error::TooCostly),
+        Err(ExecutionError::IterationBudgetExceeded { .. } | ExecutionError::Interrupted) => Err(Error::TooCostly),
         Err(_) => Err(Error::Operand),
     }
 }
@@ -128,6 +136,14 @@ mod tests {
         assert_eq!(result("object.spec.word"), Err(Error::NotBoolean));
         assert_eq!(result("object.spec.word + 1 == 2"), Err(Error::Operand));
         assert!(matches!(result("object.spec.size >"), Err(Error::Syntax(_))));
+    }
+
+    #[test]
+    fn an_evaluation_ends_when_its_time_is_up() {
+        let program = ENVIRONMENT.compile("object.all(a, object.all(b, true))").unwrap();
+        let checks = std::sync::atomic::AtomicU32::new(0);
+        let deadline = || checks.fetch_add(1, std::sync::atomic::Ordering::Relaxed) > 0;
+        assert_eq!(execute(&program, "object", &json!(vec![0; 100]), &deadline), Err(Error::TooCostly));
     }
 
     #[test]

@@ -17,6 +17,24 @@ pub fn parse(text: &str) -> Result<Selector, InvalidSelector> {
     terms.map(str::trim).map(|term| requirement(term).ok_or_else(|| InvalidSelector(term.to_owned()))).collect()
 }
 
+/// Whether an API server would take this label.
+pub fn is_valid_label(key: &str, value: &str) -> bool {
+    let is_word = |text: &str| {
+        let is_edge = |character: char| character.is_ascii_alphanumeric();
+        text.len() <= 63
+            && text.starts_with(is_edge)
+            && text.ends_with(is_edge)
+            && text.chars().all(|character| is_edge(character) || "-_.".contains(character))
+    };
+    let is_prefix = |text: &str| {
+        text.len() <= 253
+            && !text.contains(|it: char| it == '_' || it.is_ascii_uppercase())
+            && text.split('.').all(is_word)
+    };
+    let is_key = key.split_once('/').map_or(is_word(key), |(prefix, name)| is_prefix(prefix) && is_word(name));
+    is_key && (value.is_empty() || is_word(value))
+}
+
 fn requirement(term: &str) -> Option<Expression> {
     if let Some((head, values)) = term.strip_suffix(')').and_then(|term| term.split_once('(')) {
         let values: BTreeSet<String> = values.split(',').map(value).collect::<Option<_>>()?;
@@ -59,6 +77,14 @@ mod tests {
         }
         for text in ["role!=edge", "role in (a,b)", "role,gpu", "!role", "role notin (edge)"] {
             assert!(!selects(text), "{text}");
+        }
+    }
+
+    #[test]
+    fn labels_follow_the_api_servers_rules() {
+        assert!(is_valid_label("example.com/Os_1", "v1.33.4-k3s1") && is_valid_label("a", ""));
+        for (key, value) in [("a", "v1+k3s1"), ("a", "b:c"), ("a", "-"), ("", "a"), ("A.com/b", "c"), ("a/b/c", "d")] {
+            assert!(!is_valid_label(key, value), "{key}={value}");
         }
     }
 

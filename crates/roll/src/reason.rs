@@ -87,7 +87,7 @@ pub enum Reason {
         "node {node} has not come back rebooted or rebuilt, nor has it been deleted; if the command restarts nothing, give --done-when command"
     )]
     NotRestarted { node: String },
-    #[error("node {node} has yet to show that it stays up after the command")]
+    #[error("node {node} has yet to show that it stays up")]
     MayReboot { node: String },
 
     #[error("pod {pod} on node {node} has yet to finish: {why}")]

@@ -79,6 +79,8 @@ rules:
     resourceNames: [maintenancepolicies.stanchion.dev, nodereboots.stanchion.dev, plans.upgrade.cattle.io]
     verbs: [get, create, patch]
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
+  # A kubelet's heartbeat shows that its node has stayed up after an upgrade.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
   # A pod is deleted only for a Plan with disableEviction.
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch, delete]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
@@ -113,8 +115,8 @@ rules:
   - {apiGroups: [upgrade.cattle.io], resources: [plans], verbs: [list, watch]}
   - {apiGroups: [upgrade.cattle.io], resources: [plans/status], verbs: [patch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch, create, patch, delete]}
-  # A Plan's hash covers its Secrets.
-  - {apiGroups: [""], resources: [secrets], verbs: [get]}
+  # A Plan's hash covers its Secrets, and its account must exist.
+  - {apiGroups: [""], resources: [secrets, serviceaccounts], verbs: [get]}
   {{- else }}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update]}
   {{- end }}

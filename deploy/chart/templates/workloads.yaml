@@ -62,8 +62,14 @@ spec:
       # Unlike anti-affinity, this lets both run where there is only one node.
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
+          {{- if eq $name "maintenance" }}
+          # Weaker than the wish for the control plane, so that a single server gets both replicas.
+          maxSkew: 5
+          whenUnsatisfiable: ScheduleAnyway
+          {{- else }}
           maxSkew: 1
           whenUnsatisfiable: DoNotSchedule
+          {{- end }}
           nodeTaintsPolicy: Honor
           labelSelector:
             matchLabels: {app.kubernetes.io/name: stanchion, app.kubernetes.io/component: {{ $name }}}

@@ -111,6 +111,8 @@ pub struct Machine {
     pub reboot_at: Option<u64>,
     /// When the command restarted its kubelet.
     pub kubelet_restarted: Option<u64>,
+    /// When its kubelet sent its last heartbeat, though the node still looks Ready.
+    pub silent_since: Option<u64>,
     pub daemon_evicted: bool,
     /// When its DaemonSet's pod was last created.
     pub daemon_created: u64,
@@ -163,6 +165,8 @@ pub struct Deployment {
     pub never_below: usize,
     /// Its pods carry `karpenter.sh/do-not-disrupt`.
     pub protected: bool,
+    /// Its pods say so, though they are placed as any others are.
+    pub tolerates_cordon: bool,
     /// It has a claim on the node that it is pinned to.
     pub has_local_volume: bool,
     pub disposable: bool,

@@ -81,6 +81,7 @@ impl Cluster {
             labels: Arc::new(labels),
             controller: controller(&deployment).map(Arc::new),
             surged: pod.surged,
+            tolerates_cordon: deployment.tolerates_cordon,
             disposable: deployment.disposable,
             protection: deployment.protected.then_some(Protection::DoNotDisrupt { until: None }),
             claims: Vec::from_iter(deployment.has_local_volume.then(|| deployment.name.clone())),
@@ -127,7 +128,10 @@ impl Cluster {
 
     fn kubelet(&self, machine: &Machine) -> Kubelet {
         let time = |seconds: u64| Timestamp::from_second(seconds.try_into().ok()?).ok();
-        Kubelet { started: machine.kubelet_restarted.and_then(time), heartbeat: time(self.now / HEARTBEAT) }
+        Kubelet {
+            started: machine.kubelet_restarted.and_then(time),
+            heartbeat: time(machine.silent_since.unwrap_or(self.now) / HEARTBEAT),
+        }
     }
 }
 

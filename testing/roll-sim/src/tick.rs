@@ -62,6 +62,7 @@ impl Cluster {
             deregistered: None,
             reboot_at: None,
             kubelet_restarted: None,
+            silent_since: None,
             daemon_evicted: false,
             daemon_created: self.now,
         });

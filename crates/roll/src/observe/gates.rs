@@ -50,9 +50,7 @@ pub async fn evaluate(client: Client, check: Check) -> GateResult {
     let failure = async {
         match &check {
             Check::Objects(check) => failing_objects(client, check).await,
-            Check::Query { url, query } => {
-                Ok(some_of("the query returns", series(url, query).await?.iter().map(name_of)))
-            }
+            Check::Query { url, query } => Ok(returned(&series(url, query).await?)),
             Check::Alerts { url, filter } => active_alerts(&series(url, "ALERTS").await?, filter),
         }
     };
@@ -132,6 +130,10 @@ fn name_of(series: &Value) -> String {
     name.unwrap_or("a series").to_owned()
 }
 
+fn returned(series: &[Value]) -> Option<String> {
+    some_of("the query returns", series.iter().map(name_of).filter(|name| !name.starts_with(OWN_ALERTS)))
+}
+
 fn active_alerts(alerts: &[Value], filter: &AlertFilter) -> Result<Option<String>, GateError> {
     let names = filter.names.as_deref().map(Regex::new).transpose()?;
     let active = alerts.iter().filter(|alert| !filter.firing_only || text(alert, "/metric/alertstate") == "firing");
@@ -169,5 +171,6 @@ mod tests {
         assert_eq!(blocking(Some("Reboot"), false, false).unwrap(), "DiskFull");
         assert_eq!(blocking(Some("Reboot"), true, false).unwrap(), "RebootRequired");
         assert_eq!(blocking(Some("Reboot"), true, true), None);
+        assert_eq!(returned(&alerts).unwrap(), "the query returns DiskFull, RebootRequired");
     }
 }

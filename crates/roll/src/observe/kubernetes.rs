@@ -134,7 +134,8 @@ impl Kubernetes {
                 if let Some(node) = &node {
                     refresh_disposable_claims(connection, cluster, node, &pods).await?;
                     // Only nodes that are chosen by a selector are restarted by a command.
-                    if self.selector.is_some() {
+                    let is_upgraded = || record.targets().any(|(id, it)| id.as_str() == name && it.has_begun_upgrade());
+                    if self.selector.is_some() || is_upgraded() {
                         cluster.kubelets.insert(name.clone(), kubelet(connection, name).await?);
                     }
                 }

@@ -18,6 +18,8 @@ pub struct Work {
 #[derive(Clone, Debug)]
 pub struct Task {
     pub name: String,
+    /// An upgrade's hash. Another revision is another task, which must wait for its own turn.
+    pub revision: Option<String>,
     pub state: TaskState,
 }
 

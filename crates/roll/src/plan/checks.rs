@@ -162,6 +162,9 @@ impl<'a> Planner<'_, 'a> {
                 view.targets().filter(|member| member.is(InstanceState::Terminating)).map(|member| member.id);
             for id in view.gone.keys().copied().chain(ending_anyway) {
                 entry.remove_target(id);
+                // Maintenance may take the same node out again.
+                self.run_state.initial_pods.remove(id.as_str());
+                self.run_state.heartbeats.remove(id);
                 self.plan.replaced.push(in_group(view, id.clone()));
             }
         }

@@ -122,7 +122,7 @@ impl<'a> Planner<'_, 'a> {
     }
 
     /// A node looks Ready for most of a minute after it has gone down, so this needs a heartbeat from after `delay`.
-    fn stays_up(&mut self, member: InstanceView<'a>, node: &Node, delay: Duration) -> bool {
+    pub(super) fn stays_up(&mut self, member: InstanceView<'a>, node: &Node, delay: Duration) -> bool {
         if self.run_state.elapsed(Timer::StaysUp(member.id.clone())) < delay {
             self.run_state.heartbeats.remove(member.id);
             return false;

@@ -81,10 +81,13 @@ pub struct Target {
     /// The command has done its work without a reboot, or the maintenance controller has no task left for it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub finished: bool,
-    /// The names of the tasks that it was taken out of service for.
+    /// The tasks that it was taken out of service for, by name, with their revisions.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub tasks: BTreeSet<String>,
-    /// The latest of them to begin.
+    pub tasks: BTreeMap<String, Option<String>>,
+    /// Whether any of them drains it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub drained: bool,
+    /// The latest task to begin.
     #[serde(default, skip_serializing_if = "is_default")]
     pub task: Option<BegunTask>,
 }
@@ -199,7 +202,8 @@ impl Target {
             kubelet: None,
             containers: BTreeSet::new(),
             finished: false,
-            tasks: BTreeSet::new(),
+            tasks: BTreeMap::new(),
+            drained: false,
             task: None,
         }
     }
@@ -207,6 +211,14 @@ impl Target {
     /// Whether `node` was rebooted or rebuilt after the user's command was started.
     pub fn has_rebooted(&self, node: &Node) -> bool {
         self.incarnation.as_ref().is_some_and(|before| *before != node.incarnation())
+    }
+
+    pub fn has_task(&self, name: &str, revision: Option<&str>) -> bool {
+        self.tasks.get(name).is_some_and(|own| own.as_deref() == revision)
+    }
+
+    pub fn has_begun_upgrade(&self) -> bool {
+        self.task.as_ref().and_then(|task| self.tasks.get(&task.name)).is_some_and(Option::is_some)
     }
 
     /// Whether all that is left is to see the cluster recover. A further task may follow a task that reboots.

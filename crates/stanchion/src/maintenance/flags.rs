@@ -16,7 +16,7 @@ use stanchion_roll::api::policy::AlertFilter;
 use stanchion_roll::api::window::{Window, WindowText};
 use stanchion_roll::maintenance::agent::host::{Host, RebootMethod, Sentinel, Words};
 use stanchion_roll::maintenance::api::keys::PLAN_NAMESPACE;
-use stanchion_roll::maintenance::api::settings::{RebootSettings, Settings, Templates};
+use stanchion_roll::maintenance::api::settings::{IMAGE_PULL_POLICY, RebootSettings, Settings, Templates};
 use stanchion_roll::maintenance::api::webhook::{Slack, Webhook};
 use stanchion_roll::picture::{DrainRules, Eviction, Labels};
 
@@ -25,7 +25,8 @@ use crate::go_bool::GoBool;
 use crate::roll::drain_flags::{ControlPlaneFlags, OverrideFlags};
 use crate::{fed, logging};
 
-const FILE_PERIOD: Duration = Duration::from_mins(1);
+/// So that a sentinel which an upgrade leaves is seen while the node is still drained.
+const FILE_PERIOD: Duration = Duration::from_secs(1);
 const COMMAND_PERIOD: Duration = Duration::from_hours(1);
 const METRICS_PORT: u16 = 8080;
 
@@ -72,7 +73,7 @@ pub struct AgentFlags {
     /// In place of the file, a command that succeeds if a reboot is needed
     #[arg(long, env = "KURED_REBOOT_SENTINEL_COMMAND", value_name = "COMMAND")]
     reboot_sentinel_command: Option<String>,
-    /// How often to look [default: 1m for the file, 1h for the command]
+    /// How often to look [default: 1s for the file, 1h for the command]
     #[arg(long, env = "KURED_PERIOD", value_name = "DURATION", value_parser = parse_duration)]
     period: Option<Duration>,
     #[arg(long, env = "KURED_REBOOT_METHOD", default_value = "command", value_name = "METHOD")]
@@ -138,16 +139,19 @@ struct WhenFlags {
     /// Its name
     #[arg(long, env = "KURED_DS_NAME", default_value = "kured", value_name = "NAME")]
     ds_name: String,
-    /// Our lock is a Lease, and lapses ten seconds after its holder.
-    #[arg(long = "lock-annotation", env = "KURED_LOCK_ANNOTATION", hide = true)]
-    _lock_annotation: Option<String>,
-    #[arg(long = "lock-ttl", env = "KURED_LOCK_TTL", hide = true, value_parser = parse_duration)]
-    _lock_ttl: Option<Duration>,
+    #[arg(long, env = "KURED_LOCK_ANNOTATION", hide = true)]
+    lock_annotation: Option<String>,
+    #[arg(long, env = "KURED_LOCK_TTL", hide = true, default_value = "0s", value_parser = parse_duration)]
+    lock_ttl: Duration,
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "How nodes go")]
 struct DrainFlags {
+    /// When the images of a Plan's Jobs are pulled
+    #[arg(long, env = "SYSTEM_UPGRADE_JOB_IMAGE_PULL_POLICY", default_value = IMAGE_PULL_POLICY, value_name = "POLICY")]
+    #[arg(value_parser = [IMAGE_PULL_POLICY, "Always", "Never"])]
+    job_image_pull_policy: String,
     /// How long to wait for a node's holds, and then for its next pod to leave; 0 waits for ever
     #[arg(long, env = "KURED_DRAIN_TIMEOUT", default_value = "15m", value_name = "DURATION", value_parser = parse_duration)]
     drain_timeout: Duration,
@@ -255,6 +259,7 @@ impl Flags {
     pub fn settings(&self) -> Result<Settings> {
         let (when, drain, notices) = (&self.when, &self.drain, &self.notices);
         ensure!(!drain.validation_timeout.is_zero(), "--validation-timeout must be above 0");
+        when.refuse_lock_flags()?;
         let interval = when.lock_release_delay;
         let defaults = Settings::default();
         Ok(Settings {
@@ -271,6 +276,7 @@ impl Flags {
                 ..defaults.options
             },
             plan_namespace: when.plan_namespace.clone(),
+            image_pull_policy: drain.job_image_pull_policy.clone(),
             own_pod: None,
             kured: (when.ds_namespace.clone(), when.ds_name.clone()),
             max_unavailable: when.concurrency.map(usize::from),
@@ -335,6 +341,19 @@ impl Flags {
 }
 
 impl WhenFlags {
+    fn refuse_lock_flags(&self) -> Result<()> {
+        ensure!(
+            self.lock_ttl.is_zero(),
+            "remove --lock-ttl: the lock is a Lease that lapses by itself, and a deleted node holds nothing up. \
+             Use --validation-timeout to say when a node that stays away is trouble"
+        );
+        ensure!(
+            given(self.lock_annotation.as_deref()).is_none_or(|name| name == "weave.works/kured-node-lock"),
+            "remove --lock-annotation: the lock is a Lease. To stop maintenance, set `paused: true` in a MaintenancePolicy"
+        );
+        Ok(())
+    }
+
     fn alert_filter(&self) -> Result<AlertFilter> {
         let names = given(self.alert_filter_regexp.as_deref());
         AlertFilter::new(names, self.alert_filter_match_only, self.alert_firing_only).context("--alert-filter-regexp")
@@ -347,12 +366,14 @@ fn non_empty(texts: &[String]) -> Vec<String> {
 
 fn labels(pairs: &[String]) -> Result<Labels> {
     let label = |pair: &String| {
-        let (key, value) = pair.split_once('=').filter(|_| selector::parse(pair).is_ok() && !pair.contains('!'))?;
-        Some((key.trim().to_owned(), value.trim().to_owned()))
+        let (key, value) = pair.split_once('=').map(|(key, value)| (key.trim(), value.trim()))?;
+        selector::is_valid_label(key, value).then(|| (key.to_owned(), value.to_owned()))
     };
     non_empty(pairs)
         .iter()
-        .map(|pair| label(pair).with_context(|| format!("{pair:?} is no label: write KEY=VALUE")))
+        .map(|pair| {
+            label(pair).with_context(|| format!("{pair:?} is no label: write KEY=VALUE, of letters, digits and -_."))
+        })
         .collect()
 }
 
@@ -370,7 +391,7 @@ mod tests {
             "--node-id a --force-reboot --metrics-port=9090 --metrics-host ::1 --drain-grace-period -1 \
              --drain-pod-selector=app!=csi --skip-wait-for-delete-timeout=60 --drain-delay=1m --drain-timeout=0 \
              --reboot-delay=90s --reboot-method=signal --period=10m --ds-namespace=kured --ds-name=it \
-             --lock-annotation=a/b --lock-ttl=30m --lock-release-delay=5m --prometheus-url=http://prometheus \
+             --lock-annotation=weave.works/kured-node-lock --lock-ttl=0 --lock-release-delay=5m --prometheus-url=http://prometheus \
              --alert-filter-regexp=^Reboot --alert-filter-match-only=false --alert-firing-only=true \
              --reboot-sentinel=/sentinel/reboot-required --prefer-no-schedule-taint=a/b --reboot-sentinel-command= \
              --reboot-command=/sbin/reboot --concurrency=2 --reboot-signal=39 --slack-hook-url=https://example.com/a \
@@ -406,10 +427,14 @@ mod tests {
             "--prometheus-url=user:hunter2@prometheus",
             "--alert-filter-regexp=( --prometheus-url=http://a",
             "--time-zone=Berlin",
+            "--time-zone=Local",
+            "--pre-reboot-node-labels=a=b:c",
             "--blocking-pod-selector=a=b=c",
             "--pre-reboot-node-labels=a",
             "--concurrency=0",
             "--period=0",
+            "--lock-ttl=30m",
+            "--lock-annotation=a/b",
         ] {
             let use_all = |flags: Flags| flags.settings().and(flags.webhook()).and(flags.agent.host()).map(drop);
             let error = format!("{:#}", flags(line).and_then(use_all).unwrap_err());

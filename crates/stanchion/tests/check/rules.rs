@@ -246,6 +246,8 @@ fn maintenance_policies_and_plans() {
         |rest: &str| object("upgrade.cattle.io/v1", "Plan", &format!("spec:\n  upgrade: {{image: a}}\n  {rest}"));
     expect(&plan("version: 1.30"), &["6 error spec.version: expected text: put it in quotes"]);
     expect(&plan("version: v1\n  concurrency: 1"), &["4 warning spec.nodeSelector: without one"]);
+    let labels = "version: v1\n  postCompleteLabels: {k3s: v1.33.4+k3s1}";
+    expect(&plan(labels), &["7 error spec.postCompleteLabels: \"k3s\" gives no valid label"]);
     expect(&plan("version: v1\n  drain: {froce: true}"), &["7 error spec.drain.froce: unknown field"]);
 }
 

@@ -165,6 +165,9 @@ async fn a_plan_that_the_old_controller_has_finished_reruns_nothing(site: &Site)
             .create(&json!({"apiVersion": "upgrade.cattle.io/v1", "kind": "Plan", "metadata": metadata, "spec": spec}))
             .await?;
     }
+    let metadata = json!({"name": "system-upgrade", "namespace": NAMESPACE});
+    let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata});
+    site.rest.create(&account).await?;
     site.status_says("Deployment system-upgrade/old is running").await?;
     let plan = format!("plans/{NAMESPACE}/k3s");
     assert_eq!(site.rest.get(&plan).await?["status"], Value::Null);
@@ -186,6 +189,8 @@ async fn a_plan_that_the_old_controller_has_finished_reruns_nothing(site: &Site)
         program::contains(&site.run("status").await?.with(1)?, "too often")
     })
     .await?;
+    site.rest.delete(&format!("serviceaccounts/{NAMESPACE}/system-upgrade")).await?;
+    site.web.hears("trouble", "there is no ServiceAccount system-upgrade").await?;
     site.rest.delete(&plan).await?;
     site.status_says("b\tUpToDate").await.map(drop)
 }

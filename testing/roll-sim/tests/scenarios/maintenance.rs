@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 use stanchion_fault_injection::{random_faults, sweep};
 use stanchion_roll::maintenance::api::settings::Settings;
+use stanchion_roll::maintenance::inventory::Job;
 use stanchion_roll::maintenance::report::{NodeState, NoticeKind};
 use stanchion_roll_sim::{AgentFault, Plan};
 
@@ -372,4 +373,86 @@ fn the_controllers_pod_leaves_a_node_first_unless_there_is_no_other() {
             assert_unmarked(simulation);
         });
     }
+}
+
+#[test]
+fn a_node_that_asks_for_a_roll_is_left_to_it() {
+    let mut cluster = with_sentinels(serving(2));
+    cluster.maintenance.sentinels.remove("i-01");
+    cluster.nodes.get_mut("i-01").unwrap().needs_update = true;
+    scenario(cluster, async |simulation| {
+        finish(simulation, &Settings::default()).await;
+        assert_eq!((history(simulation), cordons(simulation)), (texts(&["reboot i-02"]), 1));
+    });
+}
+
+#[test]
+fn a_worker_that_is_out_for_one_version_gets_the_next_after_the_control_plane() {
+    let moments: [fn(&Cluster) -> bool; 2] = [
+        |it| it.nodes["i-02"].cordoned,
+        |it| it.maintenance.history.iter().any(|(_, what)| what == "upgrade all i-02"),
+    ];
+    for moment in moments {
+        let mut cluster = Cluster::new(Source::Nodes).masters(1).workers("nodes", 1).running();
+        cluster.maintenance.plans.push(plan("all", json!({})));
+        scenario(cluster, async |simulation| {
+            simulation
+                .when(moment, |it| it.maintenance.plans[0].plan.spec = plan("all", json!({"version": "3"})).plan.spec);
+            finish(simulation, &Settings::default()).await;
+            let steps = history(simulation);
+            assert!(steps.len() > 2 && steps.ends_with(&texts(&["upgrade all i-01", "upgrade all i-02"])), "{steps:?}");
+        });
+    }
+}
+
+#[test]
+fn a_node_that_is_upgraded_in_service_is_not_drained_past_a_failing_gate() {
+    let mut cluster = serving(2).running();
+    cluster.maintenance.plans.push(plan("os", json!({"drain": null, "postCompleteDelay": "1m"})));
+    cluster.policies = vec![policy(json!({"gates": one_gate()}))];
+    set_gate(&mut cluster, GateResult::Passes);
+    scenario(cluster, async |simulation| {
+        simulation.when(
+            |it| !it.maintenance.history.is_empty(),
+            |it| {
+                it.maintenance.sentinels.insert("i-01".into());
+                set_gate(it, GateResult::Fails(String::new()));
+            },
+        );
+        run_for(simulation, &Settings::default(), 300).await;
+        assert_eq!((history(simulation), cordons(simulation)), (texts(&["upgrade os i-01"]), 0));
+        set_gate(&mut simulation.cluster(), GateResult::Passes);
+        finish(simulation, &Settings::default()).await;
+    });
+}
+
+#[test]
+fn a_job_with_a_time_to_live_from_elsewhere_is_not_taken_for_a_used_one() {
+    let job = Job::read(&json!({"spec": {"ttlSecondsAfterFinished": 900}}));
+    assert!(!job.expires);
+}
+
+#[test]
+fn a_node_that_goes_down_as_its_job_succeeds_stays_out_though_it_looks_ready() {
+    let mut cluster = serving(2).running();
+    cluster.maintenance.plans.push(plan("os", json!({})));
+    scenario(cluster, async |simulation| {
+        simulation.when(|it| !it.maintenance.history.is_empty(), |it| it.machines[0].silent_since = Some(it.now));
+        run_for(simulation, &Settings::default(), 100).await;
+        assert_eq!((history(simulation), cordoned(simulation)), (texts(&["upgrade os i-01"]), texts(&["i-01"])));
+        simulation.cluster().machines[0].silent_since = None;
+        finish(simulation, &Settings::default()).await;
+    });
+}
+
+#[test]
+fn a_second_drain_of_a_node_evicts_the_pods_that_have_come_since_the_first() {
+    let cluster = Cluster::new(Source::Nodes).workers("nodes", 2).deployment("any", 2, |it| it.tolerates_cordon = true);
+    scenario(with_sentinels(cluster), async |simulation| {
+        simulation.when(|it| it.nodes["i-02"].cordoned, |it| _ = it.maintenance.sentinels.insert("i-01".into()));
+        run_for(simulation, &Settings::default(), 120).await;
+        assert_eq!(history(simulation), ["reboot i-01", "reboot i-02", "reboot i-01"]);
+        // The simulation expects one reboot a node. It would also say if a pod had been left on it.
+        assert_eq!(harm(simulation), ["i-01 was ended though it was new"]);
+    });
 }

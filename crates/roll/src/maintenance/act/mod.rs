@@ -9,7 +9,7 @@ use http::Method;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::api::keys::{KURED_REBOOT_IN_PROGRESS, KURED_REBOOT_NEEDED, REBOOT_MARKS};
+use super::api::keys::{JOB_EXPIRING, KURED_REBOOT_IN_PROGRESS, KURED_REBOOT_NEEDED, REBOOT_MARKS};
 use super::api::reboot::{self, Order};
 use super::api::upgrade::{self, PlanStatus};
 use super::change::Change;
@@ -75,7 +75,10 @@ pub async fn apply(connection: &Connection, change: &Change) -> Result<(), ApiEr
             send(Method::POST, jobs(namespace), serde_json::from_str(manifest).unwrap_or_default(), &[409]).await
         }
         Change::ExpireJob { namespace, job, uid } => {
-            let patch = json!({"metadata": {"uid": uid}, "spec": {"ttlSecondsAfterFinished": JOB_LIFETIME.as_secs()}});
+            let patch = json!({
+                "metadata": {"uid": uid, "labels": {JOB_EXPIRING: "true"}},
+                "spec": {"ttlSecondsAfterFinished": JOB_LIFETIME.as_secs()},
+            });
             send(Method::PATCH, format!("{}/{job}", jobs(namespace)), patch, &[404, 409]).await
         }
         Change::DeleteJob { namespace, job, uid } => {

@@ -31,6 +31,7 @@ pub struct PlanJob<'a> {
     pub revision: &'a Revision,
     pub node: &'a str,
     pub step: JobStep,
+    pub pull_policy: &'a str,
 }
 
 impl PlanJob<'_> {
@@ -43,7 +44,7 @@ impl PlanJob<'_> {
 
     /// It has no owner, so that deleting the Plan does not end an upgrade halfway.
     pub fn manifest(&self) -> Value {
-        let Self { plan, spec, revision, node, step } = *self;
+        let Self { plan, spec, revision, node, step, .. } = *self;
         let container = spec.prepare.as_ref().filter(|_| step == JobStep::Prepare).unwrap_or(&spec.upgrade);
         let labels = json!({
             PLAN_STEP: step.word(),
@@ -92,7 +93,7 @@ impl PlanJob<'_> {
         json!({
             "name": self.step.word(),
             "image": tagged(container.image.trim(), version),
-            "imagePullPolicy": "IfNotPresent",
+            "imagePullPolicy": self.pull_policy,
             "command": container.command,
             "args": container.args,
             "env": of_pod.into_iter().chain(of_plan).chain(own).collect::<Vec<_>>(),
@@ -162,8 +163,10 @@ mod tests {
         let plan = json!({"metadata": {"name": "p".repeat(39)}, "spec": {"version": "1", "upgrade": {"image": "a"}}});
         let plan = UpgradePlan::read(&plan);
         let (spec, revision) = (plan.spec.as_ref().unwrap(), Revision { version: "1".into(), hash: "a".into() });
-        let name =
-            |node| PlanJob { plan: &plan, spec: &spec.job, revision: &revision, node, step: JobStep::Upgrade }.name();
+        let name = |node| {
+            PlanJob { plan: &plan, spec: &spec.job, revision: &revision, node, step: JobStep::Upgrade, pull_policy: "" }
+                .name()
+        };
         let (one, other) = (name("a.example.com"), name("a.example.org"));
         assert!(one != other && one.len() <= LONGEST_NAME && stanchion_input::is_plain_name(&one), "{one}");
     }

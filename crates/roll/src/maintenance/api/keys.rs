@@ -19,4 +19,6 @@ pub const DIGEST: &str = "upgrade.cattle.io/digest";
 pub const JOB_PLAN: &str = "upgrade.cattle.io/plan";
 pub const JOB_NODE: &str = "upgrade.cattle.io/node";
 pub const JOB_VERSION: &str = "upgrade.cattle.io/version";
+/// On a Job whose result has been used. Its time to live may also come from an admission policy.
+pub const JOB_EXPIRING: &str = "maintenance.stanchion.dev/expiring";
 pub const HOSTNAME: &str = "kubernetes.io/hostname";

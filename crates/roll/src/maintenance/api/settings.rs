@@ -12,10 +12,14 @@ use crate::api::window::Window;
 use crate::api::{Amount, RollingUpdate};
 use crate::picture::{DrainRules, Labels};
 
+pub const IMAGE_PULL_POLICY: &str = "IfNotPresent";
+
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub options: Options,
     pub plan_namespace: String,
+    /// For the Jobs of Plans.
+    pub image_pull_policy: String,
     /// The namespace and the name of the pod that the controller runs in.
     pub own_pod: Option<(String, String)>,
     /// The namespace and the name of kured's DaemonSet. One that runs kured's image is known by that too.
@@ -56,6 +60,7 @@ impl Default for Settings {
         Self {
             options: Options { action: Action::Maintain, rolling_update, keeps_disks: true, ..Options::default() },
             plan_namespace: PLAN_NAMESPACE.to_owned(),
+            image_pull_policy: IMAGE_PULL_POLICY.to_owned(),
             own_pod: None,
             kured: ("kube-system".to_owned(), "kured".to_owned()),
             max_unavailable: None,

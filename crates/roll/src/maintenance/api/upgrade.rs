@@ -8,6 +8,7 @@ use reqwest::Url;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha224};
+use stanchion_control::selector::is_valid_label;
 use stanchion_input::go::parse_duration;
 use stanchion_input::{given, is_plain_name};
 
@@ -200,6 +201,13 @@ impl UpgradePlan {
     }
 }
 
+impl Revision {
+    /// The value of one of `postCompleteLabels`.
+    pub fn fill(&self, text: &str) -> String {
+        text.replace("$(LATEST_VERSION)", &self.version).replace("$(LATEST_HASH)", &self.hash)
+    }
+}
+
 impl Spec {
     fn checked(mut self, digest_fields: String) -> Result<PlanSpec, Invalid> {
         let source = match (given(Some(&self.version)), given(Some(&self.channel))) {
@@ -227,6 +235,16 @@ impl Spec {
             DrainRules { depth: if self.cordon { Depth::Cordoned } else { Depth::InService }, ..DrainRules::default() };
         let delay = self.post_complete_delay.as_deref().map_or(Ok(Duration::ZERO), parse_duration);
         self.custom_node_labels.append(&mut self.post_complete_labels);
+        let version = if let VersionSource::Version(version) = &source { version.as_str() } else { "v0" };
+        let example = Revision { version: version.to_owned(), hash: hex(&Sha224::digest("")) };
+        if let Some((key, _)) = self.custom_node_labels.iter().find(|(key, it)| !is_valid_label(key, &example.fill(it)))
+        {
+            let remedy = format!("{key:?} gives no valid label: write at most 63 letters, digits and -_.");
+            return Err(Invalid::new("spec.postCompleteLabels", remedy));
+        }
+        if !self.service_account_name.is_empty() && !is_plain_name(&self.service_account_name) {
+            return Err(Invalid::new("spec.serviceAccountName", "write the name of a ServiceAccount"));
+        }
         Ok(PlanSpec {
             concurrency: self.concurrency,
             selector: self.node_selector.map(|it| it.into_selector("spec.nodeSelector")).transpose()?,

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::api::keys::PLAN_STEP;
-use crate::maintenance::api::keys::{JOB_PLAN, PLAN_LABEL_PREFIX};
+use crate::maintenance::api::keys::{JOB_EXPIRING, JOB_PLAN, PLAN_LABEL_PREFIX};
 use crate::maintenance::api::reboot::{AgentStatus, NodeReboot, Order};
 use crate::maintenance::api::upgrade::{JobStep, UpgradePlan};
 use crate::maintenance::inventory::{Job, JobState};
@@ -63,7 +63,7 @@ impl Job {
             node: text(job, "/spec/template/spec/nodeName"),
             step: if label(PLAN_STEP) == JobStep::Prepare.word() { JobStep::Prepare } else { JobStep::Upgrade },
             state,
-            expires: job.pointer("/spec/ttlSecondsAfterFinished").is_some_and(Value::is_number),
+            expires: labels.contains_key(JOB_EXPIRING),
         }
     }
 }

@@ -123,6 +123,17 @@ impl InventoryReader {
                 Err(why) => (plan.status.latest_version.clone(), Some(why)),
             },
         };
+        // Its Jobs would get no pod, and keep their nodes out until their deadline.
+        let account = &spec.job.service_account;
+        if !account.is_empty() {
+            match connection.get(&format!("/api/v1/namespaces/{}/serviceaccounts/{account}", self.namespace)).await {
+                Ok(None) => {
+                    return unresolved(format!("spec.serviceAccountName: there is no ServiceAccount {account}"));
+                }
+                Err(error) if error.status() != Some(403) => return Err(error),
+                Ok(Some(_)) | Err(_) => {}
+            }
+        }
         let mut secrets: Vec<Value> = Vec::new();
         for name in spec.hashed_secrets() {
             match connection.get(&format!("/api/v1/namespaces/{}/secrets/{name}", self.namespace)).await {

@@ -11,6 +11,7 @@ mod report;
 mod upgrade;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -84,6 +85,10 @@ struct Surveyor<'a> {
 /// Adds the work to `picture`.
 pub fn survey(picture: &mut Picture, input: Input<'_>) -> Survey {
     picture.own_workload = own_workload(picture, input.settings);
+    // That annotation asks for a roll.
+    for node in picture.cluster.iter_mut().flat_map(|it| it.nodes.values_mut()).filter(|node| node.needs_update) {
+        Arc::make_mut(node).needs_update = false;
+    }
     let Some(cluster) = &picture.cluster else { return Survey::default() };
     let policies = Policies::new(picture, &input.settings.options);
     let obstacles = Obstacles::find(cluster, input);
@@ -148,8 +153,8 @@ fn target_of<'r>(record: &'r Record, node: &str) -> Option<&'r Target> {
 }
 
 impl Due {
-    fn new(name: String, state: TaskState, drain: &DrainRules, windows: &[Window]) -> Self {
-        Self { task: Task { name, state }, drain: drain.clone(), windows: windows.to_vec(), blocker: None, delay: None }
+    fn new(task: Task, drain: &DrainRules, windows: &[Window]) -> Self {
+        Self { task, drain: drain.clone(), windows: windows.to_vec(), blocker: None, delay: None }
     }
 
     fn obstacle(&self) -> Option<&Reason> {
@@ -171,7 +176,8 @@ impl<'a> Surveyor<'a> {
         self.survey.needs_gates |= due.blocker.is_none()
             && self.policies.refusal(Some(node)).is_none()
             && is_open(&due.windows, self.cluster.time);
-        let was_taken_out_for_it = self.in_progress(node).is_some_and(|target| target.tasks.contains(&due.task.name));
+        let Task { name, revision, .. } = &due.task;
+        let was_taken_out_for_it = self.in_progress(node).is_some_and(|it| it.has_task(name, revision.as_deref()));
         due.delay = delay.filter(|_| !was_taken_out_for_it);
         self.survey.due.entry(node.name.clone()).or_default().push(due);
     }

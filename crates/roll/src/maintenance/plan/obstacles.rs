@@ -69,10 +69,14 @@ impl Surveyor<'_> {
         blocker.or((!node.is_ready() && !has_begun).then_some(Own::NodeDown)).map(Reason::from)
     }
 
-    /// A gate may fail only because this very node is out, so it keeps no further task from joining those in progress.
+    /// A gate may fail only because this very node is drained, so it keeps no further task from using that drain.
     pub(super) fn node_delay(&self, node: &Node) -> Option<Reason> {
         let Obstacles { roll, node_not_back, .. } = &self.obstacles;
-        let gate = || self.policies.gate_failure(Some(node)).filter(|_| self.in_progress(node).is_none());
+        let gate = || {
+            self.policies
+                .gate_failure(Some(node))
+                .filter(|_| self.in_progress(node).is_none_or(|target| !target.drained))
+        };
         node_not_back
             .clone()
             .or_else(|| roll.clone())

@@ -7,7 +7,7 @@ use kube::core::SelectorExt;
 use super::{Due, Own, Surveyor};
 use crate::maintenance::api::reboot::{AttemptState, NodeReboot, TOKEN_LIFETIME};
 use crate::maintenance::change::Change;
-use crate::picture::{Node, Phase, TaskState};
+use crate::picture::{Node, Phase, Task, TaskState};
 use crate::reason::Reason;
 
 pub const REBOOT: &str = "reboot";
@@ -108,7 +108,7 @@ impl Surveyor<'_> {
                 .closed_window(|| "--reboot-days, --start-time and --end-time".to_owned(), &settings.windows)
                 .or_else(|| self.blocking_pod(node))
                 .or(coming.map(|due| Own::UpgradeFirst { task: due.task.name.clone() }.into())),
-            ..Due::new(REBOOT.to_owned(), state, &settings.drain, &settings.windows)
+            ..Due::new(Task { name: REBOOT.to_owned(), revision: None, state }, &settings.drain, &settings.windows)
         }
     }
 

@@ -23,7 +23,7 @@ pub fn of_records(before: &Record, after: &Record, templates: &Templates) -> Vec
     let has = |record: &Record, node| record.targets().any(|(other, _)| other == node);
     let begun = after.targets().filter(|(node, target)| target.stage == Stage::Leaving && !has(before, *node));
     let started = begun.map(|(node, target)| {
-        let tasks = Vec::from_iter(target.tasks.iter().map(String::as_str)).join(" and ");
+        let tasks = Vec::from_iter(target.tasks.keys().map(String::as_str)).join(" and ");
         notice(
             NoticeKind::Started,
             node.as_str(),

@@ -163,7 +163,8 @@ impl<'a> Planner<'_, 'a> {
             cluster_view.pods_on(node).filter(|pod| eviction::must_leave(cluster_view, pod)).collect();
         // A pod that tolerates the cordon can be scheduled straight back. It is evicted once, not for ever.
         let initial_pods = self.run_state.initial_pods.entry(node.name.clone());
-        let initial_pods = initial_pods.or_insert_with(|| pods.iter().map(|pod| pod.uid.clone()).collect());
+        let initial_pods =
+            initial_pods.or_insert_with(|| cluster_view.pods_on(node).map(|pod| pod.uid.clone()).collect());
         pods.retain(|pod| !pod.tolerates_cordon || initial_pods.contains(&pod.uid));
         // A dead kubelet never confirms a deletion. Terminating the machine is what stops these.
         let skips_after = cluster_view.drain_rules(&node.name).skips_stopping_after;

@@ -12,7 +12,7 @@ use crate::maintenance::api::keys::{DISABLED, HOSTNAME};
 use crate::maintenance::api::upgrade::{JobStep, PlanSpec, Revision, UpgradePlan};
 use crate::maintenance::change::Change;
 use crate::maintenance::inventory::{Job, JobState, ResolvedPlan};
-use crate::picture::{Depth, DrainRules, Node, Picture, TaskState};
+use crate::picture::{Depth, DrainRules, Node, Picture, Task, TaskState};
 use crate::reason::Reason;
 use crate::record::Stage;
 
@@ -30,6 +30,10 @@ struct PlanView<'a> {
 
 fn task_name(plan: &str) -> String {
     format!("upgrade by Plan {plan}")
+}
+
+fn task(plan: &str, hash: &str, state: TaskState) -> Task {
+    Task { name: task_name(plan), revision: Some(hash.to_owned()), state }
 }
 
 impl<'a> PlanView<'a> {
@@ -110,7 +114,7 @@ impl<'a> Surveyor<'a> {
             if self.obstacles.upgrade_controller.is_some() || !is_current(job, views) {
                 let rules = DrainRules { depth: Depth::InService, ..DrainRules::default() };
                 let state = TaskState::Running(Own::JobRuns { node: job.node.clone(), job: self.path_of(job) }.into());
-                self.add(node, Due::new(task_name(&job.plan), state, &rules, &[]));
+                self.add(node, Due::new(task(&job.plan, &job.hash, state), &rules, &[]));
             }
         }
     }
@@ -141,7 +145,7 @@ impl<'a> Surveyor<'a> {
     }
 
     fn due(&self, view: &PlanView<'a>, state: TaskState) -> Due {
-        Due::new(task_name(&view.plan.name), state, &view.spec.drain, &view.spec.windows)
+        Due::new(task(&view.plan.name, &view.revision.hash, state), &view.spec.drain, &view.spec.windows)
     }
 
     fn state(&mut self, view: &PlanView<'a>, node: &'a Node, has_turn: bool, may_prepare: bool) -> TaskState {
@@ -171,21 +175,23 @@ impl<'a> Surveyor<'a> {
     }
 
     fn is_out_for(&self, view: &PlanView<'a>, node: &Node) -> bool {
-        self.in_progress(node).is_some_and(|target| target.tasks.contains(&task_name(&view.plan.name)))
+        self.in_progress(node)
+            .is_some_and(|target| target.has_task(&task_name(&view.plan.name), Some(&view.revision.hash)))
     }
 
     fn create(&self, view: &PlanView<'a>, node: &Node, step: JobStep) -> Change {
-        let job = PlanJob { plan: view.plan, spec: &view.spec.job, revision: view.revision, node: &node.name, step };
+        let (spec, pull_policy) = (&view.spec.job, &self.input.settings.image_pull_policy);
+        let job = PlanJob { plan: view.plan, spec, revision: view.revision, node: &node.name, step, pull_policy };
         let namespace = self.input.settings.plan_namespace.clone();
         Change::CreateJob { namespace, job: job.name(), manifest: job.manifest().to_string() }
     }
 
     fn label(&mut self, view: &PlanView<'a>, node: &Node, succeeded: jiff::Timestamp) {
         if self.since(succeeded) >= view.spec.post_complete_delay {
-            let Revision { version, hash } = view.revision;
-            let fill = |text: &String| text.replace("$(LATEST_VERSION)", version).replace("$(LATEST_HASH)", hash);
-            let own = view.spec.post_complete_labels.iter().map(|(key, value)| (key.clone(), fill(value)));
-            let (labels, plan) = (own.chain([(view.plan.label(), hash.clone())]).collect(), view.plan.name.clone());
+            let revision = view.revision;
+            let own = view.spec.post_complete_labels.iter().map(|(key, value)| (key.clone(), revision.fill(value)));
+            let (labels, plan) =
+                (own.chain([(view.plan.label(), revision.hash.clone())]).collect(), view.plan.name.clone());
             self.survey.changes.push(Change::LabelUpgraded {
                 node: node.name.clone(),
                 uid: node.uid.clone(),
