@@ -47,6 +47,8 @@ pub struct PodTimes {
     pub created: Timestamp,
     pub ready: Option<Timestamp>,
     pub deletion_started: Option<Timestamp>,
+    /// When its containers had ended. Its object stays for a moment longer.
+    pub stopped: Option<Timestamp>,
     pub gone: Option<Timestamp>,
 }
 
@@ -136,11 +138,14 @@ impl Recorded for Pod {
             created: now,
             ready: None,
             deletion_started: None,
+            stopped: None,
             gone: None,
         });
         times.node = self.spec.as_ref().and_then(|spec| spec.node_name.clone());
         times.ready = times.ready.or(pod_is_ready(self).then_some(now));
         times.deletion_started = times.deletion_started.or(self.metadata.deletion_timestamp.is_some().then_some(now));
+        let phase = self.status.as_ref().and_then(|status| status.phase.as_deref());
+        times.stopped = times.stopped.or(matches!(phase, Some("Succeeded" | "Failed")).then_some(now));
     }
 
     fn gone<'a>(journal: &'a mut Journal, key: &str) -> Option<&'a mut Option<Timestamp>> {

@@ -16,9 +16,10 @@ pub fn idle_spans(journal: &Journal, started: Timestamp, ended: Timestamp) -> Ve
     let successors = journal.pods.values().filter(|pod| pod.kind == PodKind::Workload);
     let starting = successors.filter_map(|pod| Some((pod.created, pod.ready?)));
     let stopping = journal.pods.values().filter_map(|pod| {
-        // The object of a pod can outlive its node, and nothing has to wait for that.
+        // A roll waits for a pod's containers to end, and not for its object to go, which can outlive the node.
         let node_ended = journal.instance_event(pod.node.as_ref()?, &Event::TerminationRequested);
-        pod.deletion_started.zip(pod.gone).filter(|(_, gone)| node_ended.is_none_or(|ended| *gone <= ended))
+        let end = [pod.stopped, pod.gone, node_ended].into_iter().flatten().min();
+        pod.deletion_started.zip(end).filter(|(from, to)| from < to)
     });
     gaps(instances.chain(starting).chain(stopping).filter(|(from, _)| *from >= started).collect(), (started, ended))
 }
