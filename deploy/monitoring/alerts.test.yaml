@@ -75,6 +75,20 @@ tests:
           - exp_labels: {severity: warning, kind: EtcdCluster, name: ill}
             exp_annotations: {summary: EtcdCluster ill needs a person. See its Ready condition.}
 
+  - name: a backup that stays behind, one that catches up, and a replica that no longer leads
+    interval: 1m
+    input_series:
+      - {series: 'stanchion_etcd_backup_lag_seconds{name="stuck", instance="a"}', values: '2+60x10'}
+      - {series: 'stanchion_etcd_backup_lag_seconds{name="brief", instance="a"}', values: '2 62 122 2x8'}
+      - {series: 'stanchion_etcd_backup_lag_seconds{name="brief", instance="b"}', values: '90x10'}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: StanchionEtcdBackupBehind}
+      - eval_time: 10m
+        alertname: StanchionEtcdBackupBehind
+        exp_alerts:
+          - exp_labels: {severity: warning, name: stuck}
+            exp_annotations: {summary: "The continuous backup stuck is behind, so a disaster would lose recent writes."}
+
   - name: an old backup beside a new one is no cause
     interval: 1h
     input_series:

@@ -107,6 +107,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.kind }} {{ $labels.name }} needs a person. See its Ready condition."
+      - alert: StanchionEtcdBackupBehind
+        # The least of several replicas is that of the one which writes.
+        expr: min without (instance, pod) (stanchion_etcd_backup_lag_seconds) > 5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The continuous backup {{ $labels.name }} is behind, so a disaster would lose recent writes.
       - alert: StanchionEtcdBackupOld
         expr: time() - max without (instance, pod, kind, name) (stanchion_etcd_last_backup_timestamp_seconds) > 25 * 3600
         labels: {severity: warning}

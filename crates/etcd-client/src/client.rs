@@ -13,6 +13,9 @@ use tonic_prost::ProstCodec;
 use crate::socket::Socket;
 use crate::{Alarm, Cause, Error, Hash, Login, Member, MemberId, Status, Tls, wire};
 
+/// One revision may delete every key.
+const LARGEST_REPLY: usize = 1 << 30;
+
 /// Connects on the first call, and again after a connection breaks. Clones share the connection.
 #[derive(Clone)]
 pub struct Client {
@@ -115,7 +118,7 @@ impl Client {
     pub async fn has_revision(&self, revision: i64) -> Result<bool, Error> {
         let request = wire::RangeRequest { key: b"health".to_vec(), revision, ..Default::default() };
         match self.execute(wire::RANGE, request).await {
-            Err(error) if error.says("has been compacted") => Ok(false),
+            Err(Error::Compacted) => Ok(false),
             result => result.map(|()| true),
         }
     }
@@ -160,12 +163,13 @@ impl Client {
     }
 
     pub async fn put(&self, key: &str, value: &[u8]) -> Result<(), Error> {
-        self.execute(wire::PUT, wire::PutRequest { key: key.into(), value: value.into() }).await
+        self.execute(wire::PUT, wire::PutRequest { key: key.into(), value: value.into(), lease: 0 }).await
     }
 
     /// The keys from `first` up to, and without, `end`.
     pub async fn keys(&self, first: &str, end: &str) -> Result<Vec<String>, Error> {
-        let request = wire::RangeRequest { key: first.into(), range_end: end.into(), revision: 0, keys_only: true };
+        let request =
+            wire::RangeRequest { key: first.into(), range_end: end.into(), keys_only: true, ..Default::default() };
         let reply: wire::RangeResponse = self.call(wire::RANGE, needing_leader(request)).await?;
         Ok(reply.kvs.iter().map(|entry| String::from_utf8_lossy(&entry.key).into_owned()).collect())
     }
@@ -184,11 +188,19 @@ impl Client {
     }
 
     /// A call whose reply says nothing but that it worked.
-    async fn execute(&self, path: &'static str, request: impl Message + Clone + 'static) -> Result<(), Error> {
+    pub(crate) async fn execute(
+        &self,
+        path: &'static str,
+        request: impl Message + Clone + 'static,
+    ) -> Result<(), Error> {
         self.call(path, tonic::Request::new(request)).await.map(|wire::Empty {}| ())
     }
 
-    async fn call<Request, Reply>(&self, path: &'static str, request: tonic::Request<Request>) -> Result<Reply, Error>
+    pub(crate) async fn call<Request, Reply>(
+        &self,
+        path: &'static str,
+        request: tonic::Request<Request>,
+    ) -> Result<Reply, Error>
     where
         Request: Message + Clone + 'static,
         Reply: Message + Default + 'static,
@@ -206,7 +218,7 @@ impl Client {
     }
 
     /// Sends the request, and once more after a login if that may help. A call that was denied has changed nothing.
-    async fn send_logged_in<Request: Clone, Reply, Sending: Future<Output = Result<Reply, Error>>>(
+    pub(crate) async fn send_logged_in<Request: Clone, Reply, Sending: Future<Output = Result<Reply, Error>>>(
         &self,
         request: tonic::Request<Request>,
         send: impl Fn(tonic::Request<Request>) -> Sending,
@@ -244,8 +256,8 @@ impl Client {
         result
     }
 
-    async fn ready(&self) -> Result<Grpc<Channel>, Error> {
-        let mut grpc = Grpc::new(self.channel.clone());
+    pub(crate) async fn ready(&self) -> Result<Grpc<Channel>, Error> {
+        let mut grpc = Grpc::new(self.channel.clone()).max_decoding_message_size(LARGEST_REPLY);
         grpc.ready().await.map_err(|error| Error::Unreachable(Cause::new(error)))?;
         Ok(grpc)
     }
@@ -272,7 +284,7 @@ async fn with_timeout<T>(deadline: Duration, call: impl Future<Output = Result<T
 }
 
 /// A member that knows it has no leader then says so at once, instead of waiting for one.
-fn needing_leader<T>(message: T) -> tonic::Request<T> {
+pub(crate) fn needing_leader<T>(message: T) -> tonic::Request<T> {
     let mut request = tonic::Request::new(message);
     request.metadata_mut().insert("hasleader", MetadataValue::from_static("true"));
     request

@@ -29,6 +29,8 @@ pub enum Error {
     /// etcd's authentication does not know the caller, or does not allow it this call.
     #[error("etcd denied the request: {0}")]
     Denied(String),
+    #[error("that revision has been compacted")]
+    Compacted,
     #[error("this version of etcd does not have that call")]
     Unsupported,
     #[error("etcd refused the request: {0}")]
@@ -52,6 +54,11 @@ impl Error {
         matches!(self, Self::Denied(_) | Self::CertificateRejected(_))
     }
 
+    /// Whether a write was refused because its lease has ended.
+    pub fn is_lease_gone(&self) -> bool {
+        self.says("lease not found")
+    }
+
     /// etcd gives most refusals the same code, so only their words tell them apart.
     pub(crate) fn says(&self, words: &str) -> bool {
         matches!(self, Self::Refused(message) | Self::Unavailable(message) | Self::Denied(message) if message.contains(words))
@@ -67,6 +74,7 @@ impl From<tonic::Status> for Error {
         let message = status.message().to_owned();
         match status.code() {
             _ if message == "etcdserver: not leader" => Self::NotLeader,
+            _ if message.ends_with("required revision has been compacted") => Self::Compacted,
             _ if is_denial(&message) => Self::Denied(message),
             Code::Unavailable | Code::DeadlineExceeded | Code::Cancelled => Self::Unavailable(message),
             Code::PermissionDenied | Code::Unauthenticated => Self::Denied(message),

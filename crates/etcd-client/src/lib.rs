@@ -4,13 +4,20 @@
 
 mod client;
 mod error;
+mod keys;
+mod lease;
 mod login;
 mod member;
 mod socket;
+mod users;
+mod watch;
 mod wire;
 
 pub use client::{Client, Snapshot};
 pub use error::{Cause, Error};
+pub use keys::{KeyValue, Operation, Pages, Unchanged};
 pub use login::Login;
 pub use member::{Alarm, AlarmKind, Hash, Member, MemberId, Status};
 pub use socket::Tls;
+pub use users::Users;
+pub use watch::{Event, Watch};

@@ -2,6 +2,8 @@
 
 use prost::Message;
 
+use crate::{Event, KeyValue};
+
 pub const STATUS: &str = "/etcdserverpb.Maintenance/Status";
 pub const ALARM: &str = "/etcdserverpb.Maintenance/Alarm";
 pub const MOVE_LEADER: &str = "/etcdserverpb.Maintenance/MoveLeader";
@@ -15,6 +17,17 @@ pub const MEMBER_REMOVE: &str = "/etcdserverpb.Cluster/MemberRemove";
 pub const RANGE: &str = "/etcdserverpb.KV/Range";
 pub const PUT: &str = "/etcdserverpb.KV/Put";
 pub const COMPACT: &str = "/etcdserverpb.KV/Compact";
+pub const TXN: &str = "/etcdserverpb.KV/Txn";
+pub const WATCH: &str = "/etcdserverpb.Watch/Watch";
+pub const LEASE_GRANT: &str = "/etcdserverpb.Lease/LeaseGrant";
+pub const LEASE_REVOKE: &str = "/etcdserverpb.Lease/LeaseRevoke";
+pub const LEASE_KEEP_ALIVE: &str = "/etcdserverpb.Lease/LeaseKeepAlive";
+pub const LEASE_TIME_TO_LIVE: &str = "/etcdserverpb.Lease/LeaseTimeToLive";
+pub const AUTH_STATUS: &str = "/etcdserverpb.Auth/AuthStatus";
+pub const USER_LIST: &str = "/etcdserverpb.Auth/UserList";
+pub const USER_GET: &str = "/etcdserverpb.Auth/UserGet";
+pub const ROLE_LIST: &str = "/etcdserverpb.Auth/RoleList";
+pub const ROLE_GET: &str = "/etcdserverpb.Auth/RoleGet";
 pub const AUTHENTICATE: &str = "/etcdserverpb.Auth/Authenticate";
 
 /// Any request with every field at its default, and any reply that we do not read.
@@ -98,6 +111,8 @@ pub struct RangeRequest {
     pub key: Vec<u8>,
     #[prost(bytes = "vec", tag = "2")]
     pub range_end: Vec<u8>,
+    #[prost(int64, tag = "3")]
+    pub limit: i64,
     #[prost(int64, tag = "4")]
     pub revision: i64,
     #[prost(bool, tag = "8")]
@@ -106,14 +121,12 @@ pub struct RangeRequest {
 
 #[derive(Message)]
 pub struct RangeResponse {
+    #[prost(message, optional, tag = "1")]
+    pub header: Option<Header>,
     #[prost(message, repeated, tag = "2")]
     pub kvs: Vec<KeyValue>,
-}
-
-#[derive(Message)]
-pub struct KeyValue {
-    #[prost(bytes = "vec", tag = "1")]
-    pub key: Vec<u8>,
+    #[prost(bool, tag = "3")]
+    pub more: bool,
 }
 
 #[derive(Clone, Message)]
@@ -122,6 +135,129 @@ pub struct PutRequest {
     pub key: Vec<u8>,
     #[prost(bytes = "vec", tag = "2")]
     pub value: Vec<u8>,
+    #[prost(int64, tag = "3")]
+    pub lease: i64,
+}
+
+#[derive(Clone, Message)]
+pub struct DeleteRequest {
+    #[prost(bytes = "vec", tag = "1")]
+    pub key: Vec<u8>,
+    #[prost(bytes = "vec", tag = "2")]
+    pub range_end: Vec<u8>,
+}
+
+/// One of the two.
+#[derive(Clone, Message)]
+pub struct RequestOp {
+    #[prost(message, optional, tag = "2")]
+    pub put: Option<PutRequest>,
+    #[prost(message, optional, tag = "3")]
+    pub delete: Option<DeleteRequest>,
+}
+
+pub const COMPARE_MOD_REVISION: i32 = 2;
+
+/// For equality, since `result` is left unset.
+#[derive(Clone, Message)]
+pub struct Compare {
+    #[prost(int32, tag = "2")]
+    pub target: i32,
+    #[prost(bytes = "vec", tag = "3")]
+    pub key: Vec<u8>,
+    #[prost(int64, optional, tag = "6")]
+    pub mod_revision: Option<i64>,
+}
+
+#[derive(Clone, Message)]
+pub struct TxnRequest {
+    #[prost(message, repeated, tag = "1")]
+    pub compare: Vec<Compare>,
+    #[prost(message, repeated, tag = "2")]
+    pub success: Vec<RequestOp>,
+}
+
+#[derive(Message)]
+pub struct TxnResponse {
+    #[prost(message, optional, tag = "1")]
+    pub header: Option<Header>,
+    #[prost(bool, tag = "2")]
+    pub succeeded: bool,
+}
+
+#[derive(Clone, Message)]
+pub struct WatchRequest {
+    #[prost(message, optional, tag = "1")]
+    pub create: Option<WatchCreateRequest>,
+}
+
+#[derive(Clone, Message)]
+pub struct WatchCreateRequest {
+    #[prost(bytes = "vec", tag = "1")]
+    pub key: Vec<u8>,
+    #[prost(bytes = "vec", tag = "2")]
+    pub range_end: Vec<u8>,
+    #[prost(int64, tag = "3")]
+    pub start_revision: i64,
+    #[prost(bool, tag = "8")]
+    pub fragment: bool,
+}
+
+#[derive(Message)]
+pub struct WatchResponse {
+    #[prost(bool, tag = "4")]
+    pub canceled: bool,
+    #[prost(int64, tag = "5")]
+    pub compact_revision: i64,
+    #[prost(string, tag = "6")]
+    pub cancel_reason: String,
+    #[prost(bool, tag = "7")]
+    pub fragment: bool,
+    #[prost(message, repeated, tag = "11")]
+    pub events: Vec<Event>,
+}
+
+#[derive(Clone, Message)]
+pub struct LeaseGrantRequest {
+    #[prost(int64, tag = "1")]
+    pub ttl: i64,
+    #[prost(int64, tag = "2")]
+    pub id: i64,
+}
+
+/// To revoke, to renew or to ask for the TTL.
+#[derive(Clone, Message)]
+pub struct LeaseRequest {
+    #[prost(int64, tag = "1")]
+    pub id: i64,
+}
+
+#[derive(Message)]
+pub struct LeaseTimeToLiveResponse {
+    #[prost(int64, tag = "4")]
+    pub granted_ttl: i64,
+}
+
+#[derive(Message)]
+pub struct AuthStatusResponse {
+    #[prost(bool, tag = "2")]
+    pub enabled: bool,
+    #[prost(uint64, tag = "3")]
+    pub auth_revision: u64,
+}
+
+/// For one user or role, or without a name for the list.
+#[derive(Clone, Message)]
+pub struct AuthRequest {
+    #[prost(bytes = "vec", tag = "1")]
+    pub name: Vec<u8>,
+}
+
+/// The users, the roles, a user's roles or a role's permissions.
+#[derive(Message)]
+pub struct AuthListing {
+    #[prost(bytes = "vec", repeated, tag = "2")]
+    pub entries: Vec<Vec<u8>>,
 }
 
 #[derive(Clone, Message)]

@@ -13,6 +13,7 @@
 pub mod act;
 pub mod api;
 mod error;
+pub mod history;
 mod ids;
 pub mod manifest;
 pub mod observe;

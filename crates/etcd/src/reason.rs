@@ -9,12 +9,14 @@ use stanchion_control::condition::Condition;
 pub mod condition {
     pub const AVAILABLE: &str = "Available";
     pub const BACKED_UP: &str = "BackedUp";
+    pub const CAUGHT_UP: &str = "CaughtUp";
     pub const PRUNED: &str = "Pruned";
     pub const RECOVERING: &str = "Recovering";
     pub const ROBUST: &str = "Robust";
     pub const SCALING: &str = "Scaling";
     pub const SPEC_SUPPORTED: &str = "SpecSupported";
     pub const UPGRADING: &str = "Upgrading";
+    pub const VERIFIED: &str = "Verified";
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
@@ -35,6 +37,7 @@ pub enum ReasonCode {
     Maintaining,
     BackingUp,
     Restoring,
+    NotVerified,
 
     // Trouble.
     InvalidSpec,
@@ -57,6 +60,8 @@ pub enum ReasonCode {
     NoSpace,
     Corrupt,
     BackupFailed,
+    BackupLagging,
+    VerificationFailed,
     PruningFailed,
     ConfirmationRequired,
     RestoreRefused,

@@ -4,11 +4,14 @@ use jiff::Timestamp;
 use stanchion_etcd_client::{AlarmKind, Client, Status};
 
 use super::Executor;
-use crate::api::{Location, Schedule};
+use crate::api::{Location, Retention, Schedule};
 use crate::error::fail;
 use crate::observe::{Connection, Dialer, Observation, open_store};
 use crate::snapshot::{self, Provenance, Pruned, Store, has_v2_keys};
 use crate::{Context, Result};
+
+/// Older backups may then be the only good ones.
+pub(crate) const UNVERIFIED: &str = "nothing is pruned until a backup has passed its verification again";
 
 /// A backup that has been read back whole.
 pub struct Saved {
@@ -40,18 +43,19 @@ pub async fn back_up(member: &Client, store: &Store, schedule: &Schedule) -> Res
         ensure_replaceable(store, &schedule.location, &provenance).await?;
         schedule.location.clone()
     };
-    let bytes = store.upload(snapshot::from_member(member).await?, &location, &provenance, schedule.timeout).await?;
+    let pieces = snapshot::from_member(member).await?;
+    let bytes = store.upload(pieces, &location, &provenance, &schedule.recipients, schedule.timeout).await?;
     Ok(Saved { location, status, at, bytes, lacks_v2_keys })
 }
 
 /// Deletes the backups that `saved` has made surplus.
-pub async fn prune(member: &Client, store: &Store, saved: &Saved, keep: usize) -> Result<Pruned> {
+pub async fn prune(member: &Client, store: &Store, saved: &Saved, retention: &Retention) -> Result<Pruned> {
     ensure_not_corrupt(member).await?;
-    store.prune(keep, &saved.location).await
+    store.prune(retention, &saved.location).await
 }
 
 /// Backups of corrupt data would push the good ones out, now or once the alarm is gone.
-async fn ensure_not_corrupt(member: &Client) -> Result<()> {
+pub(crate) async fn ensure_not_corrupt(member: &Client) -> Result<()> {
     let alarms = member.alarms().await.context("cannot ask for alarms")?;
     if alarms.iter().any(|alarm| alarm.kind == AlarmKind::Corrupt) {
         fail!("the cluster has a CORRUPT alarm: until it is cleared, no backup is taken and none is pruned");

@@ -125,6 +125,13 @@ impl Executor<'_> {
                 )
                 .await
             }
+            Step::GrowClaim { member, uid } => {
+                self.send::<PersistentVolumeClaim>(
+                    step,
+                    Request::Patch(member, manifest::claim_size_patch(picture, uid)),
+                )
+                .await
+            }
             Step::DeleteClaim { member, uid } => {
                 self.send::<PersistentVolumeClaim>(step, Request::Delete(member, uid)).await
             }

@@ -1,13 +1,21 @@
 //! The spec of an EtcdBackup.
 
+use std::time::Duration;
+
 use serde::Deserialize;
 use serde_json::Value;
+use stanchion_input::given;
 
 use super::cluster::access::RawAuthentication;
 use super::storage::{Block, Blocks, seconds};
-use super::{Key, Schedule, decode, names, object_name};
-use crate::Result;
+use super::{Cadence, Key, Location, Retention, Schedule, decode, names, object_name};
 use crate::error::fail;
+use crate::snapshot::Recipients;
+use crate::{Context, Result};
+
+const DEFAULT_VERIFICATION: Cadence = Cadence::Every(Duration::from_hours(24));
+/// A misspelling of these would leave backups in plain text, or prune what was to be kept.
+const STRICT_FIELDS: [&str; 4] = ["crypt", "recipient", "retention", "continu"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BackupSpec {
@@ -49,13 +57,65 @@ struct Policy {
     timeout_in_second: Option<u32>,
     backup_interval_in_second: Option<u32>,
     max_backups: usize,
+    continuous: bool,
+    schedule: Option<String>,
+    retention: Retention,
+    encryption: Option<Encryption>,
+    verify_schedule: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Encryption {
+    recipients: Vec<String>,
+    identity_secret: Option<String>,
+}
+
+impl Policy {
+    fn read(self, location: Location, in_folder: bool) -> Result<Schedule> {
+        let cadence = match (given(self.schedule), seconds(self.backup_interval_in_second)) {
+            (Some(_), Some(_)) => fail!("spec.backupPolicy: give either schedule or backupIntervalInSecond"),
+            (Some(schedule), None) => Some(schedule.parse().context("spec.backupPolicy.schedule")?),
+            (None, interval) => interval.map(Cadence::Every),
+        };
+        let verification = match given(self.verify_schedule) {
+            Some(never) if never.trim().eq_ignore_ascii_case("never") => None,
+            Some(schedule) => Some(schedule.parse().context("spec.backupPolicy.verifySchedule")?),
+            None => self.continuous.then_some(DEFAULT_VERIFICATION),
+        };
+        if self.retention.every_revision_in_second > 0 && !self.continuous {
+            fail!("spec.backupPolicy.retention.everyRevisionInSecond: this needs continuous: true");
+        }
+        const RECIPIENTS: &str = "spec.backupPolicy.encryption.recipients";
+        if self.encryption.as_ref().is_some_and(|encryption| encryption.recipients.is_empty()) {
+            fail!("{RECIPIENTS}: this field is required: list age public keys");
+        }
+        let Encryption { recipients, identity_secret } = self.encryption.unwrap_or_default();
+        let identity_secret = object_name("spec.backupPolicy.encryption.identitySecret", identity_secret)?;
+        Ok(Schedule {
+            is_series: in_folder || cadence.is_some() || self.continuous,
+            is_continuous: self.continuous,
+            cadence,
+            retention: Retention { last: self.max_backups, ..self.retention }.if_set(),
+            recipients: Recipients::parse(&recipients).context(RECIPIENTS)?,
+            verification,
+            timeout: seconds(self.timeout_in_second).unwrap_or(Schedule::DEFAULT_TIMEOUT),
+            ..Schedule::once(Location { identity_secret, ..location })
+        })
+    }
 }
 
 impl BackupSpec {
     pub fn read(key: &Key, data: &Value) -> Result<Self> {
         let (raw, mut unsupported): (RawSpec, _) = decode(data)?;
+        if let Some(line) =
+            unsupported.iter().find(|line| STRICT_FIELDS.iter().any(|it| line.to_lowercase().contains(it)))
+        {
+            fail!("{line}: correct it, or remove it");
+        }
         let cluster = object_name("spec.clusterName", raw.cluster_name)?;
         let blocks = Blocks { parent: "spec", s3: raw.s3, abs: raw.abs, gcs: raw.gcs };
+        let blocks = if raw.backup_policy.continuous { blocks.naming_a_folder() } else { blocks };
         let series = cluster.as_deref().map(|cluster| (key.namespace.as_str(), cluster));
         let (location, in_folder) = blocks.locate(raw.storage_type, series)?;
 
@@ -72,16 +132,7 @@ impl BackupSpec {
             }
             _ => fail!("spec: give either clusterName or etcdEndpoints"),
         };
-        let Policy { timeout_in_second, backup_interval_in_second, max_backups } = raw.backup_policy;
-        let interval = seconds(backup_interval_in_second);
-        let schedule = Schedule {
-            location,
-            is_series: in_folder || interval.is_some(),
-            interval,
-            keep: (max_backups > 0).then_some(max_backups),
-            timeout: seconds(timeout_in_second).unwrap_or(Schedule::DEFAULT_TIMEOUT),
-            ignores_v2_keys: raw.ignore_v2_keys,
-        };
+        let schedule = Schedule { ignores_v2_keys: raw.ignore_v2_keys, ..raw.backup_policy.read(location, in_folder)? };
         Ok(Self { subject, schedule, unsupported })
     }
 

@@ -27,6 +27,8 @@ pub const SCOPE_ANNOTATION: &str = "etcd.database.coreos.com/scope";
 /// Keeps a deleted pod until the kubelet's last report on it has been recorded.
 pub const EVIDENCE_FINALIZER: &str = "etcd.stanchion.dev/evidence";
 
+pub const DEFAULT_REPOSITORY: &str = "quay.io/coreos/etcd";
+
 pub const CLIENT_PORT: u16 = 2379;
 pub const PEER_PORT: u16 = 2380;
 pub const METRICS_PORT: u16 = 2381;
@@ -78,6 +80,13 @@ pub fn is_member(cluster: &str, name: &str) -> bool {
 
 pub fn survey(member: &str) -> String {
     format!("{member}-survey")
+}
+
+/// A pod's host name has at most 63 characters.
+pub fn verification(backup: &str) -> String {
+    let whole = format!("{backup}-verify");
+    let short = || format!("{}-{}", format!("{backup:.52}").trim_end_matches(['.', '-']), crate::fingerprint(backup));
+    if whole.len() <= 63 { whole } else { short() }
 }
 
 /// A namespace has no dots, so no two clusters share a hold. An annotation's name has at most 63 characters.

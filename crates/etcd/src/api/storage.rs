@@ -7,8 +7,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use stanchion_input::given;
 
-use super::object_name;
+use super::{Cadence, Retention, object_name};
 use crate::error::fail;
+use crate::snapshot::Recipients;
 use crate::{Context, Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,14 +43,27 @@ impl Cloud {
 pub struct Location {
     pub cloud: Cloud,
     pub bucket: String,
-    /// The object, or how the names of a series of objects begin.
+    /// The object, how the names of a series of objects begin, or the folder of a continuous backup.
     pub key: String,
     /// Without one, the credentials are the process's own, which an object may use only under a grant.
     pub secret: Option<String>,
     pub endpoint: Option<String>,
+    /// The Secret with the keys that decrypt what is there.
+    #[serde(default, rename = "identitySecret", skip_serializing_if = "Option::is_none")]
+    pub identity_secret: Option<String>,
 }
 
 impl Location {
+    /// Something in this folder.
+    pub fn join(&self, name: impl fmt::Display) -> Self {
+        Self { key: format!("{}/{name}", self.key), ..self.clone() }
+    }
+
+    /// As [`FromStr`], for a URL that may end with a slash.
+    pub fn of_folder(url: &str) -> Result<Self> {
+        url.trim_end_matches('/').parse()
+    }
+
     /// A process's own credentials go only to the endpoint that its own settings name.
     pub fn check_endpoint(&self) -> Result<()> {
         if self.endpoint.is_some() && self.secret.is_none() {
@@ -73,7 +87,7 @@ impl FromStr for Location {
         let (cloud, path) =
             Cloud::of_url(url).context(format_args!("{url:?} does not begin with s3://, gs:// or az://"))?;
         let (bucket, key) = split_path(path).context(format_args!("{url:?} names no object: add BUCKET/KEY"))?;
-        Ok(Self { cloud, bucket, key, secret: None, endpoint: None })
+        Ok(Self { cloud, bucket, key, secret: None, endpoint: None, identity_secret: None })
     }
 }
 
@@ -87,10 +101,15 @@ pub struct Schedule {
     pub location: Location,
     /// Objects get their revision and time appended to the key.
     pub is_series: bool,
-    /// `None` for one backup only.
-    pub interval: Option<Duration>,
+    /// The key is the folder of a history, and the cadence is that of its snapshots.
+    pub is_continuous: bool,
+    /// `None` for one backup only, or for a continuous one's default.
+    pub cadence: Option<Cadence>,
     /// `None` keeps them all.
-    pub keep: Option<usize>,
+    pub retention: Option<Retention>,
+    pub recipients: Recipients,
+    /// How often the newest backup is restored to see that it can be.
+    pub verification: Option<Cadence>,
     pub timeout: Duration,
     /// A backup succeeds although it lacks the keys of etcd's v2 store.
     pub ignores_v2_keys: bool,
@@ -98,6 +117,21 @@ pub struct Schedule {
 
 impl Schedule {
     pub const DEFAULT_TIMEOUT: Duration = Duration::from_hours(1);
+
+    /// One backup, under exactly this name.
+    pub fn once(location: Location) -> Self {
+        Self {
+            location,
+            is_series: false,
+            is_continuous: false,
+            cadence: None,
+            retention: None,
+            recipients: Recipients::default(),
+            verification: None,
+            timeout: Self::DEFAULT_TIMEOUT,
+            ignores_v2_keys: false,
+        }
+    }
 }
 
 /// The `s3`, `abs` or `gcs` block of any kind and release.
@@ -132,6 +166,14 @@ pub(super) struct Blocks<'a> {
 }
 
 impl Blocks<'_> {
+    /// Lets the path end with a slash.
+    pub fn naming_a_folder(mut self) -> Self {
+        for block in [&mut self.s3, &mut self.abs, &mut self.gcs].into_iter().flatten() {
+            block.path = block.path.as_ref().map(|path| path.trim_end_matches('/').to_owned());
+        }
+        self
+    }
+
     /// The store that `storage_type` picks, or the only one given. Early releases named a bucket and no path, and kept
     /// each cluster's backups in a folder of its own: `series` is that cluster's namespace and name.
     pub fn locate(self, storage_type: Option<String>, series: Option<(&str, &str)>) -> Result<(Location, bool)> {
@@ -169,7 +211,8 @@ impl Blocks<'_> {
         }
         let with_scheme =
             |endpoint: String| if endpoint.contains("://") { endpoint } else { format!("https://{endpoint}") };
-        Ok((Location { cloud, bucket, key, secret, endpoint: given(block.endpoint).map(with_scheme) }, is_series))
+        let endpoint = given(block.endpoint).map(with_scheme);
+        Ok((Location { cloud, bucket, key, secret, endpoint, identity_secret: None }, is_series))
     }
 }
 

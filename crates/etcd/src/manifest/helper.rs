@@ -4,25 +4,102 @@ use serde_json::{Value, json};
 
 use super::volumes::{claim_volume, tls_volume};
 use super::{DATA_VOLUME, Launch, Mount, PodContext, merged, on_node};
-use crate::api::Source;
 use crate::api::names::{self, HELPER_LABEL, MEMBER_LABEL, VOLUME_PATH};
+use crate::api::{PodPolicy, Source};
 use crate::picture::{Picture, RequestId};
 use crate::plan::PodRequest;
-use crate::restore_helper::{self, Command};
+use crate::restore_helper::{self, Command, IDENTITY_PATH, SOURCE_PATH, install};
 
-const SOURCE_TLS: Mount = Mount { volume: "source", path: restore_helper::SOURCE_PATH, stem: "etcd-client" };
+const SOURCE_TLS: Mount = Mount { volume: "source", path: SOURCE_PATH, stem: "etcd-client" };
 
-/// The Secret or claim that a seed needs in order to read its source.
-pub(super) fn source_volumes(context: &PodContext, source: &Source) -> Option<Value> {
-    let volume = match source {
-        Source::Object(location) | Source::Newest(location) => {
-            json!({"name": "source", "secret": {"secretName": location.secret.as_ref()?}})
+/// The images of a pod that runs this program.
+pub struct Images<'a> {
+    helper: &'a str,
+    etcd: String,
+    /// Whose files etcd will read.
+    user: i64,
+}
+
+impl<'a> Images<'a> {
+    const VOLUME: &'static str = "stanchion";
+
+    pub fn new(helper: &'a str, etcd: String, policy: &PodPolicy) -> Self {
+        Self {
+            helper,
+            etcd,
+            user: policy.security_context.as_ref().and_then(|context| context.run_as_user).unwrap_or(0),
         }
-        Source::Member { .. } => tls_volume(&context.credentials.operator, SOURCE_TLS),
-        Source::Claim { name, .. } => claim_volume("source", name),
-        Source::Upload(_) => Value::Null,
-    };
-    Some(volume).filter(|volume| !volume.is_null())
+    }
+
+    fn container(&self, name: &str, command: &Command) -> Value {
+        json!({
+            "name": name,
+            "image": self.helper,
+            // The kubelet would expand a `$(NAME)` in a key.
+            "args": ["etcd", "seed", json!(command).to_string().replace('$', "$$")],
+            "securityContext": {"runAsUser": self.user},
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+        })
+    }
+
+    fn with_data(&self, name: &str, command: &Command) -> Value {
+        merged(
+            self.container(name, command),
+            json!({"volumeMounts": [{"name": DATA_VOLUME, "mountPath": VOLUME_PATH}]}),
+        )
+    }
+
+    /// Where [`Self::install`] puts this program.
+    pub(super) fn volume() -> Value {
+        json!({"name": Self::VOLUME, "emptyDir": {}})
+    }
+
+    fn mount() -> Value {
+        json!({"volumeMounts": [{"name": Self::VOLUME, "mountPath": install::FOLDER}]})
+    }
+
+    pub(super) fn install(&self) -> Value {
+        merged(self.container("install", &Command::Install), Self::mount())
+    }
+
+    /// This program in etcd's image, after [`Self::install`].
+    pub(super) fn beside_etcd(&self, name: &str, command: &Command) -> Value {
+        let env = [json!({"name": "SSL_CERT_FILE", "value": install::authorities()})];
+        let program = json!({"image": self.etcd, "command": install::command(), "env": env});
+        merged(merged(self.with_data(name, command), Self::mount()), program)
+    }
+}
+
+/// The name of each volume, its Secret, and where it is mounted.
+fn store_secrets(source: &Source) -> impl Iterator<Item = (&'static str, &String, &'static str)> {
+    let (store, identity) =
+        source.location().map_or((None, None), |it| (it.secret.as_ref(), it.identity_secret.as_ref()));
+    let secrets = [("source", store, SOURCE_PATH), ("identity", identity, IDENTITY_PATH)];
+    secrets.into_iter().filter_map(|(name, secret, path)| Some((name, secret?, path)))
+}
+
+pub(super) fn store_volumes(source: &Source) -> Value {
+    store_secrets(source).map(|(name, secret, _)| json!({"name": name, "secret": {"secretName": secret}})).collect()
+}
+
+pub(super) fn store_mounts(source: &Source) -> Value {
+    store_secrets(source).map(|(name, _, path)| json!({"name": name, "mountPath": path, "readOnly": true})).collect()
+}
+
+/// The certificates or the claim that a seed needs in order to read a survivor.
+fn survivor_volume(context: &PodContext, source: &Source) -> Option<Value> {
+    match source {
+        Source::Member { .. } => Some(tls_volume(&context.credentials.operator, SOURCE_TLS)).filter(|it| !it.is_null()),
+        Source::Claim { name, .. } => Some(claim_volume("source", name)),
+        Source::Object(_) | Source::Newest(_) | Source::History { .. } | Source::Upload(_) => None,
+    }
+}
+
+/// What a seed needs in order to read its source.
+pub(super) fn source_volumes(context: &PodContext, source: &Source) -> Vec<Value> {
+    let program = matches!(source, Source::History { .. }).then(Images::volume);
+    let stores = store_volumes(source).as_array().cloned().unwrap_or_default();
+    stores.into_iter().chain(survivor_volume(context, source)).chain(program).collect()
 }
 
 /// The init containers of a seed.
@@ -33,18 +110,18 @@ pub(super) fn seed_containers(
     source: &Source,
     seen: i64,
 ) -> Vec<Value> {
-    let mounts = [source_volumes(context, source)
-        .map(|_| json!({"name": "source", "mountPath": restore_helper::SOURCE_PATH, "readOnly": true}))];
-    let step = |name, command| {
-        let data = json!({"volumeMounts": [{"name": DATA_VOLUME, "mountPath": VOLUME_PATH}]});
-        merged(helper(picture, context, name, &command), data)
-    };
+    let images = Images::new(context.helper_image, launch.image.clone(), &picture.spec.pod);
+    let survivor =
+        survivor_volume(context, source).map(|_| json!({"name": "source", "mountPath": SOURCE_PATH, "readOnly": true}));
+    let mounts = json!({"volumeMounts": merged(store_mounts(source), json!([survivor]))});
     let fetch = Command::Fetch { source: source.clone(), seen, ignores_v2_keys: ignores_v2_keys(picture, source) };
-    vec![
-        merged(step("fetch", fetch), json!({"volumeMounts": mounts})),
-        Launch { peers: "", ..launch }.restore(restore_helper::SNAPSHOT, restore_helper::DRAFT),
-        step("place", Command::Place),
-    ]
+    let mut containers = match source {
+        Source::History { .. } => vec![images.install(), merged(images.beside_etcd("fetch", &fetch), mounts)],
+        _ => vec![merged(images.with_data("fetch", &fetch), mounts)],
+    };
+    containers.push(Launch { peers: "", ..launch }.restore(restore_helper::SNAPSHOT, restore_helper::DRAFT));
+    containers.push(images.with_data("place", &Command::Place));
+    containers
 }
 
 /// Whether the seed may start from data that leaves keys of the v2 store behind.
@@ -66,8 +143,7 @@ pub(super) fn survey(
     context: &PodContext,
 ) -> Value {
     let name = names::survey(member);
-    let mounts =
-        json!({"volumeMounts": [{"name": "source", "mountPath": restore_helper::SOURCE_PATH, "readOnly": true}]});
+    let mounts = json!({"volumeMounts": [{"name": "source", "mountPath": SOURCE_PATH, "readOnly": true}]});
     let container = merged(helper(picture, context, "survey", &Command::Survey), mounts);
     json!({
         "metadata": {"name": name, "labels": {HELPER_LABEL: picture.key.name, MEMBER_LABEL: member}},
@@ -82,13 +158,5 @@ pub(super) fn survey(
 
 /// The operator's own image, as the user whose files etcd will read.
 pub(super) fn helper(picture: &Picture, context: &PodContext, name: &str, command: &Command) -> Value {
-    let user = picture.spec.pod.security_context.as_ref().and_then(|context| context.run_as_user);
-    json!({
-        "name": name,
-        "image": context.helper_image,
-        // The kubelet would expand a `$(NAME)` in a key.
-        "args": ["etcd", "seed", json!(command).to_string().replace('$', "$$")],
-        "securityContext": {"runAsUser": user.unwrap_or(0)},
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-    })
+    Images::new(context.helper_image, String::new(), &picture.spec.pod).container(name, command)
 }

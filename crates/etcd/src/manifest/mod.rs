@@ -5,14 +5,17 @@ mod helper;
 mod network_policy;
 mod pod;
 mod tls_copy;
+mod verification;
 mod volumes;
 
 use serde_json::{Value, json};
 use stanchion_control::hold::DISPOSABLE;
 
 pub use etcd::{DATA_VOLUME, Launch, Mount, PEER_TLS, POD_IP, SERVER_TLS};
+pub use helper::Images;
 pub use network_policy::{network_policy, network_policy_fingerprint};
 pub use pod::{pod, pod_patch};
+pub use verification::Verification;
 
 use crate::api::names::{self, CLIENT_PORT, CLUSTER_LABEL, PEER_PORT, SERVING_LABEL, SPARE_LABEL, VERSION_ANNOTATION};
 use crate::picture::{ClaimMetadata, Picture, Uid};
@@ -102,6 +105,11 @@ pub fn claim_patch(picture: &Picture, uid: &Uid, metadata: &ClaimMetadata) -> Va
         json!({"metadata": merged(claim_metadata(metadata), json!({"uid": uid}))}),
         owner_patch(picture, was_owned, metadata.owned),
     )
+}
+
+pub fn claim_size_patch(picture: &Picture, uid: &Uid) -> Value {
+    let resources = picture.spec.pod.persistent_volume_claim_spec.as_ref().and_then(|spec| spec.resources.as_ref());
+    json!({"metadata": {"uid": uid}, "spec": {"resources": {"requests": resources.map(|it| &it.requests)}}})
 }
 
 fn claim_metadata(ClaimMetadata { spare, version, disposable, .. }: &ClaimMetadata) -> Value {

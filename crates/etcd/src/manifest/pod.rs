@@ -11,8 +11,8 @@ use super::volumes::{claim_volume, tls_volume};
 use super::{
     DATA_VOLUME, Launch, PEER_TLS, PodContext, SERVER_TLS, labels, merged, on_node, owner, owner_patch, without_nulls,
 };
-use crate::api::Source;
 use crate::api::names::*;
+use crate::api::{PodPolicy, Source};
 use crate::picture::{Picture, PodMetadata, Uid};
 use crate::plan::{PodRequest, Purpose};
 use crate::record::{DataLocation, Stage};
@@ -23,25 +23,9 @@ const ZONE: &str = "topology.kubernetes.io/zone";
 
 pub fn pod(picture: &Picture, request: &PodRequest, context: &PodContext) -> Value {
     let policy = &picture.spec.pod;
-    let common = json!({
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "metadata": {
-            "labels": policy.labels,
-            "annotations": policy.annotations,
-            "ownerReferences": picture.spec.self_hosted.is_none().then(|| [owner(&picture.key, &picture.record.uid)]),
-        },
-        "spec": {
-            "automountServiceAccountToken": false,
-            // A Service named etcd would set variables that etcd complains of.
-            "enableServiceLinks": false,
-            "nodeSelector": policy.node_selector,
-            "tolerations": policy.tolerations,
-            "securityContext": security_context(picture, request),
-            "priorityClassName": policy.priority_class_name,
-            "imagePullSecrets": policy.image_pull_secrets,
-        },
-    });
+    let owners = picture.spec.self_hosted.is_none().then(|| [owner(&picture.key, &picture.record.uid)]);
+    let common =
+        merged(common(policy, security_context(picture, request)), json!({"metadata": {"ownerReferences": owners}}));
     let particular = match &request.purpose {
         Purpose::Survey => survey(picture, request, context),
         Purpose::SaveTls { hosts, fingerprint } => {
@@ -49,7 +33,29 @@ pub fn pod(picture: &Picture, request: &PodRequest, context: &PodContext) -> Val
         }
         _ => member(picture, request, context),
     };
-    let mut pod = merged(common, particular);
+    finished(merged(common, particular), policy)
+}
+
+/// What every pod takes from `spec.pod`.
+pub(super) fn common(policy: &PodPolicy, security_context: Option<PodSecurityContext>) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"labels": policy.labels, "annotations": policy.annotations},
+        "spec": {
+            "automountServiceAccountToken": false,
+            // A Service named etcd would set variables that etcd complains of.
+            "enableServiceLinks": false,
+            "nodeSelector": policy.node_selector,
+            "tolerations": policy.tolerations,
+            "securityContext": security_context,
+            "priorityClassName": policy.priority_class_name,
+            "imagePullSecrets": policy.image_pull_secrets,
+        },
+    })
+}
+
+pub(super) fn finished(mut pod: Value, policy: &PodPolicy) -> Value {
     if policy.security_context.as_ref().is_some_and(|context| context.run_as_non_root == Some(true)) {
         drop_privileges(&mut pod);
     }

@@ -1,4 +1,4 @@
-//! Finds a cluster's EtcdBackups, and the member to take a backup from.
+//! Finds a cluster's EtcdBackups, and the members to take a backup from.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -8,12 +8,14 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Service;
 use kube::api::DynamicObject;
 use kube::{Api, Client};
+use serde::Deserialize;
 use serde_json::Value;
 use stanchion_control::write::{DEADLINE, with_timeout};
 
 use super::{Connection, DialMode, Dialer, ObserveContext, ProbedEndpoints, list, most_advanced, observe};
 use crate::api::{BackupSpec, Key, Kind, Schedule, Spec, Subject, names};
 use crate::error::fail;
+use crate::record::ClusterId;
 use crate::tls::{ClientCredentials, Keys, Use, fetch_login};
 use crate::{Context, Result};
 
@@ -48,10 +50,27 @@ async fn backups_of(client: &Client, cluster: &Key) -> Result<Vec<(BackupSpec, D
     Ok(backups)
 }
 
-/// The periodic EtcdBackups of a cluster.
-pub async fn schedules_of(client: &Client, cluster: &Key) -> Result<Vec<Schedule>> {
-    let schedules = backups_of(client, cluster).await?.into_iter().map(|(spec, _)| spec.schedule);
-    Ok(schedules.filter(|schedule| schedule.interval.is_some()).collect())
+/// What a cluster's periodic and continuous EtcdBackups mean for it.
+#[derive(Clone, Default)]
+pub struct Backups {
+    pub schedules: Vec<Schedule>,
+    /// The last revision that all of the continuous ones have.
+    pub saved_revisions: BTreeMap<ClusterId, i64>,
+}
+
+pub async fn regular_backups_of(client: &Client, cluster: &Key) -> Result<Backups> {
+    let mut backups = Backups::default();
+    for (BackupSpec { schedule, .. }, object) in backups_of(client, cluster).await? {
+        let field = |name| object.data.get("status")?.get(name);
+        let id = field("clusterID").and_then(|id| ClusterId::deserialize(id).ok());
+        if let Some((id, revision)) =
+            id.zip(field("etcdRevision").and_then(Value::as_i64)).filter(|_| schedule.is_continuous)
+        {
+            backups.saved_revisions.entry(id).and_modify(|least| *least = revision.min(*least)).or_insert(revision);
+        }
+        backups.schedules.extend((schedule.is_continuous || schedule.cadence.is_some()).then_some(schedule));
+    }
+    Ok(backups)
 }
 
 /// The status of the backup that succeeded last, whether an EtcdBackup's or the cluster's own.
@@ -68,22 +87,29 @@ pub(crate) fn last_success(status: &Value) -> Option<Timestamp> {
 
 impl Dialer<'_> {
     /// By the cluster's pods, since its Services' names mean nothing outside Kubernetes.
-    pub(crate) async fn member_of_cluster(&self, key: &Key, object: &DynamicObject, spec: Spec) -> Result<Connection> {
+    pub(crate) async fn members_of_cluster(
+        &self,
+        key: &Key,
+        object: &DynamicObject,
+        spec: Spec,
+    ) -> Result<Vec<Connection>> {
         let context = ObserveContext { grants: self.grants.clone(), ..ObserveContext::default() };
         let observation = observe(self.client, DialMode::Direct, key, object, spec, context).await?;
         let (id, mut probes) = (observation.picture.record.cluster_id, observation.picture.probes);
         probes.retain(|_, probe| probe.as_ref().map_or(true, |probe| Some(probe.cluster_id()) == id));
-        let member = member_in_quorum(ProbedEndpoints { connections: observation.connections, probes })?;
-        self.check_member(&member).await?;
-        Ok(member)
+        let members = members_in_quorum(ProbedEndpoints { connections: observation.connections, probes })?;
+        for member in &members {
+            self.check_member(member).await?;
+        }
+        Ok(members)
     }
 
-    pub(crate) async fn member_at_endpoints(
+    pub(crate) async fn members_at_endpoints(
         &self,
         urls: &[String],
         tls_secret: Option<&str>,
         login_secret: Option<&str>,
-    ) -> Result<Connection> {
+    ) -> Result<Vec<Connection>> {
         let secrets = Api::namespaced(self.client.clone(), self.namespace);
         let tls = match tls_secret {
             Some(name) => Some(Keys::fetch(&secrets, name, Use::Client).await?.tls),
@@ -103,18 +129,23 @@ impl Dialer<'_> {
         }
         let probed = ProbedEndpoints::probe(connections).await;
         probed.ensure_one_cluster()?;
-        member_in_quorum(probed)
+        members_in_quorum(probed)
     }
 }
 
-/// Only a member in a quorum will do: backups of a stale one would push the good ones out.
-fn member_in_quorum(ProbedEndpoints { mut connections, probes }: ProbedEndpoints) -> Result<Connection> {
+/// Only a member in a quorum will do: backups of a stale one would push the good ones out. The best comes first.
+pub fn members_in_quorum(ProbedEndpoints { mut connections, probes }: ProbedEndpoints) -> Result<Vec<Connection>> {
     const REMEDY: &str = "name a Secret with the username and password of a root user in spec.authentication.secret";
     let mut failures = probes.iter().filter_map(|(name, probe)| Some((name, probe.as_ref().err()?)));
     match most_advanced(&probes).filter(|(_, probe)| probe.is_healthy) {
         Some((name, probe)) => match &probe.access_denied {
             Some(denial) => fail!("{denial}: {REMEDY}"),
-            None => connections.remove(name).context(format_args!("{name} is out of reach")),
+            None => {
+                let best = connections.remove(name).context(format_args!("{name} is out of reach"))?;
+                connections
+                    .retain(|name, _| probes.get(name).is_some_and(|it| it.as_ref().is_ok_and(|it| it.is_healthy)));
+                Ok([best].into_iter().chain(connections.into_values()).collect())
+            }
         },
         None => match (failures.clone().find(|(_, error)| error.is_access_denied()), failures.next()) {
             (Some((name, denial)), _) => Err(denial.clone())

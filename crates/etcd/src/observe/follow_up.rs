@@ -21,6 +21,7 @@ pub(super) async fn follow_up(picture: &mut Picture, connections: &BTreeMap<Stri
         .map(i64::from)
         .or(is_full.then_some(0))
         .filter(|_| picture.compacts(&picture.record));
+    let limit = picture.compaction_limit();
     let (spec, record) = (&picture.spec, &picture.record);
     let asks_authentication =
         record.oldest.as_ref().is_some_and(|oldest| Change::depends_on_authentication(oldest, &spec.version));
@@ -37,7 +38,7 @@ pub(super) async fn follow_up(picture: &mut Picture, connections: &BTreeMap<Stri
         }
         if let Some(keep) = keep.filter(|_| probe.status.is_leader()) {
             // Twice what is kept may build up first, unless space has run out.
-            let cut = probe.status.revision - keep;
+            let cut = (probe.status.revision - keep).min(limit);
             let oldest = if is_full { cut - 1 } else { cut - keep };
             probe.compact_to = (oldest > 0 && client.has_revision(oldest).await == Ok(true)).then_some(cut);
         }

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod backups;
+mod claims;
 mod connection;
 mod endpoints;
 mod follow_up;
@@ -28,13 +29,14 @@ pub use addresses::*;
 pub use backups::*;
 pub use connection::*;
 pub use endpoints::*;
+pub(crate) use objects::{Outcome, fatal_line, outcome_of};
 pub use objects::{node, pod};
 pub use probe::*;
 pub use stores::*;
 
 use crate::api::names::{self, CLUSTER_LABEL, HELPER_LABEL};
-use crate::api::{Grants, Key, Schedule, Spec, Storage};
-use crate::picture::{NetworkPolicy, Node, OperatorPeer, Picture, Request};
+use crate::api::{Grants, Key, Spec, Storage};
+use crate::picture::{Claim, Fit, NetworkPolicy, Node, OperatorPeer, Picture, Request};
 use crate::record::Record;
 use crate::saved_tls::certificates_fingerprint;
 use crate::tls::Credentials;
@@ -50,7 +52,7 @@ pub struct ObserveContext {
     pub operator_pod: Option<OperatorPeer>,
     pub allows_self_hosted: bool,
     /// Those of EtcdBackups.
-    pub backups: Vec<Schedule>,
+    pub backups: Backups,
     pub requests: Vec<Request>,
     pub lease: Option<LeaseName>,
     pub can_restore: bool,
@@ -151,7 +153,8 @@ pub async fn observe(
         certificates: (!certificates.is_empty()).then(|| certificates_fingerprint(certificates)),
         tls_copies: all_pods.iter().filter_map(objects::tls_copy).collect(),
         budget: budgets?.map(|budgets| objects::budget(&budgets, name, &spec)),
-        backups: spec.backup.iter().cloned().chain(context.backups).collect(),
+        backups: spec.backup.iter().cloned().chain(context.backups.schedules).collect(),
+        saved_revision: record.cluster_id.and_then(|id| context.backups.saved_revisions.get(&id).copied()),
         newest_backup: None,
         nodes: context.nodes,
         requests: context.requests,
@@ -160,6 +163,13 @@ pub async fn observe(
         spec,
         record,
     };
+    let is_changed =
+        |name: &str| picture.record.members.get(name).is_some_and(|it| it.is_active() && it.storage != picture.storage);
+    let wanted = picture.spec.pod.persistent_volume_claim_spec.as_ref().filter(|_| picture.spec.self_hosted.is_none());
+    let classes = match wanted.filter(|_| claims.iter().any(|claim| is_changed(&claim.name_any()))) {
+        Some(_) => storage_classes(client).await?,
+        None => Vec::new(),
+    };
     for claim in claims.iter().filter(|claim| names::is_member(name, &claim.name_any())) {
         let node = picture
             .record
@@ -167,7 +177,9 @@ pub async fn observe(
             .get(&claim.name_any())
             .and_then(|recorded| picture.nodes.as_ref()?.get(recorded.node.as_ref()?));
         let can_move = node.is_some_and(|node| node.is_leaving) && can_move(client, claim).await;
-        picture.claims.insert(claim.name_any(), objects::claim(claim, &picture.record.uid, can_move));
+        let fit =
+            wanted.filter(|_| is_changed(&claim.name_any())).map_or(Fit::Other, |it| claims::fit(claim, it, &classes));
+        picture.claims.insert(claim.name_any(), Claim { fit, ..objects::claim(claim, &picture.record.uid, can_move) });
     }
     let in_status = object.data.pointer("/status/currentVersion").and_then(|it| it.as_str()?.parse().ok());
     picture.resolve_defaults(in_status);
@@ -201,13 +213,15 @@ pub(crate) async fn list<K: Clone + DeserializeOwned + Debug>(
 
 /// True if the classes cannot be listed. The first claim then shows whether there is one.
 async fn may_have_default_storage_class(client: &Client) -> bool {
-    let is_default = |class: &StorageClass| {
-        class
-            .annotations()
-            .iter()
-            .any(|(key, value)| key.ends_with("kubernetes.io/is-default-class") && value == "true")
-    };
-    list(&Api::all(client.clone()), "").await.map_or(true, |classes| classes.iter().any(is_default))
+    list(&Api::all(client.clone()), "").await.map_or(true, |classes| classes.iter().any(claims::is_default))
+}
+
+/// Empty if the role may not list them. Any other failure must not pass for a class that cannot grow.
+async fn storage_classes(client: &Client) -> Result<Vec<StorageClass>> {
+    match list(&Api::all(client.clone()), "").await {
+        Err(error) if error.code() == Some(403) => Ok(Vec::new()),
+        listed => listed.context("cannot list storage classes"),
+    }
 }
 
 /// False if that cannot be told. The member is then replaced or released, which is always safe.

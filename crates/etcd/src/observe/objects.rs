@@ -12,14 +12,15 @@ use stanchion_control::hold;
 use crate::api::Spec;
 use crate::api::names::{self, *};
 use crate::picture::{
-    Budget, Claim, ClaimMetadata, Deletion, Node, Pod, PodMetadata, ResourceState, Role, State, TlsCopy, Uid,
+    Budget, Claim, ClaimMetadata, Deletion, Fit, Node, Pod, PodMetadata, Report, ResourceState, Role, State, TlsCopy,
+    Uid,
 };
 use crate::record::DataLocation;
 
 const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
 /// A predecessor's pod that is this long past its grace period is on a dead node, and no reason to wait.
 const ABANDONED_AFTER: SignedDuration = SignedDuration::from_secs(30);
-const LONGEST_MESSAGE: usize = 400;
+const LONGEST_MESSAGE: usize = 1000;
 
 /// With the member's name. `owner` is the cluster's UID.
 pub fn pod(pod: &core::Pod, owner: &Uid, now: Timestamp) -> Option<(String, Pod)> {
@@ -120,6 +121,33 @@ pub(super) fn tls_copy(pod: &core::Pod) -> Option<(String, TlsCopy)> {
     Some((member.clone(), copy))
 }
 
+/// How far a pod has come that runs once, and reports in its termination message.
+pub(crate) enum Outcome {
+    Waiting(String),
+    Running,
+    Reported(Report),
+    /// Its program says why.
+    Failed(String),
+    /// It was evicted, killed or out of time.
+    Lost(String),
+}
+
+pub(crate) fn outcome_of(pod: &core::Pod) -> Outcome {
+    let status = pod.status.clone().unwrap_or_default();
+    let main = status.container_statuses.iter().flatten().next();
+    let end = main.and_then(|main| main.state.as_ref()?.terminated.as_ref());
+    let words = end.and_then(|end| end.message.as_deref()).unwrap_or_default();
+    match state(&status, status.init_container_statuses.as_deref().unwrap_or_default(), main) {
+        State::Unschedulable(why) | State::Stuck(why) => Outcome::Waiting(why),
+        State::Starting | State::Running { .. } => Outcome::Running,
+        State::Ended => match (end.map(|end| end.exit_code), serde_json::from_str(words), fatal_line(words)) {
+            (Some(0), Ok(report), _) => Outcome::Reported(report),
+            (Some(1), _, Some(why)) if status.reason.is_none() => Outcome::Failed(format!("{why:.LONGEST_MESSAGE$}")),
+            _ => Outcome::Lost(status.message.clone().or_else(|| end?.reason.clone()).unwrap_or_default()),
+        },
+    }
+}
+
 fn state(status: &core::PodStatus, first: &[ContainerStatus], main: Option<&ContainerStatus>) -> State {
     let is_refused = |it: &&core::PodCondition| it.type_ == "PodScheduled" && it.status == "False";
     let running = main.and_then(|main| main.state.as_ref()?.running.as_ref()?.started_at.as_ref());
@@ -157,7 +185,7 @@ fn failure(container: &ContainerStatus) -> Option<String> {
 }
 
 /// The line of a log that says why it ends, without its time.
-fn fatal_line(log: &str) -> Option<String> {
+pub(crate) fn fatal_line(log: &str) -> Option<String> {
     let is_fatal =
         |line: &&str| [" C | ", "\"fatal\"", "\"panic\"", "panic: ", "Error: "].iter().any(|mark| line.contains(mark));
     let line = log.lines().find(is_fatal).or_else(|| log.lines().rfind(|line| !line.trim().is_empty()))?;
@@ -171,10 +199,21 @@ pub(super) fn claim(claim: &PersistentVolumeClaim, owner: &Uid, can_move: bool) 
     let owners = claim.owner_references();
     // The garbage collector is about to delete it with the object that had this name before.
     let is_being_deleted = owners.iter().any(|it| it.uid != owner.0 && it.kind.ends_with("Cluster"));
+    // A kubelet that can grow a mounted file system does so within a minute or two.
+    let is_resize_stalled = |it: &core::PersistentVolumeClaimCondition| {
+        let since = it.last_transition_time.as_ref().map(|time| Timestamp::now().duration_since(time.0));
+        it.type_ == "FileSystemResizePending" && it.status == "True" && since > Some(SignedDuration::from_mins(5))
+    };
     Claim {
         uid: Uid::of(claim),
         is_deleting: claim.metadata.deletion_timestamp.is_some() || is_being_deleted,
         can_move,
+        fit: Fit::Other,
+        awaits_restart: claim
+            .status
+            .iter()
+            .flat_map(|status| status.conditions.iter().flatten())
+            .any(is_resize_stalled),
         metadata: ClaimMetadata {
             version: claim.annotations().get(VERSION_ANNOTATION).and_then(|version| version.parse().ok()),
             spare: claim.labels().contains_key(SPARE_LABEL),

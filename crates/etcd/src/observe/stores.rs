@@ -5,8 +5,10 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client};
 use stanchion_control::write::DEADLINE;
 
-use crate::api::{Grants, Location, Schedule, Source};
+use crate::api::{Grants, Location, Moment, Schedule, Source};
+use crate::history::{Archive, Depth};
 use crate::picture::{Backup, Picture};
+use crate::record::{ClusterId, Restored};
 use crate::snapshot::Store;
 use crate::tls::require_secret;
 use crate::{Context, Result};
@@ -35,20 +37,50 @@ pub fn check_restore_sources(grants: &Grants, picture: &mut Picture) -> Result<(
     picture.spec.restore.as_ref().map_or(Ok(()), check).context("spec.restore")
 }
 
-/// The newest backup, in any of the cluster's series, that is known to be of this very cluster.
+/// The most advanced backup, in any of the cluster's series and histories, that is known to be of this very cluster.
 pub(super) async fn newest_backup(client: &Client, grants: &Grants, picture: &Picture) -> Result<Option<Backup>> {
     let Some(cluster) = picture.record.cluster_id else { return Ok(None) };
-    let restored_from = picture.record.restored.as_ref().map(|restored| restored.origin.as_str());
+    let restored = picture.record.restored.as_ref();
     let newest = async |schedule: &Schedule| {
         let listing = async {
-            open_store(client, &picture.key.namespace, grants, &schedule.location)
-                .await?
-                .newest_of(cluster, restored_from)
-                .await
+            let store = open_store(client, &picture.key.namespace, grants, &schedule.location).await?;
+            let in_series = store.newest_of(cluster, restored.map(|restored| restored.origin.as_str())).await?;
+            let in_history = match schedule.is_continuous {
+                true => newest_in_history(&store, &schedule.location, cluster, restored).await?,
+                false => None,
+            };
+            Ok::<_, crate::Error>((in_series, in_history))
         };
         let listed = tokio::time::timeout(DEADLINE, listing).await;
         listed.context(format_args!("cannot list {}*", schedule.location))?
     };
-    let found: Vec<_> = join_all(picture.backups.iter().map(newest)).await.into_iter().collect::<Result<_>>()?;
-    Ok(found.into_iter().flatten().max_by_key(|backup| backup.taken))
+    let found = join_all(picture.backups.iter().map(newest)).await;
+    let (in_series, in_histories): (Vec<_>, Vec<_>) = found.into_iter().collect::<Result<_>>()?;
+    let in_series = in_series.into_iter().flatten().max_by_key(|backup| backup.taken);
+    let in_series =
+        in_series.map(|backup| Backup { revision: backup.revision, source: Source::Object(backup.location) });
+    // At one revision, the snapshot wins.
+    Ok(in_histories.into_iter().flatten().chain(in_series).max_by_key(|backup| backup.revision))
+}
+
+/// A cluster that has just been restored may have no history of its own yet.
+async fn newest_in_history(
+    store: &Store,
+    folder: &Location,
+    cluster: ClusterId,
+    restored: Option<&Restored>,
+) -> Result<Option<Backup>> {
+    let archive = Archive::in_store(store)?;
+    let ids = archive.ids().await?;
+    let backup = |id, revision| Backup {
+        source: Source::History { location: folder.join(id), moment: Moment::Revision(revision) },
+        revision,
+    };
+    for &id in ids.iter().rev().filter(|id| id.cluster == cluster) {
+        if let Some(range) = archive.history(id, Depth::Recent).await?.ranges().pop() {
+            return Ok(Some(backup(id, range.last_revision)));
+        }
+    }
+    let origin = |restored: &Restored| ids.iter().find(|id| archive.name_of(**id) == restored.origin).copied();
+    Ok(restored.and_then(|restored| Some(backup(origin(restored)?, restored.revision))))
 }

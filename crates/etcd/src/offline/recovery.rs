@@ -93,7 +93,7 @@ impl<'a> Recovery<'a> {
         };
         fs::create_dir_all(&new_member.folder)
             .context(format_args!("cannot create {}", new_member.folder.display()))?;
-        let Report { revision, bumped_to, origin } =
+        let Report { revision, bumped_to, origin, .. } =
             prepared.await.inspect_err(|_| drop(fs::remove_dir_all(&new_member.folder)))?;
         if let Some(data) = sources.data {
             report(format!("Stopped the old member. Its data is in {}.", set_aside(data).await?.display()));

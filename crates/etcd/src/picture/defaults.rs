@@ -1,6 +1,8 @@
 //! The defaults that depend on the cluster: one that has data keeps its version and its storage.
 
-use super::{NetworkPolicy, Picture, Pod, Role};
+use stanchion_etcd_client::AlarmKind;
+
+use super::{NetworkPolicy, Picture, Pod, Probe, Role};
 use crate::api::{Kind, Storage};
 use crate::record::{MemberRecord, Record, Stage};
 use crate::version::Version;
@@ -58,6 +60,15 @@ impl Picture {
     pub fn compacts(&self, record: &Record) -> bool {
         let has_own_retention = self.spec.pod.variable("ETCD_AUTO_COMPACTION_RETENTION").is_some();
         self.spec.compact.unwrap_or(record.has_new_defaults && !has_own_retention)
+    }
+
+    /// How far the history may be compacted. That waits for continuous backups, unless the quota is nearly reached.
+    pub fn compaction_limit(&self) -> i64 {
+        let is_nearly_full = |probe: &Probe| {
+            let in_use = probe.status.database_bytes_in_use.unwrap_or(probe.status.database_bytes);
+            in_use > self.spec.quota_bytes() / 10 * 8 || probe.alarms.iter().any(|it| it.kind == AlarmKind::NoSpace)
+        };
+        self.saved_revision.filter(|_| !self.probes.values().flatten().any(is_nearly_full)).unwrap_or(i64::MAX)
     }
 
     pub fn wants_network_policy(&self, record: &Record) -> bool {

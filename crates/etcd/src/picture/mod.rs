@@ -16,7 +16,7 @@ pub use probe::{Probe, V2Keys};
 
 use crate::Result;
 use crate::api::Source;
-use crate::api::{Key, Location, Schedule, Spec, Storage, names};
+use crate::api::{Key, Schedule, Spec, Storage, names};
 use crate::record::{DataLocation, Record};
 use crate::version::Version;
 
@@ -64,6 +64,8 @@ pub struct Picture {
     /// `None` if the role may not read budgets.
     pub budget: Option<Budget>,
     pub backups: Vec<Schedule>,
+    /// The last revision that every continuous backup of this cluster has. `None` if there is no such backup.
+    pub saved_revision: Option<i64>,
     /// Listed only while a recovery looks for its source.
     pub newest_backup: Option<Result<Option<Backup>>>,
     /// Oldest first.
@@ -202,6 +204,9 @@ pub struct Report {
     pub revision: i64,
     pub bumped_to: i64,
     pub origin: String,
+    /// Of what a verification restored.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub digest: String,
 }
 
 #[derive(Clone, Debug)]
@@ -210,7 +215,20 @@ pub struct Claim {
     pub is_deleting: bool,
     /// Its volume is known to attach to other nodes. Looked up only while its node is leaving.
     pub can_move: bool,
+    /// Looked up only after a change to the storage in the spec.
+    pub fit: Fit,
+    /// It has grown, and its storage class can grow the file system only while no pod uses it.
+    pub awaits_restart: bool,
     pub metadata: ClaimMetadata,
+}
+
+/// How a claim compares with what the spec asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fit {
+    Same,
+    /// It differs only in its size, and its class lets it grow.
+    Smaller,
+    Other,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -318,9 +336,8 @@ pub struct Budget {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Backup {
-    pub location: Location,
+    pub source: Source,
     pub revision: i64,
-    pub taken: Timestamp,
 }
 
 /// A request to replace the cluster's data.

@@ -152,7 +152,7 @@ impl<'a> Planner<'a> {
                 return false;
             }
         };
-        if !self.has_passed(due.time, spec.keep_history) {
+        if !self.has_passed(due.time, spec.keep_history) || due.revision > self.picture.compaction_limit() {
             return false;
         }
         // If the call is lost, the next checkpoint makes up for it.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Planner, Purpose, Step, delete};
 use crate::api::names::SAFE_TO_EVICT_ANNOTATION;
-use crate::picture::{ClaimMetadata, NetworkPolicy, Pod, PodMetadata, ResourceState, Role, State};
+use crate::picture::{ClaimMetadata, Fit, NetworkPolicy, Pod, PodMetadata, ResourceState, Role, State};
 use crate::record::{Stage, Volume};
 
 /// A kubelet that refuses a pod does so at once, and again for the next.
@@ -18,6 +18,7 @@ impl Planner<'_> {
         self.sync_releases();
         let unlabelled = self.patch_pods();
         self.patch_claims();
+        self.grow_claims();
         self.sync_services(unlabelled);
         self.sync_network_policy();
         self.keep_clients_connected_when_full();
@@ -103,6 +104,21 @@ impl Planner<'_> {
                     uid: claim.uid.clone(),
                     metadata,
                 });
+            }
+        }
+    }
+
+    /// A member whose claim is, or can be made, what the spec asks for is not replaced.
+    fn grow_claims(&mut self) {
+        let picture = self.picture;
+        for (name, claim) in picture.claims.iter().filter(|(_, claim)| !claim.is_deleting) {
+            let Some(recorded) = self.record.members.get_mut(name).filter(|it| it.is_active()) else { continue };
+            match claim.fit {
+                Fit::Same => recorded.storage.clone_from(&picture.storage),
+                Fit::Smaller => {
+                    self.independent_steps.push(Step::GrowClaim { member: name.clone(), uid: claim.uid.clone() })
+                }
+                Fit::Other => {}
             }
         }
     }

@@ -59,15 +59,16 @@ impl<'a> Planner<'a> {
 
     pub(super) fn is_outdated(&self, name: &str) -> bool {
         let Some(recorded) = self.record.members.get(name).filter(|recorded| recorded.is_ours()) else { return false };
-        recorded.version != self.version() || !self.has_wanted_storage(recorded) || self.has_outdated_pod(name)
+        recorded.version != self.version() || !self.has_wanted_storage(name, recorded) || self.has_outdated_pod(name)
     }
 
     /// The fingerprint is the same for default claims and for emptyDir, so a change between those is checked apart. Members
     /// that were adopted on emptyDir under a spec that asks for claims count as up to date, like any adopted member.
-    fn has_wanted_storage(&self, recorded: &MemberRecord) -> bool {
+    fn has_wanted_storage(&self, name: &str, recorded: &MemberRecord) -> bool {
         let spec = &self.picture.spec;
         let is_decided_by_fingerprint = spec.pod.persistent_volume_claim_spec.is_some() || spec.self_hosted.is_some();
-        recorded.storage == self.picture.storage
+        let can_keep_claim = self.picture.claims.get(name).is_some_and(|claim| claim.fit != crate::picture::Fit::Other);
+        (recorded.storage == self.picture.storage || can_keep_claim)
             && (is_decided_by_fingerprint || recorded.data_location.storage() == Some(self.picture.new_member_storage))
     }
 
@@ -105,7 +106,7 @@ impl<'a> Planner<'a> {
     pub(super) fn can_restart_in_place(&self, name: &str) -> bool {
         let can_follow = self.picture.claims.get(name).is_some_and(|claim| claim.can_move);
         self.record.members.get(name).is_some_and(|recorded| {
-            let keeps_storage = recorded.outlives_its_pod() && self.has_wanted_storage(recorded);
+            let keeps_storage = recorded.outlives_its_pod() && self.has_wanted_storage(name, recorded);
             keeps_storage
                 && (!self.is_on_leaving_node(name) || (recorded.data_location == DataLocation::Claim && can_follow))
         })

@@ -48,6 +48,11 @@ pub enum Step {
         uid: Uid,
         metadata: ClaimMetadata,
     },
+    /// To the size in the spec.
+    GrowClaim {
+        member: String,
+        uid: Uid,
+    },
     DeleteClaim {
         member: String,
         uid: Uid,
@@ -135,6 +140,7 @@ impl Step {
             Self::Hold { node, hold, .. } => (if hold.is_some() { "hold" } else { "release" }, format!("node {node}")),
             Self::CreateClaim { member, .. } => ("create", format!("claim {member}")),
             Self::PatchClaim { member, .. } => ("update", format!("the metadata of claim {member}")),
+            Self::GrowClaim { member, .. } => ("update", format!("the size of claim {member}")),
             Self::DeleteClaim { member, .. } => ("delete", format!("claim {member}")),
             Self::CreatePod(request) if request.purpose == Purpose::Survey => {
                 ("create", format!("a pod to read the volume of {}", request.member))

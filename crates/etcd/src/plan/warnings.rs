@@ -63,6 +63,9 @@ impl Planner<'_> {
                 .filter(|(_, count)| is_fatal(**count))
                 .map(|(node, _)| format!("losing node {node} would lose the quorum")),
         );
+        for name in members.iter().filter(|name| picture.claims.get(*name).is_some_and(|claim| claim.awaits_restart)) {
+            warnings.push(format!("the volume of {name} grows only when it is mounted again: delete its pod"));
+        }
         if self.version().can_lose_writes() {
             warnings.push(format!("etcd {} can lose writes: go to a later 3.5", self.version()));
         }

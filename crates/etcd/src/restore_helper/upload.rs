@@ -69,7 +69,7 @@ pub async fn describe_upload(path: &Path) -> Result<Upload> {
     while let Some(piece) = pieces.next_piece().await.context(path.display())? {
         hasher.update(&piece);
     }
-    Ok(Upload { bytes: pieces.bytes, sha256: hex(&hasher.finalize()) })
+    Ok(Upload { bytes: pieces.bytes, sha256: hex(&hasher.finalize()), revision: None })
 }
 
 /// The other end of [`receive`]. `Ok(false)` means that the seed is not listening yet.

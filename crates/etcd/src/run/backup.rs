@@ -7,19 +7,19 @@ use kube::ResourceExt;
 use kube::api::{DynamicObject, Patch, PatchParams};
 use serde_json::{Value, json};
 use stanchion_control::condition;
-use stanchion_control::queue::Action;
-use stanchion_control::write::{DEADLINE, with_timeout};
+use stanchion_control::queue::{Action, Priority};
+use stanchion_control::write::{DEADLINE, RequestError, with_timeout};
 
-pub use crate::observe::{BACKUP_SECTION as SECTION, last_backup, schedules_of};
+pub use crate::observe::{BACKUP_SECTION as SECTION, last_backup};
 
 use super::Reconcile;
-use super::status::{self, LAST_BACKUP};
-use crate::act::backup::{Saved, back_up, prune};
-use crate::api::{BackupSpec, Key, Kind, Schedule, Spec, Subject};
+use super::status::{self, ConditionUpdate, LAST_BACKUP};
+use crate::act::backup::{Saved, UNVERIFIED, back_up, prune};
+use crate::api::{BackupSpec, Cadence, Key, Kind, Location, Retention, Schedule, Source, Spec, Subject};
 use crate::error::fail;
 use crate::manifest::merged;
 use crate::observe::{Connection, Dialer, last_success, open_store};
-use crate::reason::condition::PRUNED;
+use crate::reason::condition::{CAUGHT_UP, PRUNED, VERIFIED};
 use crate::reason::{Reason, ReasonCode};
 use crate::record::{ClusterId, Record};
 use crate::snapshot::{Pruned, V2_KEYS_ARE_LEFT_OUT};
@@ -31,7 +31,9 @@ const LAST_INCOMPLETE: &str = "lastIncompleteDate";
 const OLD_FINALIZER: &str = "backup-operator-periodic";
 const AFTER_FAILURE: Action = Action::backoff(Duration::from_secs(2), Duration::from_mins(5));
 /// Where there is no interval. Each attempt saves a whole snapshot.
-const AFTER_INCOMPLETE: Duration = Duration::from_mins(30);
+const AFTER_INCOMPLETE: Cadence = Cadence::Every(Duration::from_mins(30));
+/// How often to look at the pod of a verification.
+pub(super) const WHILE_VERIFYING: Duration = Duration::from_secs(2);
 
 /// What to write to the status, and when to look again.
 struct Outcome {
@@ -48,6 +50,10 @@ impl Reconcile<'_> {
             Ok(spec) => spec,
             Err(next) => return next,
         };
+        if spec.schedule.is_continuous {
+            self.operator.followers.push(self.key.clone(), Priority::Edited);
+            return Action::AwaitChange;
+        }
         let before = section.map_or(self.status(), |section| self.status().get(section).cloned().unwrap_or_default());
         let Outcome { fields, reason, pruned, next } = match not_due(&spec.schedule, &before, Timestamp::now()) {
             Some(outcome) => outcome,
@@ -57,7 +63,7 @@ impl Reconcile<'_> {
                     Outcome { pruned, ..after_saving(&spec.schedule, &saved, section.is_some()) }
                 }
                 Err(error) => Outcome {
-                    fields: json!({"succeeded": false, "Reason": error.to_string(), LAST_INCOMPLETE: null}),
+                    fields: json!({"succeeded": false, LAST_INCOMPLETE: null}),
                     reason: ReasonCode::BackupFailed.because(error),
                     pruned: None,
                     next: AFTER_FAILURE,
@@ -67,16 +73,51 @@ impl Reconcile<'_> {
         if let Some(at) = last_success(&fields).or(last_success(&before)) {
             self.operator.set_gauge(LAST_BACKUP, &self.key, None, at.as_second().try_into().unwrap_or(0));
         }
-        let mut updates = vec![status::ready(&reason), status::supported(&spec.unsupported)];
-        updates.extend(pruned.map(|reason| (PRUNED, reason.is_good(), reason)));
+        let updates = Vec::from_iter(pruned.map(|reason| (PRUNED, reason.is_good(), reason)));
+        let saved =
+            fields.get("location").or(before.get("location")).and_then(|it| it.as_str()?.parse::<Location>().ok());
+        let newest = saved.filter(|_| reason.is_good());
+        let newest = newest.map(|saved| Source::Object(Location { key: saved.key, ..spec.schedule.location.clone() }));
+        match (self.report_backup(&spec, newest, fields, reason, updates).await, next) {
+            (Err(_), _) => AFTER_FAILURE,
+            (Ok(Some(left)), Action::AwaitChange) => Action::Requeue(left.max(WHILE_VERIFYING)),
+            (Ok(Some(left)), Action::Requeue(due)) => Action::Requeue(left.max(WHILE_VERIFYING).min(due)),
+            (Ok(_), next) => next,
+        }
+    }
+
+    /// Takes the verification of `newest` a step further, and writes the status. Returns how long until its next step.
+    pub(super) async fn report_backup(
+        &mut self,
+        spec: &BackupSpec,
+        newest: Option<Source>,
+        mut fields: Value,
+        mut ready: Reason,
+        more: Vec<ConditionUpdate>,
+    ) -> std::result::Result<Option<Duration>, RequestError> {
+        let verdict = self.verify(spec, newest, &merged(self.status(), fields.clone())).await;
+        let mut updates = vec![status::supported(&spec.unsupported)];
+        updates.extend(more);
+        if let Some(verdict) = &verdict {
+            if ready.is_good() && verdict.reason.code == ReasonCode::VerificationFailed {
+                ready = verdict.reason.clone();
+            }
+            fields = merged(fields, verdict.fields.clone());
+            updates.push((VERIFIED, verdict.reason.is_good(), verdict.reason.clone()));
+        }
+        if let Some(fields) = fields.as_object_mut() {
+            fields.insert("Reason".into(), json!(ready.code.is_trouble().then_some(&ready.message)));
+        }
+        updates.insert(0, status::ready(&ready));
         // Where the status is written with the object, a long backup has outlasted the version that was read.
-        if let Ok(fresh) = with_timeout(DEADLINE, self.key.api(&self.operator.client).get(&self.key.name)).await
+        if !self.operator.permissions.status
+            && let Ok(fresh) = with_timeout(DEADLINE, self.key.api(&self.operator.client).get(&self.key.name)).await
             && fresh.uid() == self.object.uid()
-            && !self.operator.permissions.status
         {
             self.object = fresh;
         }
-        if self.report(section, fields, updates).await.is_ok() { next } else { AFTER_FAILURE }
+        self.report((self.key.kind != Kind::EtcdBackup).then_some(SECTION), fields, updates).await?;
+        Ok(verdict.and_then(|verdict| verdict.time_left))
     }
 
     /// If there is nothing to back up, the error says when to look again.
@@ -117,19 +158,21 @@ impl Reconcile<'_> {
         let store = open_store(&self.operator.client, namespace, grants, &schedule.location).await?;
         let saved = back_up(&member.client, &store, schedule).await?;
         tracing::info!("{}: saved revision {} to {}", self.key, saved.status.revision, saved.location);
-        let Some(keep) = schedule.keep.filter(|_| schedule.is_series) else { return Ok(Some((saved, None))) };
-        let pruned = match prune(&member.client, &store, &saved, keep).await {
-            Ok(Pruned { own, others: 0 }) => ReasonCode::Succeeded.because(format!("{own} of at most {keep} backups are kept")),
-            Ok(Pruned { own, others }) => ReasonCode::Succeeded.because(format!(
-                "{own} of at most {keep} backups are kept, and {others} that may be of another cluster or from before a \
-                 restore: delete those when you no longer need them"
-            )),
-            Err(error) => ReasonCode::PruningFailed.because(error),
+        let Some(retention) = schedule.retention.filter(|_| schedule.is_series) else { return Ok(Some((saved, None))) };
+        let pruned = match self.has_failed_verification() {
+            true => Err(crate::Error::new(UNVERIFIED)),
+            false => prune(&member.client, &store, &saved, &retention).await,
         };
+        let pruned = pruned.map_or_else(|error| ReasonCode::PruningFailed.because(error), |it| kept(&retention, &it));
         Ok(Some((saved, Some(pruned))))
     }
 
-    async fn connect(&self, spec: &BackupSpec) -> Result<Connection> {
+    pub(super) async fn connect(&self, spec: &BackupSpec) -> Result<Connection> {
+        self.members(spec).await?.into_iter().next().context("no member is in a quorum")
+    }
+
+    /// Those in a quorum, the best for a snapshot first.
+    pub(super) async fn members(&self, spec: &BackupSpec) -> Result<Vec<Connection>> {
         let (namespace, settings) = (&self.key.namespace, &self.operator.settings);
         let dialer = Dialer { client: &self.operator.client, namespace, grants: &settings.grants };
         match (self.find_cluster(&spec.clusters(namespace)).await?, &spec.subject) {
@@ -138,11 +181,11 @@ impl Reconcile<'_> {
                 if let Subject::Endpoints { login_secret: Some(secret), .. } = subject {
                     cluster.login_secret = Some(secret.clone());
                 }
-                dialer.member_of_cluster(&key, &object, cluster).await
+                dialer.members_of_cluster(&key, &object, cluster).await
             }
             (None, Subject::Cluster(name)) => fail!("there is no cluster {name} in this namespace"),
             (None, Subject::Endpoints { urls, tls_secret, login_secret }) => {
-                dialer.member_at_endpoints(urls, tls_secret.as_deref(), login_secret.as_deref()).await
+                dialer.members_at_endpoints(urls, tls_secret.as_deref(), login_secret.as_deref()).await
             }
         }
     }
@@ -179,44 +222,61 @@ impl Reconcile<'_> {
     }
 }
 
+fn kept(retention: &Retention, Pruned { own, others }: &Pruned) -> Reason {
+    let has_tiers = *retention != Retention { last: retention.last, ..Retention::default() };
+    let limit = if has_tiers { String::new() } else { format!(" of at most {}", retention.last) };
+    ReasonCode::Succeeded.because(match others {
+        0 => format!("{own}{limit} backups are kept"),
+        _ => format!(
+            "{own}{limit} backups are kept, and {others} that may be of another cluster or from before a restore: delete \
+             those when you no longer need them"
+        ),
+    })
+}
+
+pub(super) fn last_pruning(status: &Value) -> Option<Reason> {
+    condition::find(&status::conditions(status), PRUNED).map(|pruned| {
+        if pruned.is_true() { ReasonCode::Succeeded } else { ReasonCode::PruningFailed }.because(&pruned.message)
+    })
+}
+
 /// The status as it stands, if no backup is due.
 fn not_due(schedule: &Schedule, status: &Value, now: Timestamp) -> Option<Outcome> {
     let incomplete = status.get(LAST_INCOMPLETE).and_then(|time| time.as_str()?.parse().ok());
-    let (since, reason, interval) = match incomplete.filter(|_| !schedule.ignores_v2_keys) {
-        Some(since) => (Some(since), lacks_v2_keys(), schedule.interval.or(Some(AFTER_INCOMPLETE))),
-        None if status.get("succeeded") == Some(&json!(true)) => (last_success(status), succeeded(), schedule.interval),
+    let (since, reason, cadence) = match incomplete.filter(|_| !schedule.ignores_v2_keys) {
+        Some(since) => (Some(since), lacks_v2_keys(), schedule.cadence.as_ref().or(Some(&AFTER_INCOMPLETE))),
+        // It was continuous until now.
+        None if condition::find(&status::conditions(status), CAUGHT_UP).is_some() => return None,
+        None if status.get("succeeded") == Some(&json!(true)) => {
+            (last_success(status), succeeded(), schedule.cadence.as_ref())
+        }
         None => return None,
     };
-    let next = match interval {
+    let next = match cadence {
         None => Action::AwaitChange,
         // Recovery uses only backups that name their cluster, so an earlier operator's last one is not waited on.
         Some(_) if status.get("clusterID").is_none() => return None,
-        Some(interval) => {
-            let age = now.duration_since(since?).try_into().unwrap_or_default();
-            Action::Requeue(interval.checked_sub(age).filter(|left| !left.is_zero())?)
-        }
+        Some(cadence) => Action::Requeue(cadence.time_left(since?, now)?),
     };
-    let pruned = condition::find(&status::conditions(status), PRUNED).map(|pruned| {
-        if pruned.is_true() { ReasonCode::Succeeded } else { ReasonCode::PruningFailed }.because(&pruned.message)
-    });
-    let fields = json!({"Reason": (!reason.is_good()).then_some(&reason.message)});
-    Some(Outcome { fields, reason, pruned, next })
+    Some(Outcome { fields: json!({}), reason, pruned: last_pruning(status), next })
 }
 
 fn after_saving(schedule: &Schedule, saved: &Saved, is_in_cluster_status: bool) -> Outcome {
     let Saved { location, status, at, bytes, .. } = saved;
-    let left = |interval: Duration| {
-        Action::Requeue(interval.saturating_sub(Timestamp::now().duration_since(*at).try_into().unwrap_or_default()))
-    };
+    let left = |cadence: &Cadence| Action::Requeue(cadence.time_left(*at, Timestamp::now()).unwrap_or_default());
     let cluster = json!({"clusterID": ClusterId(status.cluster_id)});
     if saved.lacks_v2_keys {
         let reason = lacks_v2_keys();
-        let fields = merged(json!({"succeeded": false, "Reason": reason.message, LAST_INCOMPLETE: at}), cluster);
-        return Outcome { fields, reason, pruned: None, next: left(schedule.interval.unwrap_or(AFTER_INCOMPLETE)) };
+        let fields = merged(json!({"succeeded": false, LAST_INCOMPLETE: at}), cluster);
+        return Outcome {
+            fields,
+            reason,
+            pruned: None,
+            next: left(schedule.cadence.as_ref().unwrap_or(&AFTER_INCOMPLETE)),
+        };
     }
     let fields = json!({
         "succeeded": true,
-        "Reason": null,
         LAST_INCOMPLETE: null,
         "etcdVersion": status.version,
         "etcdRevision": status.revision,
@@ -228,7 +288,7 @@ fn after_saving(schedule: &Schedule, saved: &Saved, is_in_cluster_status: bool) 
             json!({"creationTime": at, "size": size, "version": status.version, "revision": status.revision})
         }),
     });
-    let next = schedule.interval.map_or(Action::AwaitChange, left);
+    let next = schedule.cadence.as_ref().map_or(Action::AwaitChange, left);
     Outcome { fields: merged(fields, cluster), reason: succeeded(), pruned: None, next }
 }
 
@@ -265,7 +325,7 @@ mod tests {
 
         let of_earlier_operator = json!({"succeeded": true, "lastSuccessDate": then});
         assert_eq!(after(&hourly, &of_earlier_operator, 1), None);
-        let once = Schedule { interval: None, ..hourly.clone() };
+        let once = Schedule { cadence: None, ..hourly.clone() };
         assert_eq!(after(&once, &of_earlier_operator, 600), Some((ReasonCode::Succeeded, Action::AwaitChange)));
 
         let incomplete = json!({"succeeded": false, LAST_INCOMPLETE: then, "clusterID": "1"});

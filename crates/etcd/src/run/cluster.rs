@@ -8,11 +8,11 @@ use stanchion_control::queue::Action;
 use stanchion_control::write::RequestError;
 
 use super::restore::Open;
-use super::{Environment, Reconcile, backup, reconcile, status};
+use super::{Environment, Reconcile, reconcile, status};
 use crate::act::{StepError, Updated};
 use crate::api::{Kind, Spec};
 use crate::fingerprint;
-use crate::observe::{DialMode, Observation, ObserveContext, observe};
+use crate::observe::{Backups, DialMode, Observation, ObserveContext, observe, regular_backups_of};
 use crate::picture::Picture;
 use crate::plan::{Plan, Step};
 use crate::reason::{Reason, ReasonCode};
@@ -47,7 +47,7 @@ impl LiveEnvironment<'_> {
             operator_pod: operator.settings.own_pod.clone(),
             allows_self_hosted: key.namespace == "kube-system"
                 || operator.settings.self_hosted_namespaces.contains(&key.namespace),
-            backups: if has_backups { backup::schedules_of(&operator.client, key).await? } else { Vec::new() },
+            backups: if has_backups { regular_backups_of(&operator.client, key).await? } else { Backups::default() },
             requests: self.restores.iter().map(|restore| restore.request.clone()).collect(),
             lease: Some(operator.settings.lease()),
             can_restore: operator.settings.helper_image.is_some(),

@@ -7,10 +7,12 @@ mod backup;
 mod cluster;
 mod cluster_status;
 mod endpoints_lock;
+mod follow;
 mod reconcile;
 mod restore;
 mod setup;
 mod status;
+mod verification;
 mod watch;
 
 use std::collections::{BTreeMap, HashMap};
@@ -27,11 +29,11 @@ use stanchion_control::telemetry::Telemetry;
 use stanchion_control::write::{DEADLINE, Writer, with_timeout};
 
 pub use crate::act::StepError;
-pub use backup::{SECTION as BACKUP_SECTION, last_backup, schedules_of};
+pub use backup::{SECTION as BACKUP_SECTION, last_backup};
 pub use endpoints_lock::EndpointsLock;
 pub use reconcile::{Environment, reconcile};
 pub use setup::{OwnPod, Permissions, install};
-pub use status::conditions;
+pub use status::{LAG, conditions};
 
 use crate::act::Executor;
 use crate::api::names::SCOPE_ANNOTATION;
@@ -44,6 +46,8 @@ pub const CLUSTER_WIDE_LEASE: &str = "stanchion-etcd-cluster-wide";
 
 const CLUSTER_WORKERS: usize = 256;
 const BACKUP_WORKERS: usize = 32;
+/// Each continuous backup keeps one for as long as it runs.
+const FOLLOWER_WORKERS: usize = 4096;
 
 /// Which objects an operator looks after.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -99,6 +103,8 @@ struct Operator {
     queue: Queue<Key>,
     /// EtcdBackups, and clusters for their `spec.backup`.
     backups: Queue<Key>,
+    /// The EtcdBackups that are continuous.
+    followers: Queue<Key>,
     cache: watch::Cache,
     endpoints_locks: EndpointsLocks,
     /// By UID, the statuses that could not be written. Without them each reconcile would repeat its Events and backups.
@@ -120,6 +126,7 @@ pub async fn run(
         endpoints_locks: EndpointsLocks::new(client.clone(), &settings, &permissions),
         queue: Queue::default(),
         backups: Queue::default(),
+        followers: Queue::default(),
         cache: watch::Cache::default(),
         unwritten: Mutex::default(),
         gauges: Mutex::default(),
@@ -132,14 +139,27 @@ pub async fn run(
     let this = &operator;
     let clusters = async {
         this.wait_for_nodes().await;
-        this.queue.serve("etcd", CLUSTER_WORKERS, &this.telemetry, |item| this.process(item.key, false)).await;
+        this.queue.serve("etcd", CLUSTER_WORKERS, &this.telemetry, |item| this.process(item.key, Work::Cluster)).await;
     };
     let backups =
-        this.backups.serve("etcd-backup", BACKUP_WORKERS, &this.telemetry, |item| this.process(item.key, true));
-    tokio::join!(this.watch(&nodes), clusters, backups);
+        this.backups.serve("etcd-backup", BACKUP_WORKERS, &this.telemetry, |item| this.process(item.key, Work::Backup));
+    let followers = this
+        .followers
+        .serve("etcd-history", FOLLOWER_WORKERS, &this.telemetry, |item| this.process(item.key, Work::Follow));
+    tokio::join!(this.watch(&nodes), clusters, backups, followers);
+}
+
+/// Which queue a key has come from.
+#[derive(Clone, Copy)]
+enum Work {
+    /// Or a restore.
+    Cluster,
+    Backup,
+    Follow,
 }
 
 /// The context of one reconcile: the object, freshly read, and the old operator's locks for it.
+#[derive(Clone)]
 struct Reconcile<'a> {
     operator: &'a Operator,
     key: Key,
@@ -148,7 +168,7 @@ struct Reconcile<'a> {
 }
 
 impl Operator {
-    async fn process(&self, key: Key, is_backup: bool) -> Action {
+    async fn process(&self, key: Key, work: Work) -> Action {
         let object = match with_timeout(DEADLINE, key.api(&self.client).get_opt(&key.name)).await {
             Ok(Some(object)) if object.metadata.deletion_timestamp.is_none() || key.kind == Kind::EtcdBackup => object,
             Ok(_) => return self.forget(&key).await,
@@ -164,10 +184,11 @@ impl Operator {
             Some(reconcile) => reconcile,
             None => return Action::Requeue(endpoints_lock::RETRY),
         };
-        match reconcile.key.kind {
-            _ if is_backup => Box::pin(reconcile.back_up()).await,
-            Kind::EtcdRestore => Box::pin(reconcile.admit_restore()).await,
-            _ => Box::pin(reconcile.reconcile_cluster()).await,
+        match (work, reconcile.key.kind) {
+            (Work::Backup, _) => Box::pin(reconcile.back_up()).await,
+            (Work::Follow, _) => Box::pin(reconcile.follow()).await,
+            (Work::Cluster, Kind::EtcdRestore) => Box::pin(reconcile.admit_restore()).await,
+            (Work::Cluster, _) => Box::pin(reconcile.reconcile_cluster()).await,
         }
     }
 

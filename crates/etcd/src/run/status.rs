@@ -22,6 +22,9 @@ pub(super) const HEALTHY: (&str, &str) = ("etcd_healthy_members", "Members that 
 pub(super) const LAST_BACKUP: (&str, &str) =
     ("etcd_last_backup_timestamp_seconds", "When the last verified backup was taken");
 
+pub const LAG: (&str, &str) =
+    ("etcd_backup_lag_seconds", "How long ago the latest moment is that a continuous backup has whole");
+
 /// A condition's type, whether it is true, and why.
 pub(super) type ConditionUpdate = (&'static str, bool, Reason);
 
@@ -149,9 +152,14 @@ impl Operator {
         }
     }
 
+    pub(super) fn drop_gauge(&self, gauge: (&'static str, &str), key: &Key) {
+        self.gauges.lock().remove(&(gauge.0, key.clone()));
+        self.publish(gauge);
+    }
+
     pub(super) fn drop_gauges(&self, key: &Key) {
         self.gauges.lock().retain(|(_, other), _| other != key);
-        [STATE, HEALTHY, LAST_BACKUP].into_iter().for_each(|gauge| self.publish(gauge));
+        [STATE, HEALTHY, LAST_BACKUP, LAG].into_iter().for_each(|gauge| self.publish(gauge));
     }
 
     fn publish(&self, (name, help): (&'static str, &str)) {

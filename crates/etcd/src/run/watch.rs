@@ -33,7 +33,7 @@ const FIRST_NODE_LIST_TIMEOUT: Duration = Duration::from_secs(10);
 const STALE_HOLD_INTERVAL: Duration = Duration::from_secs(5);
 
 /// What changes when somebody edits an object, and not when we write its record.
-type Generation = (Option<String>, Option<i64>, bool);
+pub(super) type Generation = (Option<String>, Option<i64>, bool);
 
 #[derive(Default)]
 pub(super) struct Cache {
@@ -46,6 +46,11 @@ impl Cache {
     /// False only if a list has shown that there is none.
     pub fn may_have(&self, kind: Kind, namespace: &str) -> bool {
         self.objects.lock().get(&kind).is_none_or(|objects| objects.keys().any(|key| key.namespace == namespace))
+    }
+
+    /// `None` if the object is not known.
+    pub fn generation(&self, key: &Key) -> Option<Generation> {
+        self.objects.lock().get(&key.kind)?.get(key).cloned()
     }
 
     pub fn nodes(&self) -> Option<Arc<BTreeMap<String, Node>>> {

@@ -1,14 +1,17 @@
-//! Just enough of bbolt, etcd's file format, to read a database's revision and members, and to raise its revision.
+//! Just enough of bbolt, etcd's file format, to read a database's revision, members, leases and keys, and to raise its revision.
 //!
 //! `etcdutl` can raise it only from 3.4.27 and 3.5.10. Every version takes its revision to be at least that of its last
 //! compaction, so we record a compaction in the future: that also makes every older watch start afresh.
 //!
 //! A file is a B+tree of buckets, each a B+tree of keys. Pages 0 and 1 each name a root; the later one counts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::Path;
+
+use prost::Message;
+use stanchion_etcd_client::{Event, KeyValue};
 
 use crate::{Context, Result};
 
@@ -88,6 +91,48 @@ impl Database {
     /// The values of a small bucket, such as `members`.
     pub fn values(&self, bucket: &str) -> Vec<Vec<u8>> {
         self.bucket(bucket).unwrap_or_default().into_values().map(|(_, value)| value).collect()
+    }
+
+    /// Their IDs and TTLs.
+    pub fn leases(&self) -> Result<Vec<(i64, i64)>> {
+        #[derive(Message)]
+        struct Lease {
+            #[prost(int64, tag = "1")]
+            id: i64,
+            #[prost(int64, tag = "2")]
+            ttl: i64,
+        }
+
+        let mut leases = Vec::new();
+        self.walk("lease", &mut |_, value| Lease::decode(value).ok().map(|it| leases.push((it.id, it.ttl))))?;
+        Ok(leases)
+    }
+
+    /// Every put and deletion that compaction has left, oldest first.
+    pub fn for_each_revision(&self, mut visit: impl FnMut(Event)) -> Result<()> {
+        self.walk("key", &mut |revision, value| {
+            // A deletion has a letter after its main revision, separator and sub-revision.
+            KeyValue::decode(value).ok().map(|entry| visit(Event { is_deletion: revision.len() > 17, entry }))
+        })
+    }
+
+    /// Visits the keys and values of a bucket of any size, in order. `None` from `visit` means damage.
+    fn walk(&self, bucket: &str, visit: &mut dyn FnMut(&[u8], &[u8]) -> Option<()>) -> Result<()> {
+        let mut walk = || {
+            let (mut node, mut pending, mut seen) = (self.bucket_root(bucket)?, Vec::new(), HashSet::new());
+            loop {
+                match number(&node, 8, 2)? {
+                    BRANCH => pending.extend(elements(&node)?.into_iter().rev().map(|element| number(element, 8, 8))),
+                    LEAF => elements(&node)?.into_iter().try_for_each(|element| {
+                        leaf_entry(element).and_then(|(key, (_, value))| visit(&key, &value))
+                    })?,
+                    _ => return None,
+                }
+                let Some(page) = pending.pop() else { return Some(()) };
+                node = self.node(page.filter(|page| seen.insert(*page))?, &mut Vec::new())?;
+            }
+        };
+        walk().context(DAMAGED)
     }
 
     /// Whether a cluster that starts from it has a CORRUPT alarm.

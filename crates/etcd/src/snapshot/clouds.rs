@@ -23,9 +23,6 @@ const ATTEMPTS: u32 = 4;
 
 /// Without a Secret, it uses this process's own credentials.
 pub(super) async fn open(location: &Location, secret: Option<&SecretData>) -> Result<Arc<dyn ObjectStore>> {
-    if secret.is_none() {
-        Location { secret: None, ..location.clone() }.check_endpoint()?;
-    }
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
     let fields = secret.map(|secret| secret.iter().map(|(name, bytes)| (name.as_str(), text(bytes))).collect());
     match location.cloud {

@@ -90,10 +90,15 @@ impl DataDir {
 
     /// The database as a snapshot. It lacks what is only in the log: after a power cut, the last tenth of a second.
     pub fn snapshot(&self) -> Result<impl Pieces + use<>> {
-        let database = Database::open(&self.database())?;
-        let file = File::open(self.database()).context("cannot open the database")?.take(database.bytes());
-        Ok(DatabaseCopy { database, file, hasher: Some(Sha256::new()) })
+        from_database(&self.database())
     }
+}
+
+/// A database file, with the checksum that makes it a snapshot.
+pub fn from_database(path: &Path) -> Result<impl Pieces + use<>> {
+    let database = Database::open(path)?;
+    let file = File::open(path).context("cannot open the database")?.take(database.bytes());
+    Ok(DatabaseCopy { database, file, hasher: Some(Sha256::new()) })
 }
 
 struct DatabaseCopy {

@@ -3,6 +3,8 @@
 mod bolt;
 mod clouds;
 pub mod data_dir;
+mod encryption;
+mod object;
 mod provenance;
 mod series;
 mod store;
@@ -10,16 +12,19 @@ mod v2_store;
 mod wal;
 
 use std::fs::File;
-use std::io::{Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::io::{Read, Seek, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use sha2::{Digest, Sha256};
 use stanchion_etcd_client::Client;
 
 pub use bolt::Database;
+pub use data_dir::from_database;
+pub use encryption::{Identities, KeyError, Recipients, is_encrypted};
+pub(crate) use object::Object;
 pub use provenance::Provenance;
-pub use series::Pruned;
+pub use series::{Backup, Pruned};
 pub use store::Store;
 pub use v2_store::has_v2_keys;
 
@@ -47,10 +52,20 @@ impl Pieces for stanchion_etcd_client::Snapshot {
 
 impl Pieces for File {
     async fn next_piece(&mut self) -> Result<Option<Vec<u8>>> {
-        let mut piece = Vec::new();
-        Read::take(self, 1 << 20).read_to_end(&mut piece).context("cannot read the snapshot")?;
-        Ok(Some(piece).filter(|piece| !piece.is_empty()))
+        read_piece(self)
     }
+}
+
+impl Pieces for Box<dyn Read + Send + '_> {
+    async fn next_piece(&mut self) -> Result<Option<Vec<u8>>> {
+        read_piece(self)
+    }
+}
+
+fn read_piece(input: &mut impl Read) -> Result<Option<Vec<u8>>> {
+    let mut piece = Vec::new();
+    input.take(1 << 20).read_to_end(&mut piece).context("cannot read the snapshot")?;
+    Ok(Some(piece).filter(|piece| !piece.is_empty()))
 }
 
 pub async fn from_member(client: &Client) -> Result<impl Pieces + use<>> {
@@ -65,12 +80,11 @@ pub struct Verified<P> {
     /// The last bytes so far, which are the digest if no more come.
     tail: Vec<u8>,
     pub bytes: u64,
-    is_at_end: bool,
 }
 
 impl<P: Pieces + Send> Verified<P> {
     pub fn new(pieces: P) -> Self {
-        Self { pieces, hasher: Sha256::new(), tail: Vec::new(), bytes: 0, is_at_end: false }
+        Self { pieces, hasher: Sha256::new(), tail: Vec::new(), bytes: 0 }
     }
 
     /// Returns the snapshot's length.
@@ -83,7 +97,6 @@ impl<P: Pieces + Send> Verified<P> {
 impl<P: Pieces + Send> Pieces for Verified<P> {
     async fn next_piece(&mut self) -> Result<Option<Vec<u8>>> {
         let Some(piece) = self.pieces.next_piece().await? else {
-            self.is_at_end = true;
             if self.bytes < 512 || self.bytes % 512 != DIGEST_BYTES as u64 {
                 fail!("it is cut short, or is not an etcd snapshot: its {} bytes end in no checksum", self.bytes);
             }
@@ -92,6 +105,9 @@ impl<P: Pieces + Send> Pieces for Verified<P> {
             }
             return Ok(None);
         };
+        if self.bytes == 0 && piece.starts_with(encryption::AGE_MAGIC) {
+            return Err(crate::Error::from_cause(KeyError::Missing));
+        }
         self.bytes += piece.len() as u64;
         self.tail.extend_from_slice(&piece);
         let digest = self.tail.split_off(self.tail.len().saturating_sub(DIGEST_BYTES));
@@ -102,12 +118,19 @@ impl<P: Pieces + Send> Pieces for Verified<P> {
 
 /// The file appears only if the snapshot is whole. Returns its length.
 pub async fn save(pieces: impl Pieces + Send, path: &Path) -> Result<u64> {
-    let (mut pieces, draft) = (Verified::new(pieces), path.with_added_extension("part"));
+    save_encrypted(pieces, &Recipients::default(), path).await
+}
+
+/// The same, for these recipients alone if there are any.
+pub async fn save_encrypted(pieces: impl Pieces + Send, recipients: &Recipients, path: &Path) -> Result<u64> {
+    let (mut pieces, mut bytes) = (recipients.encrypt_pieces(Verified::new(pieces))?, 0);
+    let draft = path.with_added_extension("part");
     let failed = format!("cannot write {}", path.display());
     let mut file = create_private(&draft).context(&failed)?;
     let copy = async {
         while let Some(piece) = pieces.next_piece().await? {
             file.write_all(&piece).context(&failed)?;
+            bytes += piece.len() as u64;
         }
         file.sync_all().and_then(|()| std::fs::rename(&draft, path)).context(&failed)?;
         // So that the name survives a power cut too. Not every file system can do it.
@@ -115,7 +138,33 @@ pub async fn save(pieces: impl Pieces + Send, path: &Path) -> Result<u64> {
         Ok::<_, crate::Error>(())
     };
     copy.await.inspect_err(|_| drop(std::fs::remove_file(&draft)))?;
-    Ok(pieces.bytes)
+    Ok(bytes)
+}
+
+/// As [`save`], for pieces that may be encrypted.
+pub async fn save_decrypted(pieces: impl Pieces + Send, identities: &Identities, path: &Path) -> Result<u64> {
+    if identities.is_empty() {
+        return save(pieces, path).await;
+    }
+    save(identities.decrypt(to_temporary_file(pieces, path).await?)?, path).await
+}
+
+/// The file has no name, is in the folder of `beside`, and is ready to be read.
+pub(crate) async fn to_temporary_file(mut pieces: impl Pieces + Send, beside: &Path) -> Result<File> {
+    const FAILED: &str = "cannot write a temporary file";
+    let mut file = tempfile::tempfile_in(beside.with_file_name(".")).context(FAILED)?;
+    while let Some(piece) = pieces.next_piece().await? {
+        file.write_all(&piece).context(FAILED)?;
+    }
+    file.rewind().context(FAILED)?;
+    Ok(file)
+}
+
+/// A new folder in `parent` that only its owner may enter. It goes when it is dropped.
+pub fn private_folder(parent: &Path) -> Result<tempfile::TempDir> {
+    let mut folder = tempfile::Builder::new();
+    folder.prefix(".stanchion-").permissions(std::fs::Permissions::from_mode(0o700));
+    folder.tempdir_in(parent).context(format_args!("cannot write to {}", parent.display()))
 }
 
 /// For its owner alone, since a snapshot holds every Secret of a Kubernetes cluster. A file or link that is there
@@ -136,5 +185,5 @@ pub fn bump(path: &Path, seen: i64, origin: String) -> Result<Report> {
     let revision = database.revision()?;
     let bumped_to = revision.max(seen).checked_add(REVISION_BUMP).context("the snapshot's revision is too large")?;
     database.resume_at(bumped_to)?;
-    Ok(Report { revision, bumped_to, origin })
+    Ok(Report { revision, bumped_to, origin, ..Report::default() })
 }

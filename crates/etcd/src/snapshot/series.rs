@@ -7,10 +7,8 @@ use jiff::tz::TimeZone;
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
 
-use super::store::path_of;
 use super::{Provenance, Store};
-use crate::api::Location;
-use crate::picture::Backup;
+use crate::api::{Location, Retention};
 use crate::record::ClusterId;
 use crate::{Context, Result};
 
@@ -19,6 +17,14 @@ const TIME_IN_NAME: &str = "%Y-%m-%d-%H:%M:%S";
 const READS_AT_ONCE: usize = 8;
 /// How far back to look for a cluster's last backup, where several clusters write to one series.
 const RECENT_BACKUPS: usize = 16;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Backup {
+    pub location: Location,
+    pub revision: i64,
+    pub taken: Timestamp,
+    pub bytes: u64,
+}
 
 /// What a series holds after pruning.
 #[derive(Debug, PartialEq, Eq)]
@@ -53,15 +59,27 @@ impl Store {
                     Timestamp::from_second(object.last_modified.timestamp()).ok()?,
                 ))
             })?;
-            Some(Backup { location: self.at(key), revision, taken })
+            Some(Backup { location: self.at(key), revision, taken, bytes: object.size })
         };
         let mut backups: Vec<_> = objects.iter().filter_map(backup).collect();
         backups.sort_by_key(|backup| (backup.taken, backup.revision));
         Ok(backups)
     }
 
+    /// The backup at exactly this location, if there is one. Its revision is 0 unless its metadata has it.
+    pub async fn single(&self) -> Result<Option<(Backup, Provenance)>> {
+        let Some(provenance) = self.provenance(&self.location).await? else { return Ok(None) };
+        let object =
+            self.objects.head(&self.folder()?.path).await.context(format_args!("cannot read {}", self.location))?;
+        let taken = Timestamp::from_second(object.last_modified.timestamp()).unwrap_or_default();
+        let backup =
+            Backup { location: self.location.clone(), revision: provenance.revision, taken, bytes: object.size };
+        // Some stores answer for a folder as for an empty object.
+        Ok((backup.bytes > 0).then_some((backup, provenance)))
+    }
+
     /// Newest first. A backup that has been deleted meanwhile has the default provenance.
-    fn with_provenance(&self, backups: Vec<Backup>) -> impl Stream<Item = Result<(Backup, Provenance)>> {
+    pub fn with_provenance(&self, backups: Vec<Backup>) -> impl Stream<Item = Result<(Backup, Provenance)>> {
         let read = move |backup: Backup| async move {
             let provenance = self.provenance(&backup.location).await?;
             Ok((backup, provenance.unwrap_or_default()))
@@ -87,14 +105,15 @@ impl Store {
         Ok(None)
     }
 
-    /// Of the backups that share the cluster and history of `latest`, deletes all but the newest `keep`. It never
+    /// Of the backups that share the cluster and history of `latest`, deletes those that are not to be kept. It never
     /// deletes `latest`, whatever the clocks said.
-    pub async fn prune(&self, keep: usize, latest: &Location) -> Result<Pruned> {
+    pub async fn prune(&self, retention: &Retention, latest: &Location) -> Result<Pruned> {
         let own = self.provenance(latest).await?.unwrap_or_default();
         let mut backups = self.series(false).await?;
         let since = own.history.context(format_args!(
             "nothing is pruned, because {latest} does not say which backups it follows: the store must keep metadata"
         ))?;
+        let taken = backups.iter().find(|backup| backup.location == *latest).map_or(since, |backup| backup.taken);
         backups.retain(|backup| backup.location != *latest);
         let listed = backups.len();
         backups.retain(|backup| backup.taken >= since);
@@ -102,11 +121,11 @@ impl Store {
         older.retain(|(_, other)| (other.cluster_id, other.history) == (own.cluster_id, own.history));
 
         let others = listed - older.len();
-        let surplus = older.split_off(keep.saturating_sub(1).min(older.len()));
-        for (Backup { location, .. }, _) in surplus.iter().rev() {
-            self.objects.delete(&path_of(location)?).await.context(format_args!("cannot delete {location}"))?;
+        let keeps = retention.keeps([taken].into_iter().chain(older.iter().map(|(backup, _)| backup.taken)));
+        for ((backup, _), _) in older.iter().zip(keeps.iter().skip(1)).rev().filter(|(_, is_kept)| !**is_kept) {
+            self.object(&backup.location)?.delete().await?;
         }
-        Ok(Pruned { own: older.len() + 1, others })
+        Ok(Pruned { own: keeps.into_iter().filter(|is_kept| *is_kept).count(), others })
     }
 }
 

@@ -18,7 +18,7 @@ use stanchion_lab::tools::Tool;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::local_etcd::LocalEtcd;
-use crate::snapshots::snapshot_of;
+use crate::snapshots::{keeping, snapshot_of};
 use crate::stand_ins::{self, Bucket};
 
 struct Series {
@@ -34,9 +34,7 @@ impl Series {
         let (endpoint, bucket) = stand_ins::start(Cloud::Gcs, "Bearer token").await;
         let location = Location { endpoint: Some(endpoint), .."gs://backups/etcd/b".parse()? };
         let store = Store::open(&location, Some(&[("access-token".into(), "token".into())].into())).await?;
-        let timeout = Duration::from_mins(1);
-        let schedule =
-            Schedule { location, is_series: true, interval: None, keep: None, timeout, ignores_v2_keys: false };
+        let schedule = Schedule { is_series: true, ..Schedule::once(location) };
         Ok(Self { store, schedule, bucket })
     }
 
@@ -47,7 +45,7 @@ impl Series {
     }
 
     async fn save_and_keep_two(&self, etcd: &LocalEtcd) -> Result<Pruned> {
-        Ok(prune(&etcd.client, &self.store, &self.save(etcd).await?, 2).await?)
+        Ok(prune(&etcd.client, &self.store, &self.save(etcd).await?, &keeping(2)).await?)
     }
 
     async fn revisions(&self) -> Result<Vec<i64>> {
@@ -67,7 +65,10 @@ async fn only_backups_of_the_same_cluster_and_history_are_pruned_or_recovered_fr
     let start = async |name, flags| LocalEtcd::start(&program, &folder.path().join(name), flags).await;
     // As 0.1.0 or the old operator wrote it.
     let unmarked = series.store.next_in_series(900, Timestamp::UNIX_EPOCH);
-    series.store.upload(snapshot_of(4096, 0), &unmarked, &Provenance::default(), Duration::from_mins(1)).await?;
+    series
+        .store
+        .upload(snapshot_of(4096, 0), &unmarked, &Provenance::default(), &Default::default(), Duration::from_mins(1))
+        .await?;
 
     let first = start("first", &[]).await?;
     for _ in 0..4 {
@@ -142,7 +143,7 @@ async fn under_a_corrupt_alarm_nothing_is_saved_or_pruned() -> Result<()> {
     assert!(reply.contains("CORRUPT"), "{reply}");
 
     let not_saved = back_up(&etcd.client, &series.store, &series.schedule).await.err().unwrap();
-    let not_pruned = prune(&etcd.client, &series.store, &saved, 1).await.unwrap_err();
+    let not_pruned = prune(&etcd.client, &series.store, &saved, &keeping(1)).await.unwrap_err();
     assert!([not_saved, not_pruned].iter().all(|error| error.to_string().contains("CORRUPT")));
     assert_eq!(series.revisions().await?, [2, 3]);
     assert!(carries_alarm().await?);

@@ -113,6 +113,37 @@ fn compaction_keeps_at_least_the_last_hour() {
 }
 
 #[test]
+fn compaction_waits_for_a_continuous_backup_unless_the_quota_is_near() {
+    let stuck = |world: &mut World| world.saved_revision = Some(2);
+    let (waiting, _) = after(World::healthy(1, json!({"version": "3.5.16"})), stuck, 4000);
+    assert_eq!(waiting.compactions, []);
+
+    let (caught_up, _) = after(waiting.clone(), |world| world.saved_revision = Some(4000), 30);
+    assert!(matches!(caught_up.compactions[..], [(_, 3..=4000)]), "{:?}", caught_up.compactions);
+    let nearly_full = |world: &mut World| world.disks.values_mut().for_each(|data| data.history = 1700 << 20);
+    assert_eq!(after(waiting, nearly_full, 30).0.compactions.len(), 1);
+}
+
+#[test]
+fn claims_that_can_grow_keep_their_members() {
+    use stanchion_etcd::picture::Fit;
+    let sized = |size| json!({"pod": {"persistentVolumeClaimSpec": {"resources": {"requests": {"storage": size}}}}});
+    let world = World::healthy(3, on_volumes(sized("1Gi")));
+    let before = claims(&world);
+    let grow = |world: &mut World| {
+        world.change(sized("2Gi"));
+        world.claims.values_mut().for_each(|claim| claim.fit = Fit::Smaller);
+    };
+    let (grown, plan) = after(world.clone(), grow, 120);
+    assert!(plan.state.is_good() && grown.claims.values().all(|claim| claim.fit == Fit::Same));
+    assert!(grown.record.members.values().all(|member| member.storage == grown.spec.storage_fingerprint()));
+    assert_eq!(claims(&grown), before);
+
+    let (replaced, _) = after(world, |world| world.change(sized("2Gi")), 600);
+    assert!(claims(&replaced).iter().all(|claim| !before.contains(claim)));
+}
+
+#[test]
 fn a_full_database_heals_and_its_clients_get_through_meanwhile() {
     heals(World::healthy(3, unstated()), fill);
 

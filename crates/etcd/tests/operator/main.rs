@@ -7,6 +7,8 @@ mod backups;
 mod defaults;
 mod drains;
 mod failures;
+mod history;
+mod history_catalog;
 mod local_etcd;
 mod manifests;
 mod mutation;

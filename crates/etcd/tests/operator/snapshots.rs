@@ -148,8 +148,14 @@ async fn gcs_and_azure_keep_verified_backups_and_are_pruned_by_time() -> Result<
     ];
     for (cloud, authorization, secret) in secrets {
         let (endpoint, bucket) = stand_ins::start(cloud, authorization).await;
-        let location =
-            Location { cloud, bucket: "backups".into(), key: "etcd/b".into(), secret: None, endpoint: Some(endpoint) };
+        let location = Location {
+            cloud,
+            bucket: "backups".into(),
+            key: "etcd/b".into(),
+            secret: None,
+            endpoint: Some(endpoint),
+            identity_secret: None,
+        };
         let store = Store::open(
             &location,
             Some(&secret.into_iter().map(|(name, value)| (name.into(), value.into())).collect()),
@@ -160,14 +166,15 @@ async fn gcs_and_azure_keep_verified_backups_and_are_pruned_by_time() -> Result<
             history: Some(Timestamp::UNIX_EPOCH),
             ..Provenance::default()
         };
-        let upload = async |file, at: &Location| store.upload(file, at, &own, Duration::from_mins(1)).await;
+        let plain = Default::default();
+        let upload = async |file, at: &Location| store.upload(file, at, &own, &plain, Duration::from_mins(1)).await;
 
         // Neither as text nor as numbers do the revisions sort as the times do.
         let mut latest = location.clone();
         for (second, revision) in [(1, 98), (2, 99), (3, 100), (4, 101), (5, 7), (6, 8)] {
             latest = store.next_in_series(revision, Timestamp::from_second(second)?);
             upload(snapshot_of(if second == 1 { 9 << 20 } else { 4096 }, 0), &latest).await?;
-            store.prune(4, &latest).await?;
+            store.prune(&keeping(4), &latest).await?;
         }
         let revisions =
             async || store.series(false).await.unwrap().iter().map(|backup| backup.revision).collect::<Vec<_>>();
@@ -178,8 +185,12 @@ async fn gcs_and_azure_keep_verified_backups_and_are_pruned_by_time() -> Result<
         bucket.lock().unwrap().damages_objects = true;
         assert!(upload(snapshot_of(4096, 0), &next).await.unwrap_err().to_string().starts_with("cannot verify"));
         bucket.lock().unwrap().refuses_deletes = true;
-        assert!(store.prune(1, &latest).await.unwrap_err().to_string().starts_with("cannot delete"));
+        assert!(store.prune(&keeping(1), &latest).await.unwrap_err().to_string().starts_with("cannot delete"));
         assert_eq!(revisions().await, [100, 101, 7, 8]);
     }
     Ok(())
+}
+
+pub fn keeping(last: usize) -> stanchion_etcd::api::Retention {
+    stanchion_etcd::api::Retention { last, ..Default::default() }
 }

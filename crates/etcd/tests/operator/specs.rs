@@ -149,3 +149,50 @@ fn the_fingerprint_of_a_pod_spec_is_stable() {
     );
     assert_ne!(read(json!({"size": 3, "pod": {"labels": {"a": "b"}}})).pod_fingerprint(), plain);
 }
+
+#[test]
+fn a_slip_in_a_backup_policy_or_a_moment_is_an_error_that_names_its_field() {
+    let read = |kind, more: Value| {
+        let mut spec = json!({"s3": {"path": "bucket/etcd/", "awsSecret": "aws"}});
+        spec.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        let (key, object) = (Key::new(kind, "default", "a"), json!({"spec": spec}));
+        match kind {
+            Kind::EtcdBackup => BackupSpec::read(&key, &object).map(|spec| spec.schedule.location.key),
+            _ => RestoreSpec::read(&key, &object).map(|spec| spec.source.unwrap().to_string()),
+        }
+        .map_err(|error| error.to_string())
+    };
+    let backup = |mut policy: Value| {
+        policy["continuous"] = json!(true);
+        read(Kind::EtcdBackup, json!({"clusterName": "a", "backupPolicy": policy}))
+    };
+    assert_eq!(
+        backup(json!({"schedule": "@hourly", "retention": {"daily": 7}, "verifySchedule": "never"})).unwrap(),
+        "etcd"
+    );
+    for (policy, words) in [
+        (json!({"encrypt": {"recipients": ["age1"]}}), "spec.backupPolicy.encrypt is not supported"),
+        (json!({"encryption": {}}), "encryption.recipients: this field is required"),
+        (json!({"encryption": {"recipients": ["ssh-ed25519 AAAA"]}}), "encryption.recipients: write a public key"),
+        (json!({"retention": {"dayly": 7, "hourly": 1}}), "retention.dayly is not supported"),
+        (json!({"retention": {"daily": -1}}), "retention.daily"),
+        (json!({"schedule": "hourly"}), "backupPolicy.schedule: write a cron schedule"),
+        (json!({"schedule": "@hourly", "backupIntervalInSecond": 60}), "give either"),
+    ] {
+        assert!(backup(policy.clone()).unwrap_err().contains(words), "{policy}");
+    }
+
+    let restore = |more| read(Kind::EtcdRestore, more);
+    assert_eq!(
+        restore(json!({"toTime": "2026-01-05 13:00:00+01:00"})).unwrap(),
+        "2026-01-05T12:00:00Z in s3://bucket/etcd"
+    );
+    for (more, words) in [
+        (json!({"toTime": "2026-01-05T12:00:00"}), "spec.toTime: write `latest`, or a time with its zone"),
+        (json!({"toTime": ""}), "spec.toTime"),
+        (json!({"toRevision": 0}), "spec.toRevision"),
+        (json!({"toRevision": 5, "toTime": "latest"}), "give either"),
+    ] {
+        assert!(restore(more.clone()).unwrap_err().contains(words), "{more}");
+    }
+}

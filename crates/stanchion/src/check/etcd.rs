@@ -80,7 +80,7 @@ fn restore(key: &Key, object: &Value, written: Option<&Node>) -> stanchion_etcd:
         for problem in &mut problems {
             problem.field = problem.field.replacen("spec", "spec.clusterSpec", 1);
         }
-    } else if spec.confirmation.is_none() && matches!(spec.source, Some(Source::Object(_))) {
+    } else if spec.confirmation.is_none() && matches!(spec.source, Some(Source::Object(_) | Source::History { .. })) {
         let message =
             "a healthy cluster's data is now replaced only with this: add the ID from `kubectl get etcd -o wide`";
         problems.push(Problem::warning("spec.confirmClusterID", message));

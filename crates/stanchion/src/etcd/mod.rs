@@ -1,12 +1,18 @@
 //! `stanchion etcd`
 
 mod backup;
+mod backups;
+mod follow;
 mod legacy_args;
 mod operator;
 mod recover;
 mod restore;
+mod restore_keys;
+mod restore_request;
 mod run;
+mod side_cluster;
 mod status;
+mod store;
 mod target;
 
 use std::process::ExitCode;
@@ -26,9 +32,13 @@ pub enum Etcd {
     Run(run::Arguments),
     /// Show members, leader, lag, database size, alarms and the last backup
     Status(status::Arguments),
-    /// Save a verified snapshot to a file or a bucket
+    /// Save a verified snapshot to a file or a bucket, or keep saving every revision
     Backup(backup::Arguments),
-    /// Replace a cluster's data with a snapshot
+    /// List the times and revisions that can be restored
+    Backups(backups::Arguments),
+    /// Put deleted or changed keys back, and leave the rest alone
+    RestoreKeys(restore_keys::Arguments),
+    /// Replace a cluster's data with a snapshot, or take it back to a moment
     Restore(restore::Arguments),
     /// Bring back a cluster that has lost its quorum
     Recover(recover::Arguments),
@@ -43,6 +53,8 @@ impl Etcd {
             Self::Run(arguments) => run::run(arguments).await,
             Self::Status(arguments) => status::run(arguments).await,
             Self::Backup(arguments) => backup::run(arguments).await,
+            Self::Backups(arguments) => backups::run(arguments).await,
+            Self::RestoreKeys(arguments) => restore_keys::run(arguments).await,
             Self::Restore(arguments) => restore::run(arguments).await,
             Self::Recover(arguments) => recover::run(arguments).await,
             Self::Seed { command } => seed(&command).await,
@@ -53,7 +65,7 @@ impl Etcd {
 
 async fn seed(command: &str) -> Result<()> {
     let command = serde_json::from_str(command).context("this image is of another release than the operator")?;
-    let report = stanchion_etcd::restore_helper::run(command).await?;
+    let Some(report) = stanchion_etcd::restore_helper::run(command).await? else { return Ok(()) };
     std::fs::write(TERMINATION_LOG, serde_json::to_vec(&report)?).context("cannot report to the kubelet")
 }
 

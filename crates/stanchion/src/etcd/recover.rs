@@ -17,7 +17,7 @@ use stanchion_input::go::parse_duration;
 
 use super::operator::{self, HOW_TO_START_ONE, NO_OPERATOR};
 use super::target::{ApiFlags, DirectFlags, REFUSED};
-use super::{restore, with_progress};
+use super::{restore_request, with_progress};
 use crate::terminal;
 
 const ON_A_NODE: &str = "Without an API server";
@@ -183,11 +183,12 @@ async fn through_operator(arguments: &Arguments) -> Result<()> {
             _ => format!("  {name} is silent{volume}\n"),
         };
     }
-    plan += "Recovery starts from the most advanced of these, or from this cluster's newest backup if that is further ahead.\n";
+    plan +=
+        "Recovery starts from the most advanced of these, or from this cluster's backups if they are further ahead.\n";
     if arguments.announce(plan + CONSEQUENCES) {
         let id = picture.record.cluster_id.map_or_else(|| "unknown".to_owned(), |id| id.to_string());
         let spec = json!({"recover": true, "confirmClusterID": id});
-        restore::request(&cluster, spec, arguments.ignore_v2_keys, None, arguments.timeout).await?;
+        restore_request::request(&cluster, spec, arguments.ignore_v2_keys, None, arguments.timeout).await?;
     }
     Ok(())
 }

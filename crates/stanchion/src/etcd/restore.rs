@@ -1,59 +1,46 @@
-//! `stanchion etcd restore`: creates an EtcdRestore, and follows it.
+//! `stanchion etcd restore`: into a cluster, into a new one beside it, or into a file.
 
-use std::path::Path;
-use std::time::{Duration, Instant};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use kube::ResourceExt;
-use kube::api::{DeleteParams, DynamicObject, PostParams};
-use serde_json::{Value, json};
-use stanchion_control::condition::{self, Condition, READY};
+use serde_json::{Map, Value, json};
 use stanchion_control::task::termination;
-use stanchion_control::tunnel::{PodPort, Tunnel};
-use stanchion_control::write::{DEADLINE, with_timeout};
-use stanchion_etcd::api::{Kind, Location};
-use stanchion_etcd::picture::{RequestId, Uid};
-use stanchion_etcd::reason::ReasonCode;
-use stanchion_etcd::record::{Record, Stage};
-use stanchion_etcd::restore_helper::{self, UPLOAD_PORT};
-use stanchion_input::go::{format_duration, parse_duration};
-use tokio::net::TcpStream;
+use stanchion_etcd::api::{Location, Moment, Upload};
+use stanchion_etcd::history::{self, Programs};
+use stanchion_etcd::picture::Report;
+use stanchion_etcd::restore_helper::describe_upload;
+use stanchion_etcd::snapshot::{self, V2_KEYS_ARE_LEFT_OUT};
+use stanchion_input::go::parse_duration;
 
-use super::mebibytes;
 use super::operator::{self, HOW_TO_START_ONE, NO_OPERATOR};
-use super::target::{ApiFlags, Found};
-use crate::terminal;
-
-const POLL: Duration = Duration::from_millis(500);
-/// An operator that runs says something at once, or when it has taken over a lock.
-const OPERATOR_TIMEOUT: Duration = Duration::from_secs(90);
-const OPERATOR_POLL: Duration = Duration::from_secs(5);
-/// How often to say that nothing has changed.
-const PROGRESS_INTERVAL: Duration = Duration::from_secs(20);
-/// Nothing comes of waiting for these.
-const REFUSALS: [ReasonCode; 5] = [
-    ReasonCode::InvalidSpec,
-    ReasonCode::ConfirmationRequired,
-    ReasonCode::RestoreRefused,
-    ReasonCode::RestoreFailing,
-    ReasonCode::DataLost,
-];
+use super::restore_request::request;
+use super::side_cluster;
+use super::store::{KeyFlags, MomentFlags, Place, StoreFlags};
+use super::target::ApiFlags;
+use crate::{logging, terminal};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The cluster, which must exist
+    /// The cluster, which must exist. With --to-file, give only the source
     name: String,
-    /// A file, or s3://BUCKET/KEY, gs://BUCKET/KEY or az://CONTAINER/KEY
-    source: String,
+    /// A file or folder, or s3://BUCKET/KEY, gs://BUCKET/KEY or az://CONTAINER/KEY. Default: its continuous EtcdBackup's
+    source: Option<String>,
+    #[command(flatten)]
+    moment: MomentFlags,
+    /// Leave the cluster alone, and restore into a new one of this name
+    #[arg(long, value_name = "NEW", conflicts_with = "confirm")]
+    into: Option<String>,
+    /// Only write a snapshot that etcdutl can restore. This needs no Kubernetes
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["source", "into", "confirm"])]
+    to_file: Option<PathBuf>,
     /// The ID of the cluster whose data is to be replaced. Needed unless it is empty or most members' data is gone
     #[arg(long, value_name = "CLUSTER_ID")]
     confirm: Option<String>,
-    /// The Secret with the store's credentials. Without one, the operator's --grant-store must allow the node's
-    #[arg(long, value_name = "NAME")]
-    secret: Option<String>,
-    /// The store's endpoint, if not its cloud's
-    #[arg(long, value_name = "URL", requires = "secret")]
-    store_endpoint: Option<String>,
+    #[command(flatten)]
+    store: StoreFlags,
+    #[command(flatten)]
+    keys: KeyFlags,
     /// Go on although keys of etcd's v2 store, which no snapshot holds, would be lost
     #[arg(long)]
     ignore_v2_keys: bool,
@@ -64,149 +51,127 @@ pub struct Arguments {
     api: ApiFlags,
 }
 
-pub async fn run(
-    Arguments { name, source, confirm, secret, store_endpoint, ignore_v2_keys, timeout, api }: Arguments,
-) -> Result<()> {
-    let (mut spec, file) = if source.contains("://") {
-        let Location { cloud, bucket, key, .. } = source.parse()?;
-        let (block, secret_field) = cloud.fields();
-        (json!({block: {"path": format!("{bucket}/{key}"), secret_field: secret, "endpoint": store_endpoint}}), None)
-    } else if secret.is_some() || store_endpoint.is_some() {
-        bail!("--secret and --store-endpoint are for a source in a bucket, and {source} is a file");
-    } else {
-        (json!({"upload": restore_helper::describe_upload(source.as_ref()).await?}), Some(Path::new(&source)))
-    };
-    if let Some(spec) = spec.as_object_mut() {
-        spec.extend(confirm.map(|id| ("confirmClusterID".into(), id.into())));
+pub async fn run(arguments: Arguments) -> Result<()> {
+    logging::init(0);
+    match &arguments.to_file {
+        Some(file) => arguments.restore_to_file(file).await,
+        None => arguments.restore_in_cluster().await,
     }
-    let cluster = api.cluster(&name).await?;
-    ensure!(operator::is_running(&cluster).await != Some(false), "{NO_OPERATOR}: {HOW_TO_START_ONE}");
-    request(&cluster, spec, ignore_v2_keys, file, timeout).await
 }
 
-/// Until the restored member has taken over, a failure or Ctrl-C withdraws the request and leaves all as it was.
-pub async fn request(
-    cluster: &Found,
-    mut spec: Value,
-    ignores_v2_keys: bool,
-    file: Option<&Path>,
-    timeout: Duration,
-) -> Result<()> {
-    let (key, restores) = (&cluster.key, Kind::EtcdRestore.api(&cluster.client, Some(&cluster.key.namespace)));
-    if let Some(spec) = spec.as_object_mut() {
-        spec.insert("etcdCluster".into(), json!({"name": key.name}));
-        spec.extend(ignores_v2_keys.then(|| ("ignoreV2Keys".into(), true.into())));
-    }
-    let mut object = DynamicObject::new("", &Kind::EtcdRestore.resource()).data(json!({"spec": spec}));
-    (object.metadata.name, object.metadata.generate_name) = (None, Some(format!("{}-", key.name)));
-    let interrupted = termination().context("cannot listen for signals")?;
-    let object = with_timeout(DEADLINE, restores.create(&PostParams::default(), &object))
-        .await
-        .context("cannot create an EtcdRestore")?;
-    let name = object.name_any();
-    terminal::note(format_args!("Created EtcdRestore {}/{name}.", key.namespace));
-
-    let outcome = tokio::select! {
-        outcome = follow(cluster, &object, file) => outcome,
-        error = watch_operator(cluster) => Err(error),
-        () = tokio::time::sleep(timeout) => Err(anyhow::anyhow!("the cluster is not healthy after {}", format_duration(timeout))),
-        () = interrupted => Err(anyhow::anyhow!("interrupted")),
-    };
-    if outcome.is_err() {
-        let has_taken_over =
-            async || record(cluster).await.map(|record| record.restored.is_some_and(|it| it.request == id_of(&object)));
-        let is_withdrawn = matches!(has_taken_over().await, Ok(false))
-            && with_timeout(DEADLINE, restores.delete(&name, &DeleteParams::default())).await.is_ok()
-            && matches!(has_taken_over().await, Ok(false));
-        terminal::note(if is_withdrawn {
-            "Withdrew it."
-        } else {
-            "The operator carries on with it: see `stanchion etcd status`."
-        });
-    }
-    outcome
-}
-
-fn id_of(restore: &DynamicObject) -> RequestId {
-    RequestId::Object(Uid::of(restore))
-}
-
-async fn record(cluster: &Found) -> Result<Record> {
-    Ok(Record::of(&with_timeout(DEADLINE, cluster.key.api(&cluster.client).get(&cluster.key.name)).await?))
-}
-
-/// Says when the operator stops and when it is back. Returns only if it stays away.
-async fn watch_operator(cluster: &Found) -> anyhow::Error {
-    let mut absent_since = None;
-    loop {
-        tokio::time::sleep(OPERATOR_POLL).await;
-        match (operator::is_running(cluster).await, absent_since) {
-            (Some(false), None) => {
-                terminal::note(format_args!("Waiting: {NO_OPERATOR}; {HOW_TO_START_ONE}."));
-                absent_since = Some(Instant::now());
+impl Arguments {
+    async fn restore_to_file(&self, file: &Path) -> Result<()> {
+        ensure!(file.symlink_metadata().is_err(), "{} exists: choose another name, or delete it", file.display());
+        let place = self.store.place(&self.name, &self.keys)?;
+        let scratch = snapshot::private_folder(&file.with_file_name("."))?;
+        let draft = scratch.path().join("snapshot.db");
+        let Report { revision, bumped_to, origin, .. } = match self.prepare(&place, &draft).await? {
+            Some(report) => {
+                std::fs::rename(&draft, file).with_context(|| format!("cannot write {}", file.display()))?;
+                report
             }
-            (Some(false), Some(since)) if since.elapsed() > OPERATOR_TIMEOUT => return anyhow::anyhow!(NO_OPERATOR),
-            (Some(true), Some(_)) => {
-                terminal::note("An operator runs again.");
-                absent_since = None;
+            None => {
+                let report = snapshot::bump(&draft, 0, self.name.clone())?;
+                snapshot::save(snapshot::from_database(&draft)?, file).await?;
+                report
             }
-            _ => {}
-        }
-    }
-}
-
-async fn follow(cluster: &Found, restore: &DynamicObject, file: Option<&Path>) -> Result<()> {
-    let restores = Kind::EtcdRestore.api(&cluster.client, Some(&cluster.key.namespace));
-    let (started, mut progress, mut sent_to) = (Instant::now(), "waiting for the operator".to_owned(), None);
-    let mut shown = started;
-    loop {
-        tokio::time::sleep(POLL).await;
-        if shown.elapsed() >= PROGRESS_INTERVAL {
-            let elapsed = format_duration(Duration::from_secs(started.elapsed().as_secs()));
-            terminal::note(format_args!("After {elapsed}: {progress}"));
-            shown = Instant::now();
-        }
-        let status = match with_timeout(DEADLINE, restores.get(&restore.name_any())).await {
-            Ok(object) => object.data.pointer("/status/conditions").cloned(),
-            Err(error) if error.code().is_some_and(|code| code < 429) => bail!("cannot read the EtcdRestore: {error}"),
-            Err(_) => continue,
         };
-        let conditions: Vec<Condition> =
-            status.and_then(|conditions| serde_json::from_value(conditions).ok()).unwrap_or_default();
-        match condition::find(&conditions, READY) {
-            None if started.elapsed() > OPERATOR_TIMEOUT => {
-                bail!("no operator has answered: is `stanchion etcd run` running?")
-            }
-            Some(ready) if ready.is_true() => {
-                terminal::result(format_args!("{} is healthy. It was {}.", cluster.key, ready.message));
-                return Ok(());
-            }
-            Some(ready) if REFUSALS.iter().any(|why| why.to_string() == ready.reason) => {
-                let message = ready.message.replace("set spec.confirmClusterID to", "give --confirm");
-                bail!("{}", message.replace("set spec.ignoreV2Keys to true", "add --ignore-v2-keys"));
-            }
-            Some(ready) if ready.message != progress => {
-                (progress, shown) = (ready.message.clone(), Instant::now());
-                terminal::note(&progress);
-            }
-            _ => {}
-        }
-        let (Some(file), Ok(record)) = (file, record(cluster).await) else { continue };
-        let is_ours = record.restore.is_some_and(|it| it.request == id_of(restore));
-        let seed = record
-            .members
-            .into_iter()
-            .find(|(name, recorded)| is_ours && recorded.stage == Stage::Seeding && sent_to.as_ref() != Some(name));
-        if let Some((pod, _)) = seed.filter(|(_, recorded)| recorded.node.is_some()) {
-            let target = PodPort { namespace: cluster.key.namespace.clone(), pod, port: UPLOAD_PORT };
-            let tunnel = Tunnel::open(cluster.client.clone(), &target).await?;
-            if restore_helper::send_upload(file, TcpStream::connect(tunnel.address()).await?).await? {
-                let size = mebibytes(file.metadata().map_or(0, |file| file.len()));
-                terminal::note(format_args!("Sent {} ({size}) to {}.", file.display(), target.pod));
-                sent_to = Some(target.pod);
-            } else if let Some(refusal) = tunnel.failure().filter(|failure| failure.contains("403")) {
-                bail!("{refusal}");
-            }
+        terminal::result(format_args!(
+            "Wrote revision {revision} of {origin} to {}. A cluster that starts from it resumes at revision {bumped_to}.",
+            file.display()
+        ));
+        Ok(())
+    }
+
+    /// Leaves the data in a file on this machine. Only a replay has a report, and has bumped the revision.
+    async fn prepare(&self, place: &Place, file: &Path) -> Result<Option<Report>> {
+        let check_v2 = |lacks_keys: bool| {
+            ensure!(
+                self.ignore_v2_keys || !lacks_keys,
+                "{V2_KEYS_ARE_LEFT_OUT}: to go on without them, add --ignore-v2-keys"
+            );
+            Ok(())
+        };
+        let preparing = async {
+            place.ensure_exists()?;
+            let identities = place.identities(&self.keys, &self.api).await?;
+            let Some(moment) = self.moment.moment() else {
+                return check_v2(place.fetch(&identities, &self.api, file).await?).map(|()| None);
+            };
+            let (archive, programs) = (place.archive(&self.api).await?, Programs::on_path()?);
+            let state = history::load(&archive, moment, &identities, b"", &file.with_file_name(".")).await?;
+            check_v2(state.lacks_v2_keys)?;
+            Ok(Some(history::replay(&state, &programs, 0, file).await?))
+        };
+        // So that the temporary files and the private etcd go too.
+        tokio::select! {
+            prepared = preparing => prepared,
+            () = termination().context("cannot listen for signals")? => bail!("interrupted"),
         }
     }
+
+    async fn restore_in_cluster(&self) -> Result<()> {
+        let named = self.source.as_deref().map(|source| self.store.place(source, &self.keys)).transpose()?;
+        // What is wrong with a file is said before the API server is asked.
+        let is_plain_file = self.moment.moment().is_none() && !self.keys.is_given();
+        let mut upload = match &named {
+            Some(Place::Disk(path)) if is_plain_file && !path.is_dir() => {
+                Some((describe_upload(path).await?, path.clone()))
+            }
+            None if self.moment.moment().is_none() => bail!("give a source, or --to-time or --to-revision"),
+            _ => None,
+        };
+        let cluster = self.api.cluster(&self.name).await?;
+        ensure!(operator::is_running(&cluster).await != Some(false), "{NO_OPERATOR}: {HOW_TO_START_ONE}");
+        let side = match &self.into {
+            Some(name) => Some(side_cluster::beside(&cluster, name).await?),
+            None => None,
+        };
+        let place = match named {
+            Some(place) => place,
+            None => (self.store.place_of_own_history(&cluster, &self.keys).await?)
+                .with_context(|| format!("{} has no continuous EtcdBackup: give a source", cluster.key))?,
+        };
+
+        let mut scratch = None;
+        let mut spec = match &place {
+            Place::Bucket(location) if self.keys.identity.is_empty() => spec_for(location, self.moment.moment())?,
+            _ => {
+                if upload.is_none() {
+                    let file =
+                        scratch.insert(snapshot::private_folder(&std::env::temp_dir())?).path().join("snapshot.db");
+                    let revision = self.prepare(&place, &file).await?.map(|report| report.revision);
+                    upload = Some((Upload { revision, ..describe_upload(&file).await? }, file));
+                }
+                Map::from_iter([("upload".to_owned(), json!(upload.as_ref().map(|(upload, _)| upload)))])
+            }
+        };
+        spec.extend(self.confirm.as_ref().map(|id| ("confirmClusterID".to_owned(), json!(id))));
+        spec.extend(side.as_ref().map(|side| ("clusterSpec".to_owned(), side.spec.clone())));
+        let (into, file) =
+            (side.as_ref().map_or(&cluster, |side| &side.cluster), upload.as_ref().map(|(_, it)| it.as_path()));
+        let outcome = request(into, spec.into(), self.ignore_v2_keys, file, self.timeout).await;
+        if let Some(side) = side.filter(|_| outcome.is_err()) {
+            side.delete_unless_restored().await;
+        }
+        outcome
+    }
+}
+
+/// The part of an EtcdRestore's spec that names its source.
+fn spec_for(location: &Location, moment: Option<Moment>) -> Result<Map<String, Value>> {
+    let Location { cloud, bucket, key, secret, endpoint, identity_secret } = location;
+    ensure!(endpoint.is_none() || secret.is_some(), "the operator uses --store-endpoint only with --secret");
+    let (block, secret_field) = cloud.fields();
+    let store = json!({"path": format!("{bucket}/{key}"), secret_field: secret, "endpoint": endpoint});
+    let moment = moment.map(|moment| match moment {
+        Moment::Latest => ("toTime", json!("latest")),
+        Moment::Time(time) => ("toTime", json!(time)),
+        Moment::Revision(revision) => ("toRevision", json!(revision)),
+    });
+    let fields = [(block, store)]
+        .into_iter()
+        .chain(moment)
+        .chain(identity_secret.as_ref().map(|it| ("identitySecret", json!(it))));
+    Ok(fields.map(|(name, value)| (name.to_owned(), value)).collect())
 }

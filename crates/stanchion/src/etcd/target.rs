@@ -7,7 +7,9 @@ use kube::Client;
 use kube::api::{DynamicObject, ListParams};
 use stanchion_control::write::{DEADLINE, RequestError, with_timeout};
 use stanchion_etcd::api::{Defaults, Key, Kind, Spec};
-use stanchion_etcd::observe::{DialMode, Observation, ObserveContext, observe};
+use stanchion_etcd::observe::{
+    Connection, DialMode, Observation, ObserveContext, ProbedEndpoints, members_in_quorum, observe, probe_endpoints,
+};
 use stanchion_etcd::picture::Probe;
 use stanchion_etcd::tls::ClientCredentials;
 use stanchion_etcd_client::{Login, Tls};
@@ -44,13 +46,18 @@ pub async fn list(client: &Client, kind: Kind, namespace: Option<&str>) -> Resul
 }
 
 impl ApiFlags {
+    pub async fn client_and_namespace(&self) -> Result<(Client, String)> {
+        let client = self.kube.client().await?;
+        let namespace = self.namespace.as_deref().unwrap_or(client.default_namespace()).to_owned();
+        Ok((client, namespace))
+    }
+
     /// Those of the namespace, or of all.
     pub async fn clusters(&self, everywhere: bool) -> Result<Vec<Found>> {
-        let client = self.kube.client().await?;
-        let namespace = self.namespace.as_deref().unwrap_or(client.default_namespace());
+        let (client, namespace) = self.client_and_namespace().await?;
         let mut found = Vec::new();
         for kind in Kind::CLUSTERS {
-            let objects = match list(&client, kind, Some(namespace).filter(|_| !everywhere)).await {
+            let objects = match list(&client, kind, Some(namespace.as_str()).filter(|_| !everywhere)).await {
                 Ok(objects) => objects,
                 Err(error) if error.code().is_some_and(|code| code < 500) => {
                     bail!("cannot list {kind} objects: {error}")
@@ -83,14 +90,19 @@ impl ApiFlags {
 }
 
 impl Found {
-    /// Only members of this very cluster count as answering.
-    pub async fn observe(&self) -> Result<Observation> {
+    /// Without `backup` and `restore`.
+    pub fn spec(&self) -> Result<Spec> {
         let mut data = self.object.data.clone();
         // They may rest on the operator's flags, and have no bearing on how to reach the members.
         if let Some(spec) = data.get_mut("spec").and_then(|spec| spec.as_object_mut()) {
             spec.retain(|field, _| !["backup", "restore"].contains(&field.to_lowercase().as_str()));
         }
-        let spec = Spec::read(&self.key, &data, &Defaults::default()).with_context(|| self.key.to_string())?;
+        Spec::read(&self.key, &data, &Defaults::default()).with_context(|| self.key.to_string())
+    }
+
+    /// Only members of this very cluster count as answering.
+    pub async fn observe(&self) -> Result<Observation> {
+        let spec = self.spec()?;
         let mut observation =
             observe(&self.client, DialMode::PortForward, &self.key, &self.object, spec, ObserveContext::default())
                 .await?;
@@ -162,5 +174,45 @@ impl DirectFlags {
             key: read(key)?,
             server_name: self.server_name.clone(),
         }))
+    }
+}
+
+/// A running cluster, by its name or else by its endpoints.
+pub struct Target<'a> {
+    pub name: Option<&'a str>,
+    pub api: &'a ApiFlags,
+    pub direct: &'a DirectFlags,
+}
+
+impl Target<'_> {
+    pub async fn probe(&self) -> Result<ProbedEndpoints> {
+        let probed = match self.name {
+            Some(name) => {
+                let observation = self.api.cluster(name).await?.observe().await?;
+                ProbedEndpoints { connections: observation.connections, probes: observation.picture.probes }
+            }
+            None => probe_endpoints(&self.direct.endpoints, &self.direct.credentials()?).await?,
+        };
+        probed.ensure_one_cluster()?;
+        Ok(probed)
+    }
+
+    /// The most advanced comes first.
+    pub async fn members_in_quorum(&self) -> Result<Vec<Connection>> {
+        let probed = self.probe().await?;
+        let denial =
+            probed.probes.iter().find_map(|(name, probe)| Some((name, probe.as_ref().ok()?.access_denied.as_ref()?)));
+        if let Some((name, denial)) = denial {
+            bail!("{REFUSED}\n  {name}: {denial}");
+        } else if probed.refusals() > 0 && probed.probes.values().all(Result::is_err) {
+            bail!("{REFUSED}{}", probed.failures());
+        }
+        Ok(members_in_quorum(probed)?)
+    }
+}
+
+impl std::fmt::Display for Target<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.name.unwrap_or("etcd"))
     }
 }

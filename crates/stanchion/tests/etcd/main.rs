@@ -8,6 +8,8 @@ mod backups;
 mod direct;
 mod faults;
 mod fixture;
+mod history;
+mod history_in_cluster;
 mod lifecycle;
 mod objects;
 mod quorum;
@@ -31,6 +33,7 @@ stanchion_lab::scenarios! {
         let (shared, bucket) = tokio::try_join!(start(&lab), Bucket::start())?;
         at_most(5) through in_own_namespace(&shared, &bucket) [
             lifecycle::members_return_on_their_volumes_and_upgrade_behind_gates,
+            history_in_cluster::a_continuous_backup_is_verified_and_gives_back_keys_moments_and_a_lost_cluster,
             backups::a_restore_touches_nothing_until_it_is_verified_and_confirmed,
             quorum::automatic_recovery_reads_a_silent_survivors_volume,
             takeover::the_old_operators_cluster_is_adopted_under_its_role,

@@ -1,6 +1,7 @@
 //! `cargo xtask bench etcd`. The method is in `docs/etcd.md`.
 
 mod floor;
+mod history;
 mod snapshot;
 
 use std::net::TcpListener;
@@ -37,16 +38,24 @@ enum Part {
     Growth,
     Gaps,
     Snapshot,
+    History,
 }
 
 pub fn run(binary: &Path, Arguments { only, rounds }: Arguments) -> Result<()> {
     etcd_fixture::install()?;
     stanchion_lab::run(async |lab| {
         let runs = |part| only.is_none_or(|only| only == part);
+        let mut scorecard = Scorecard::default();
+        // Before there is a Kubernetes cluster to share the processors with.
+        if runs(Part::History) {
+            history::measure(&lab, binary, &mut scorecard).await?;
+        }
+        if only == Some(Part::History) {
+            return scorecard.finish();
+        }
         let images = [etcd_fixture::etcd_image(&lab, Tool::Etcd)?, etcd_fixture::etcd_image(&lab, Tool::NewEtcd)?];
         let nodes = if only == Some(Part::Snapshot) { 0 } else { 3 };
         let fixture = EtcdFixture::start(&lab, Cluster::start(&lab, "bench").await?, binary, nodes, &images).await?;
-        let mut scorecard = Scorecard::default();
         if runs(Part::Snapshot) {
             snapshot::measure(&fixture, &mut scorecard).await?;
         }

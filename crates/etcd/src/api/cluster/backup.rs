@@ -8,7 +8,7 @@ use stanchion_input::given;
 
 use super::Defaults;
 use crate::api::storage::{Block, Blocks, seconds};
-use crate::api::{Key, Kind, Location, Schedule, object_name};
+use crate::api::{Cadence, Key, Kind, Location, Retention, Schedule, object_name};
 use crate::error::fail;
 use crate::{Context, Result};
 
@@ -81,11 +81,10 @@ impl RawBackup {
         }
         Ok(Some(Schedule {
             is_series: true,
-            interval: seconds(self.backup_interval_in_second).or(Some(DEFAULT_BACKUP_INTERVAL)),
-            keep: (self.max_backups > 0).then_some(self.max_backups),
-            timeout: Schedule::DEFAULT_TIMEOUT,
+            cadence: Some(Cadence::Every(seconds(self.backup_interval_in_second).unwrap_or(DEFAULT_BACKUP_INTERVAL))),
+            retention: Retention { last: self.max_backups, ..Retention::default() }.if_set(),
             ignores_v2_keys: self.ignore_v2_keys,
-            location: self.locate(&key.namespace, &key.name, defaults)?,
+            ..Schedule::once(self.locate(&key.namespace, &key.name, defaults)?)
         }))
     }
 }

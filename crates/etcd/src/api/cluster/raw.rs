@@ -15,7 +15,6 @@ use crate::error::fail;
 use crate::version::Version;
 use crate::{Context, Result};
 
-const DEFAULT_REPOSITORY: &str = "quay.io/coreos/etcd";
 /// Long enough for a node to reboot.
 const DEFAULT_REPLACE_AFTER: Duration = Duration::from_mins(10);
 const SHORTEST_START_TIMEOUT: Duration = Duration::from_mins(1);
@@ -123,7 +122,7 @@ impl Spec {
             size,
             is_version_stated: version.is_some(),
             version: version.unwrap_or(Version::DEFAULT),
-            repository: given(raw.repository).unwrap_or_else(|| DEFAULT_REPOSITORY.to_owned()),
+            repository: given(raw.repository).unwrap_or_else(|| crate::api::names::DEFAULT_REPOSITORY.to_owned()),
             paused: raw.paused,
             pod,
             tls: raw.tls.secrets(&key.name)?,

@@ -24,7 +24,7 @@ impl Planner<'_> {
             Some(listing) => listing.as_ref(),
         };
         let backup = listing.ok().and_then(Option::as_ref);
-        found.extend(backup.map(|backup| ((backup.revision, 0), Source::Object(backup.location.clone()))));
+        found.extend(backup.map(|backup| ((backup.revision, 0), backup.source.clone())));
 
         // Only a person may decide to go on without a copy that could be the best.
         let is_asked_for = restore.request != RequestId::Automatic;

@@ -2,7 +2,7 @@
 
 use stanchion_etcd::api::names;
 use stanchion_etcd::api::names::seed_template;
-use stanchion_etcd::picture::{self, Deletion, NetworkPolicy, PodMetadata, ResourceState, Role, State};
+use stanchion_etcd::picture::{self, Deletion, Fit, NetworkPolicy, PodMetadata, ResourceState, Role, State};
 use stanchion_etcd::plan::{Call, PodRequest, Purpose, Step};
 use stanchion_etcd::record::{DataLocation, Release, Stage, Volume};
 use stanchion_etcd_client::{Member, MemberId};
@@ -67,9 +67,10 @@ impl World {
                 self.network_policy = NetworkPolicy::Missing;
             }
             Step::CreateClaim { member, metadata } => {
-                self.claims.entry(member).or_insert(Claim { metadata, node: None });
+                self.claims.entry(member).or_insert(Claim { metadata, node: None, fit: Fit::Other });
             }
             Step::PatchClaim { member, metadata, .. } => self.claims.get_mut(&member).unwrap().metadata = metadata,
+            Step::GrowClaim { member, .. } => self.claims.get_mut(&member).unwrap().fit = Fit::Same,
             Step::DeleteClaim { member, .. } => {
                 assert!(
                     self.record.cluster_id.is_none() || !self.members().contains(&member),

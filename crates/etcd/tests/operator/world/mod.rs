@@ -42,6 +42,8 @@ pub struct World {
     /// The cluster and revision of the last write that a client was told of.
     pub acknowledged: Option<(usize, i64)>,
     pub backup: Option<i64>,
+    /// How far a continuous backup has come.
+    pub saved_revision: Option<i64>,
     /// The scenario has asked for a step that must stop the cluster.
     pub allows_outage: bool,
     /// The reasons of the Events so far.
@@ -88,6 +90,7 @@ pub struct Pod {
 #[derive(Clone)]
 pub struct Claim {
     pub metadata: ClaimMetadata,
+    pub fit: stanchion_etcd::picture::Fit,
     pub node: Option<String>,
 }
 
@@ -137,6 +140,7 @@ impl World {
             budget: Budget::default(),
             acknowledged: None,
             backup: None,
+            saved_revision: None,
             allows_outage: false,
             events: Vec::new(),
             has_default_storage_class: true,

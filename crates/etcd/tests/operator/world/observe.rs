@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use stanchion_etcd::Error;
-use stanchion_etcd::api::Storage;
+use stanchion_etcd::api::{Source, Storage};
 use stanchion_etcd::picture::{self, Backup, Claim, Picture, Probe, Role};
 use stanchion_etcd_client::{AlarmKind, Hash, Status};
 
@@ -25,9 +25,11 @@ impl World {
             uid: Default::default(),
             is_deleting: false,
             can_move: false,
+            fit: claim.fit,
+            awaits_restart: false,
             metadata: claim.metadata.clone(),
         };
-        let backup = |revision| Backup { location: "s3://backups/newest".parse().unwrap(), revision, taken: self.now };
+        let backup = |revision| Backup { source: Source::Object("s3://backups/newest".parse().unwrap()), revision };
         let as_reported = |pod: &Pod| {
             let is_node_ready = pod.seen.node.as_ref().is_some_and(|node| self.nodes[node].seen.is_ready);
             let fails_probe = self.disks.get(&pod.seen.name).is_some_and(|data| {
@@ -66,6 +68,7 @@ impl World {
             client_service: self.services[1],
             budget: Some(self.budget.clone()),
             backups: self.spec.backup.iter().cloned().collect(),
+            saved_revision: self.saved_revision,
             newest_backup: self.record.restore.as_ref().map(|_| Ok(self.backup.map(backup))),
             requests: self.requests.clone(),
             lease: None,

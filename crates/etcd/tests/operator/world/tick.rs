@@ -121,7 +121,12 @@ impl World {
                 _ => self.backup,
             };
             let Some(revision) = revision else { return false };
-            *report = Some(Report { revision, bumped_to: revision.max(seen) + 1_000_000, origin: source.to_string() });
+            *report = Some(Report {
+                revision,
+                bumped_to: revision.max(seen) + 1_000_000,
+                origin: source.to_string(),
+                ..Report::default()
+            });
             return self.found(name, url, revision.max(seen) + 1_000_000);
         }
         if pod.seen.metadata.founding {

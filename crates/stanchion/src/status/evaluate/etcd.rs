@@ -5,9 +5,11 @@ use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde_json::Value;
 use stanchion_control::condition::{Condition, READY, find};
-use stanchion_etcd::api::{Key, Kind};
+use stanchion_etcd::api::{BackupSpec, Key, Kind};
 use stanchion_etcd::reason::ReasonCode;
-use stanchion_etcd::reason::condition::{AVAILABLE, BACKED_UP, PRUNED, ROBUST, SPEC_SUPPORTED, UPGRADING};
+use stanchion_etcd::reason::condition::{
+    AVAILABLE, BACKED_UP, CAUGHT_UP, PRUNED, ROBUST, SPEC_SUPPORTED, UPGRADING, VERIFIED,
+};
 use stanchion_etcd::run::{BACKUP_SECTION, conditions};
 
 use super::{UNREAD, counted, unreadable};
@@ -77,12 +79,13 @@ fn of_object(kind: Kind, object: &DynamicObject, now: Timestamp) -> Vec<Finding>
 
 /// A backup that nobody runs reports no failure.
 fn is_overdue(backup: &DynamicObject, status: &Value, now: Timestamp) -> bool {
-    let interval = backup.data.pointer("/spec/backupPolicy/backupIntervalInSecond").and_then(Value::as_i64);
+    let schedule = BackupSpec::read(&Key::of(Kind::EtcdBackup, backup), &backup.data).map(|spec| spec.schedule);
+    // A continuous backup of an idle cluster takes none.
+    let cadence = schedule.ok().filter(|schedule| !schedule.is_continuous).and_then(|schedule| schedule.cadence);
     let last = status.get("lastSuccessDate").and_then(|date| date.as_str()?.parse().ok());
     let since = last.max(backup.creation_timestamp().map(|created| created.0));
-    interval.filter(|seconds| *seconds > 0).zip(since).is_some_and(|(seconds, since)| {
-        now.duration_since(since) > SignedDuration::from_secs(seconds.saturating_mul(2)).saturating_add(BACKUP_TIME)
-    })
+    let second_turn = cadence.zip(since).and_then(|(cadence, since)| cadence.next_after(cadence.next_after(since)?));
+    second_turn.is_some_and(|turn| now.duration_since(turn) > BACKUP_TIME)
 }
 
 fn of_condition(subject: impl ToString, condition: &Condition) -> Option<Finding> {
@@ -98,7 +101,9 @@ fn of_condition(subject: impl ToString, condition: &Condition) -> Option<Finding
             ));
         }
         (READY, Some(why)) if !why.is_trouble() => State::Progress,
-        (READY | PRUNED, _) => State::Attention,
+        (READY | PRUNED, _) | (CAUGHT_UP, Some(ReasonCode::BackupLagging)) => State::Attention,
+        // `Ready` tells of a verification that has failed.
+        (VERIFIED, Some(ReasonCode::NotVerified)) => State::Note,
         (ROBUST, Some(ReasonCode::StorageUnstated)) => State::Attention,
         // `Ready` says why.
         (ROBUST, Some(ReasonCode::BelowFullSize)) => return None,

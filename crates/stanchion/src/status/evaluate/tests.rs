@@ -243,7 +243,8 @@ fn a_pause_hides_no_lost_quorum_and_a_backup_that_nobody_runs_becomes_overdue() 
     picture.now += jiff::SignedDuration::from_hours(24);
     let (now, backups) = (picture.now, picture.etcd.iter_mut().find(|(kind, _)| *kind == Kind::EtcdBackup).unwrap());
     for (backup, hours) in backups.1.iter_mut().flatten().zip([4, 2]) {
-        backup.data["spec"] = json!({"backupPolicy": {"backupIntervalInSecond": 3600}});
+        backup.data["spec"] =
+            json!({"clusterName": "a", "s3": {"path": "b/c"}, "backupPolicy": {"backupIntervalInSecond": 3600}});
         backup.data["status"]["lastSuccessDate"] = json!(now - jiff::SignedDuration::from_hours(hours));
     }
     assert_eq!(

@@ -1,0 +1,304 @@
+//! Appends what a watch shows to the history's chain of segments.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use prost::Message;
+use stanchion_etcd_client::{Client, Error as EtcdError, Event, Status};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::member::current_status;
+use super::{AFTER_FAILURE, Access, Follower, Tail};
+use crate::error::fail;
+use crate::history::segment::{self, Body, Damaged, Header, Revision, puts_digest};
+use crate::history::{Archive, Depth, HistoryId, SegmentName, Snapshot};
+use crate::record::ClusterId;
+use crate::{Context, Result};
+
+/// How long a revision waits for others to share its segment. Each segment is one request to the store.
+const GATHERING_TIME: Duration = Duration::from_secs(2);
+const SEGMENT_BYTES: usize = 2 << 20;
+/// About what an event takes in memory besides its key and value.
+const EVENT_OVERHEAD: usize = 200;
+const WRITE_DEADLINE: Duration = Duration::from_secs(30);
+/// How long another writer may append nothing before we go on in its place.
+const STANDBY_TIME: Duration = Duration::from_secs(3);
+const STANDBY_POLL: Duration = Duration::from_secs(1);
+/// A name that another writer took longer ago than this may have been pruned, and so be free again.
+const TAIL_TRUSTED_FOR: Duration = Duration::from_mins(1);
+const LEASES_AT_ONCE: usize = 16;
+
+/// Why a watch was given up.
+enum Stop {
+    Compacted,
+    /// The cluster has the tail's revision, with other contents.
+    Diverged,
+    OtherWriter,
+}
+
+/// The revisions that have come since the last segment.
+#[derive(Default)]
+struct Gathered {
+    revisions: Vec<Revision>,
+    bytes: usize,
+    due: Option<Instant>,
+}
+
+/// One stretch of appending, with one member and one store.
+struct Appender<'a, A> {
+    follower: &'a Follower<A>,
+    client: &'a Client,
+    archive: Archive,
+    tail: Tail,
+    /// When the store last showed that `tail` is the last segment.
+    confirmed: Timestamp,
+    /// Those of the last segment.
+    ttls: BTreeMap<i64, i64>,
+}
+
+impl<A: Access> Follower<A> {
+    pub(super) async fn keep_appending(&self) -> Infallible {
+        let mut members = self.member.subscribe();
+        loop {
+            let Some(member) = members.borrow_and_update().clone() else {
+                let _ = members.changed().await;
+                continue;
+            };
+            let outcome = tokio::select! {
+                outcome = self.append_from(&member.client) => outcome,
+                _ = members.changed() => Ok(()),
+            };
+            *self.tail.lock() = None;
+            if let Err(error) = outcome {
+                self.note(|progress| &mut progress.segment_error, Some(error));
+                tokio::time::sleep(AFTER_FAILURE).await;
+            }
+        }
+    }
+
+    /// Returns without an error when the store is to be read again.
+    async fn append_from(&self, client: &Client) -> Result<()> {
+        let archive = self.access.archive().await?;
+        if archive.is_one_history() {
+            fail!("{archive} is the folder of one history: name the folder that holds it");
+        }
+        let cluster = ClusterId(client.status().await?.cluster_id);
+        let newest = archive.ids().await?.into_iter().rfind(|id| id.cluster == cluster);
+        let tail = match newest {
+            Some(history) => self.read_tail(&archive, history).await?,
+            None => None,
+        };
+        // After the store, so that what another writer appends meanwhile does not look like a step back.
+        let status = current_status(client).await?;
+        let Some((tail, snapshot)) = tail.filter(|(tail, _)| tail.leads_to(&status)) else {
+            return self.begin_history(&archive, newest, &status).await;
+        };
+        self.progress.lock().snapshot = snapshot;
+        self.note_stored(&tail);
+
+        *self.tail.lock() = Some(tail.clone());
+        let (confirmed, ttls) = (Timestamp::now(), BTreeMap::new());
+        let mut appender = Appender { follower: self, client, archive, tail, confirmed, ttls };
+        let stop = appender.follow_watch().await?;
+        *self.tail.lock() = None;
+        match stop {
+            Stop::Compacted => appender.append_gap().await,
+            Stop::Diverged => self.begin_history(&appender.archive, newest, &current_status(client).await?).await,
+            Stop::OtherWriter => self.stand_by(&appender.archive, appender.tail.history).await,
+        }
+    }
+
+    /// With the snapshot that it leads on from. `None` if there is no last segment to go on from.
+    async fn read_tail(&self, archive: &Archive, id: HistoryId) -> Result<Option<(Tail, Option<Snapshot>)>> {
+        let history = archive.history(id, Depth::Recent).await?;
+        let Some(name) = history.segments.last().map(|segment| segment.name) else { return Ok(None) };
+        let tail = match archive.header(id, name).await {
+            Err(error) if Damaged::is_cause_of(&error) => {
+                tracing::warn!("{}: {error}", self.name);
+                return Ok(None);
+            }
+            header => Tail { history: id, name, header: header? },
+        };
+        Ok(Some((tail, history.current_snapshot().cloned())))
+    }
+
+    fn note_stored(&self, tail: &Tail) {
+        let mut progress = self.progress.lock();
+        (progress.history, progress.revision) = (Some(tail.history), tail.header.last);
+        progress.written_by = Some(tail.header.time);
+        drop(progress);
+        self.update_lag();
+    }
+
+    /// `newest` is the cluster's latest history, which is not to be continued.
+    async fn begin_history(&self, archive: &Archive, newest: Option<HistoryId>, status: &Status) -> Result<()> {
+        self.progress.lock().leave_history();
+        let cluster = ClusterId(status.cluster_id);
+        let number = match newest.filter(|id| id.cluster == cluster) {
+            Some(id) if archive.is_empty(id).await? => id.number,
+            Some(id) => id.number.checked_add(1).context(format_args!("{id} is the last history that there can be"))?,
+            None => 1,
+        };
+        let (id, name) = (HistoryId { cluster, number }, SegmentName::FIRST);
+        let header = Header::gap(id, name.first, status.revision, Timestamp::now(), status.raft_index);
+        if archive
+            .create_segment(id, name, segment::encode(&header, &Body::default(), &self.options.recipients)?)
+            .await?
+        {
+            let why = if number > 1 { ", since the cluster does not continue the one before" } else { "" };
+            tracing::info!("{}: began {} at revision {}{why}", self.name, archive.name_of(id), status.revision);
+        }
+        tokio::time::sleep(AFTER_FAILURE / 5).await;
+        Ok(())
+    }
+
+    /// Returns when the other writer has stopped, or has nothing to write.
+    async fn stand_by(&self, archive: &Archive, history: HistoryId) -> Result<()> {
+        tracing::info!("{}: another writer appends to {}; standing by", self.name, archive.name_of(history));
+        let (mut last, mut since) = (None, Instant::now());
+        while since.elapsed() < STANDBY_TIME {
+            let Some((tail, snapshot)) = self.read_tail(archive, history).await? else { break };
+            self.progress.lock().snapshot = snapshot;
+            self.note_stored(&tail);
+            self.note(|progress| &mut progress.segment_error, None);
+            if last.replace(tail.name) != Some(tail.name) {
+                since = Instant::now();
+            }
+            tokio::time::sleep(STANDBY_POLL).await;
+        }
+        Ok(())
+    }
+}
+
+impl<A: Access> Appender<'_, A> {
+    async fn follow_watch(&mut self) -> Result<Stop> {
+        match self.follow_watch_until_compacted().await {
+            Err(error) if error.cause_of_type() == Some(&EtcdError::Compacted) => Ok(Stop::Compacted),
+            stopped => stopped,
+        }
+    }
+
+    /// The watch begins with the tail's own revision. That shows whether the cluster is the one that had it, and that no
+    /// compaction has touched a later one.
+    async fn follow_watch_until_compacted(&mut self) -> Result<Stop> {
+        const FAILED: &str = "cannot watch the keys";
+        let mut watch = self.client.watch_all(self.tail.header.last).await.context(FAILED)?;
+        let (mut gathered, mut unchecked) = (Gathered::default(), self.tail.header.last_puts.clone());
+        if self.client.revision().await? == self.tail.header.last {
+            self.follower.note(|progress| &mut progress.segment_error, None);
+        }
+        loop {
+            let events = match gathered.due {
+                Some(due) => timeout_at(due, watch.next_events()).await.unwrap_or(Ok(Vec::new())),
+                None => watch.next_events().await,
+            };
+            let mut events = events.context(FAILED)?;
+            let known: Vec<_> = events.extract_if(.., |it| it.entry.mod_revision <= self.tail.header.last).collect();
+            if unchecked.take().is_some_and(|digest| digest != puts_digest(&known, self.tail.header.is_encrypted)) {
+                return Ok(Stop::Diverged);
+            }
+            let is_unbroken = self.gather(&mut gathered, events);
+            let is_due = gathered.due.is_some_and(|due| due <= Instant::now() || !is_unbroken);
+            if (is_due || gathered.bytes >= SEGMENT_BYTES)
+                && !self.append_revisions(std::mem::take(&mut gathered).revisions).await?
+            {
+                return Ok(Stop::OtherWriter);
+            }
+            if !is_unbroken {
+                return Ok(Stop::Compacted);
+            }
+        }
+    }
+
+    /// Returns false at a revision that does not follow the one before. Every revision has an event.
+    fn gather(&self, gathered: &mut Gathered, events: Vec<Event>) -> bool {
+        let (clock, now) = (self.follower.clock.lock(), Timestamp::now());
+        for event in events {
+            let (revision, stored) = (event.entry.mod_revision, &self.tail.header);
+            let last = gathered.revisions.last().map(|last| (last.revision, last.written_by));
+            let (previous, earliest) = last.unwrap_or((stored.last, stored.time.as_millisecond()));
+            if revision == previous + 1 {
+                let written_after = clock.written_after(revision).map_or(0, Timestamp::as_millisecond);
+                // Times never go back, whatever the machine's clock does.
+                let written_by = clock.written_by(revision).unwrap_or(now).as_millisecond().max(earliest);
+                gathered.revisions.push(Revision { revision, written_after, written_by, events: Vec::new() });
+                gathered.due.get_or_insert_with(|| Instant::now() + GATHERING_TIME);
+            }
+            let Some(last) = gathered.revisions.last_mut().filter(|last| last.revision == revision) else {
+                return false;
+            };
+            gathered.bytes += event.encoded_len() + EVENT_OVERHEAD;
+            last.events.push(event);
+        }
+        true
+    }
+
+    async fn append_revisions(&mut self, revisions: Vec<Revision>) -> Result<bool> {
+        let Some(last) = revisions.last() else { return Ok(true) };
+        let is_encrypted = !self.follower.options.recipients.is_empty();
+        let time = Timestamp::from_millisecond(last.written_by).unwrap_or_default();
+        let raft_index = self.client.status().await?.raft_index;
+        let header = Header {
+            is_gap: false,
+            is_encrypted,
+            last_puts: Some(puts_digest(&last.events, is_encrypted)),
+            ..Header::gap(self.tail.history, self.tail.header.last + 1, last.revision, time, raft_index)
+        };
+        self.ttls = self.ttls_in(&revisions).await?;
+        self.append(header, &Body { revisions, leases: self.ttls.clone() }).await
+    }
+
+    async fn ttls_in(&self, revisions: &[Revision]) -> Result<BTreeMap<i64, i64>> {
+        let events = revisions.iter().flat_map(|revision| &revision.events);
+        let ids: BTreeSet<_> = events.map(|event| event.entry.lease).filter(|id| *id != 0).collect();
+        let (client, known) = (self.client, &self.ttls);
+        let ask = |id| async move {
+            let ttl = if let Some(ttl) = known.get(&id) { Some(*ttl) } else { client.lease_ttl(id).await? };
+            Ok::<_, EtcdError>(ttl.map(|ttl| (id, ttl)))
+        };
+        let asked = stream::iter(ids).map(ask).buffer_unordered(LEASES_AT_ONCE).try_collect::<Vec<_>>().await;
+        Ok(asked.context("cannot ask for the TTL of a lease")?.into_iter().flatten().collect())
+    }
+
+    async fn append_gap(&mut self) -> Result<()> {
+        let (status, first) = (current_status(self.client).await?, self.tail.header.last + 1);
+        if status.revision < first || !self.tail.leads_to(&status) {
+            fail!("the watch does not go on from revision {}", first - 1);
+        }
+        let header = Header::gap(self.tail.history, first, status.revision, Timestamp::now(), status.raft_index);
+        if self.append(header, &Body::default()).await? {
+            let (name, last) = (&self.follower.name, status.revision);
+            tracing::warn!(
+                "{name}: etcd has compacted revisions {first} to {last} unsaved; a new snapshot follows the gap"
+            );
+        }
+        Ok(())
+    }
+
+    /// Returns false if another writer has got ahead.
+    async fn append(&mut self, header: Header, body: &Body) -> Result<bool> {
+        let (follower, history) = (self.follower, self.tail.history);
+        if Timestamp::now().duration_since(self.confirmed).unsigned_abs() > TAIL_TRUSTED_FOR
+            && self.archive.has_segment_after(history, self.tail.name).await?
+        {
+            return Ok(false);
+        }
+        let name = self.tail.header.next_name(self.tail.name);
+        let creating =
+            self.archive.create_segment(history, name, segment::encode(&header, body, &follower.options.recipients)?);
+        if !timeout(WRITE_DEADLINE, creating).await.context(format_args!("cannot write to {}", self.archive))?? {
+            return Ok(false);
+        }
+        if header.is_gap {
+            follower.progress.lock().snapshot = None;
+        }
+        (self.tail, self.confirmed) = (Tail { history, name, header }, Timestamp::now());
+        *follower.tail.lock() = Some(self.tail.clone());
+        follower.note_stored(&self.tail);
+        follower.note(|progress| &mut progress.segment_error, None);
+        Ok(true)
+    }
+}
