@@ -13,16 +13,19 @@ use tonic_prost::ProstCodec;
 use crate::socket::Socket;
 use crate::{Alarm, Cause, Error, Hash, Login, Member, MemberId, Status, Tls, wire};
 
-/// One revision may delete every key.
-const LARGEST_REPLY: usize = 1 << 30;
+/// A member may be a tenant's, so no reply is without a limit.
+pub(crate) const USUAL_REPLY_BYTES: usize = 4 << 20;
+/// For replies with values in them. etcd advises requests of at most 10 MiB.
+pub(crate) const LARGE_REPLY_BYTES: usize = 32 << 20;
 
 /// Connects on the first call, and again after a connection breaks. Clones share the connection.
 #[derive(Clone)]
 pub struct Client {
     channel: Channel,
-    socket: Arc<Socket>,
+    pub(crate) socket: Arc<Socket>,
     login: Option<Login>,
-    deadline: Duration,
+    pub(crate) deadline: Duration,
+    reply_bytes: usize,
 }
 
 impl Client {
@@ -43,12 +46,22 @@ impl Client {
         // Without pings, a connection to a machine that lost power would be reused until TCP gives up.
         let endpoint = endpoint.http2_keep_alive_interval(Duration::from_secs(10)).keep_alive_timeout(deadline);
         let socket = Arc::new(Socket::new(endpoint.uri(), tls));
-        Ok(Self { channel: endpoint.connect_timeout(deadline).connect_lazy(), socket, login: None, deadline })
+        Ok(Self {
+            channel: endpoint.connect_timeout(deadline).connect_lazy(),
+            socket,
+            login: None,
+            deadline,
+            reply_bytes: USUAL_REPLY_BYTES,
+        })
     }
 
     /// The same connection, with another bound on each call.
     pub fn with_deadline(&self, deadline: Duration) -> Self {
         Self { deadline, ..self.clone() }
+    }
+
+    pub(crate) fn for_large_replies(&self) -> Self {
+        Self { reply_bytes: LARGE_REPLY_BYTES, ..self.clone() }
     }
 
     /// The same connection as another user. It logs in only when etcd denies a call, which needs a quorum.
@@ -145,7 +158,7 @@ impl Client {
     ///
     /// etcd lists no name that begins with `_`, so a store with only those at its top counts as empty.
     pub async fn has_v2_keys(&self) -> Result<bool, Error> {
-        match with_timeout(self.deadline, self.socket.get("/v2/keys/")).await? {
+        match with_timeout(self.deadline, self.socket.get("/v2/keys/", 4096)).await? {
             (200, reply) if reply.contains(r#""nodes":["#) => Ok(true),
             (200, reply) if reply.contains(r#""dir":true}}"#) => Ok(false),
             (404, _) => Ok(false),
@@ -257,7 +270,7 @@ impl Client {
     }
 
     pub(crate) async fn ready(&self) -> Result<Grpc<Channel>, Error> {
-        let mut grpc = Grpc::new(self.channel.clone()).max_decoding_message_size(LARGEST_REPLY);
+        let mut grpc = Grpc::new(self.channel.clone()).max_decoding_message_size(self.reply_bytes);
         grpc.ready().await.map_err(|error| Error::Unreachable(Cause::new(error)))?;
         Ok(grpc)
     }
@@ -279,7 +292,10 @@ impl Snapshot {
     }
 }
 
-async fn with_timeout<T>(deadline: Duration, call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+pub(crate) async fn with_timeout<T>(
+    deadline: Duration,
+    call: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
     tokio::time::timeout(deadline, call).await.unwrap_or(Err(Error::TimedOut(deadline)))
 }
 

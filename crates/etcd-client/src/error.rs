@@ -31,6 +31,8 @@ pub enum Error {
     Denied(String),
     #[error("that revision has been compacted")]
     Compacted,
+    #[error("etcd's reply is too large")]
+    TooLarge,
     #[error("this version of etcd does not have that call")]
     Unsupported,
     #[error("etcd refused the request: {0}")]
@@ -75,6 +77,7 @@ impl From<tonic::Status> for Error {
         match status.code() {
             _ if message == "etcdserver: not leader" => Self::NotLeader,
             _ if message.ends_with("required revision has been compacted") => Self::Compacted,
+            Code::OutOfRange if message.contains("message length too large") => Self::TooLarge,
             _ if is_denial(&message) => Self::Denied(message),
             Code::Unavailable | Code::DeadlineExceeded | Code::Cancelled => Self::Unavailable(message),
             Code::PermissionDenied | Code::Unauthenticated => Self::Denied(message),

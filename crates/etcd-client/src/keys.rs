@@ -69,7 +69,7 @@ impl Client {
         let (key, range_end) = range_of(prefix);
         let limit = FIRST_PAGE_KEYS as i64;
         Pages {
-            client: self.clone(),
+            client: self.for_large_replies(),
             next: Some(wire::RangeRequest { key, range_end, limit, revision, keys_only: false }),
         }
     }
@@ -93,8 +93,14 @@ impl Client {
 
 impl Pages {
     pub async fn next_page(&mut self) -> Result<Option<Vec<KeyValue>>, Error> {
-        let Some(request) = self.next.clone() else { return Ok(None) };
-        let reply: wire::RangeResponse = self.client.call(wire::RANGE, needing_leader(request.clone())).await?;
+        let Some(mut request) = self.next.clone() else { return Ok(None) };
+        let reply: wire::RangeResponse = loop {
+            match self.client.call(wire::RANGE, needing_leader(request.clone())).await {
+                // Large values have followed small ones.
+                Err(Error::TooLarge) if request.limit > 1 => request.limit = (request.limit / 16).max(1),
+                reply => break reply?,
+            }
+        };
         let average = reply.kvs.iter().map(Message::encoded_len).sum::<usize>() / reply.kvs.len().max(1);
         let limit = (PAGE_BYTES / average.max(1)).clamp(1, MOST_PAGE_KEYS.min(4 * reply.kvs.len().max(1))) as i64;
         let after =

@@ -17,7 +17,6 @@ use crate::{Cause, Error};
 
 /// A server that rejects a certificate does so one round trip after the handshake.
 const REJECTION_TIMEOUT: Duration = Duration::from_secs(1);
-const LONGEST_REPLY: u64 = 4096;
 
 /// Certificates and key, as PEM.
 #[derive(Clone)]
@@ -85,11 +84,11 @@ impl Socket {
     }
 
     /// The status and the start of the reply to a GET. Fails with [`Error::Unsupported`] if the port serves no HTTP/1.
-    pub async fn get(&self, path: &str) -> Result<(u16, String), Error> {
+    pub async fn get(&self, path: &str, longest: u64) -> Result<(u16, String), Error> {
         let unreachable = |error: io::Error| Error::Unreachable(Cause::new(error));
         let reply = match &self.tls {
-            Some(tls) => exchange(self.connect_with(tls).await.map_err(unreachable)?, path).await,
-            None => exchange(self.connect().await.map_err(unreachable)?, path).await,
+            Some(tls) => exchange(self.connect_with(tls).await.map_err(unreachable)?, path, longest).await,
+            None => exchange(self.connect().await.map_err(unreachable)?, path, longest).await,
         };
         let status = reply.strip_prefix("HTTP/1.").and_then(|rest| rest.split(' ').nth(1)?.parse().ok());
         Ok((status.ok_or(Error::Unsupported)?, reply))
@@ -97,11 +96,11 @@ impl Socket {
 }
 
 /// In HTTP/1.0 the reply is not chunked, and ends with the connection.
-async fn exchange(mut stream: impl AsyncRead + AsyncWrite + Unpin, path: &str) -> String {
+async fn exchange(mut stream: impl AsyncRead + AsyncWrite + Unpin, path: &str, longest: u64) -> String {
     let (request, mut reply) = (format!("GET {path} HTTP/1.0\r\nHost: localhost\r\n\r\n"), Vec::new());
     if stream.write_all(request.as_bytes()).await.is_ok() && stream.flush().await.is_ok() {
         // Some versions close without ending the TLS session. The caller judges what has arrived.
-        let _ = stream.take(LONGEST_REPLY).read_to_end(&mut reply).await;
+        let _ = stream.take(longest).read_to_end(&mut reply).await;
     }
     String::from_utf8_lossy(&reply).into_owned()
 }

@@ -5,7 +5,7 @@ use http::uri::PathAndQuery;
 use prost::Message;
 use tonic_prost::ProstCodec;
 
-use crate::client::needing_leader;
+use crate::client::{LARGE_REPLY_BYTES, needing_leader};
 use crate::keys::range_of;
 use crate::{Client, Error, KeyValue, wire};
 
@@ -16,6 +16,13 @@ pub struct Event {
     pub is_deletion: bool,
     #[prost(message, required, tag = "2")]
     pub entry: KeyValue,
+}
+
+impl Event {
+    /// About how many bytes it takes.
+    pub fn memory(&self) -> usize {
+        2 * size_of::<Self>() + self.entry.key.len() + self.entry.value.len()
+    }
 }
 
 pub struct Watch {
@@ -33,7 +40,13 @@ impl Client {
         let begin = |request: tonic::Request<wire::WatchRequest>| async {
             let requests = request.map(|create| stream::iter([create]).chain(stream::pending()));
             let path = PathAndQuery::from_static(wire::WATCH);
-            let replies = self.ready().await?.streaming(requests, path, ProstCodec::default()).await?.into_inner();
+            let replies = self
+                .for_large_replies()
+                .ready()
+                .await?
+                .streaming(requests, path, ProstCodec::default())
+                .await?
+                .into_inner();
             let mut watch = Watch { replies, unfinished: Vec::new() };
             // The first reply has no events, and says whether the watch was created.
             watch.next_reply().await?;
@@ -45,6 +58,8 @@ impl Client {
 
 impl Watch {
     /// The events of one or more whole revisions, in order. It has no deadline, and loses nothing if it is dropped.
+    ///
+    /// It fails with [`Error::TooLarge`] at a revision that would take too much memory, such as a deletion of all keys.
     pub async fn next_events(&mut self) -> Result<Vec<Event>, Error> {
         loop {
             let mut reply = self.next_reply().await?;
@@ -53,6 +68,8 @@ impl Watch {
             let whole = self.unfinished.partition_point(|event| Some(event.entry.mod_revision) != open);
             if whole > 0 {
                 return Ok(self.unfinished.drain(..whole).collect());
+            } else if self.unfinished.iter().map(Event::memory).sum::<usize>() > LARGE_REPLY_BYTES {
+                return Err(Error::TooLarge);
             }
         }
     }

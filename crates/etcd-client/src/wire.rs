@@ -23,7 +23,6 @@ pub const LEASE_GRANT: &str = "/etcdserverpb.Lease/LeaseGrant";
 pub const LEASE_REVOKE: &str = "/etcdserverpb.Lease/LeaseRevoke";
 pub const LEASE_KEEP_ALIVE: &str = "/etcdserverpb.Lease/LeaseKeepAlive";
 pub const LEASE_TIME_TO_LIVE: &str = "/etcdserverpb.Lease/LeaseTimeToLive";
-pub const AUTH_STATUS: &str = "/etcdserverpb.Auth/AuthStatus";
 pub const USER_LIST: &str = "/etcdserverpb.Auth/UserList";
 pub const USER_GET: &str = "/etcdserverpb.Auth/UserGet";
 pub const ROLE_LIST: &str = "/etcdserverpb.Auth/RoleList";
@@ -236,14 +235,6 @@ pub struct LeaseRequest {
 pub struct LeaseTimeToLiveResponse {
     #[prost(int64, tag = "4")]
     pub granted_ttl: i64,
-}
-
-#[derive(Message)]
-pub struct AuthStatusResponse {
-    #[prost(bool, tag = "2")]
-    pub enabled: bool,
-    #[prost(uint64, tag = "3")]
-    pub auth_revision: u64,
 }
 
 /// For one user or role, or without a name for the list.

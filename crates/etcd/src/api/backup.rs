@@ -15,7 +15,7 @@ use crate::{Context, Result};
 
 const DEFAULT_VERIFICATION: Cadence = Cadence::Every(Duration::from_hours(24));
 /// A misspelling of these would leave backups in plain text, or prune what was to be kept.
-const STRICT_FIELDS: [&str; 4] = ["crypt", "recipient", "retention", "continu"];
+const STRICT_FIELDS: [&str; 3] = [".encr", ".recipient", ".retention."];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BackupSpec {

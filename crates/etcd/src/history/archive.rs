@@ -10,9 +10,9 @@ use std::time::Duration;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use object_store::{Attributes, ObjectStore, PutMode, PutPayload};
+use object_store::{Attributes, ObjectStore, PutMode};
 
-use super::segment::{self, Damaged, Header};
+use super::segment::{Damaged, Header, Reader};
 use super::{Contents, History, HistoryId, Segment, SegmentName, Snapshot, Surplus};
 use crate::snapshot::{Object, Pieces, Store};
 use crate::{Context, Result};
@@ -21,7 +21,9 @@ const SNAPSHOTS: &str = "snapshots";
 const SEGMENTS: &str = "segments";
 const REQUESTS_AT_ONCE: usize = 8;
 /// With [`Depth::Recent`], in case the newest is not complete.
-const RECENT_SNAPSHOTS: usize = 3;
+const RECENT_SNAPSHOTS: usize = 2;
+/// How far before the cluster's revision the last segment is looked for first.
+const FIRST_LOOK_BACK: i64 = 256;
 /// A file that is being written is touched far more often.
 const ABANDONED_AFTER: Duration = Duration::from_mins(10);
 
@@ -134,9 +136,21 @@ impl Archive {
         Ok(history.segments.is_empty() && history.snapshots.is_empty())
     }
 
-    pub(super) async fn has_segment_after(&self, id: HistoryId, name: SegmentName) -> Result<bool> {
-        let later = self.list(id, SEGMENTS, Some(SegmentName::beyond(name.first)), |name, _| SegmentName::parse(name));
-        Ok(!later.await?.is_empty())
+    pub(super) async fn newest_snapshot(&self, id: HistoryId) -> Result<Option<Snapshot>> {
+        Ok(self.list(id, SNAPSHOTS, None, Snapshot::parse).await?.pop())
+    }
+
+    /// It looks back from the revision `near` in growing steps, since a store lists only forwards.
+    pub(super) async fn last_segment(&self, id: HistoryId, near: i64) -> Result<Option<SegmentName>> {
+        let mut look_back = FIRST_LOOK_BACK;
+        loop {
+            let after = (near > look_back).then(|| SegmentName::beyond(near - look_back));
+            let last = self.list(id, SEGMENTS, after, |name, _| SegmentName::parse(name)).await?.pop();
+            if last.is_some() || near <= look_back {
+                return Ok(last);
+            }
+            look_back = look_back.saturating_mul(8);
+        }
     }
 
     /// In order, and without the objects that are not ours.
@@ -197,25 +211,28 @@ impl Archive {
     }
 
     pub(super) async fn header(&self, id: HistoryId, name: SegmentName) -> Result<Header> {
-        Ok(self.read_segment(id, name).await?.0)
+        Ok(self.read_with(Reader::for_header(), id, name).await?.0)
     }
 
     /// With its body as it is stored.
     pub(super) async fn read_segment(&self, id: HistoryId, name: SegmentName) -> Result<(Header, Vec<u8>)> {
+        self.read_with(Reader::for_body(), id, name).await
+    }
+
+    async fn read_with(&self, mut reader: Reader, id: HistoryId, name: SegmentName) -> Result<(Header, Vec<u8>)> {
         let object = self.object(id, SEGMENTS, name);
-        let bytes = object.read().await?;
-        let (header, body) = segment::decode(&bytes, id, name).context(&object.shown)?;
-        Ok((header, body.to_vec()))
+        object.read(|piece| reader.push(piece)).await?;
+        reader.finish(id, name).context(&object.shown)
     }
 
     /// Returns false if another writer has created it.
     pub(super) async fn create_segment(&self, id: HistoryId, name: SegmentName, bytes: Vec<u8>) -> Result<bool> {
         self.make_folder(id)?;
-        let (object, payload) = (self.object(id, SEGMENTS, name), PutPayload::from(bytes));
-        match self.objects.put_opts(&object.path, payload.clone(), PutMode::Create.into()).await {
+        let (object, mut reader) = (self.object(id, SEGMENTS, name), Reader::for_header());
+        match self.objects.put_opts(&object.path, bytes.clone().into(), PutMode::Create.into()).await {
             // If a reply was lost, the request was repeated, and found what it had written itself.
             Err(object_store::Error::AlreadyExists { .. }) => {
-                Ok(object.read().await?.iter().eq(payload.iter().flatten()))
+                object.read(|piece| reader.push(piece)).await.map(|()| reader.has_read(&bytes))
             }
             written => written.map(|_| true).context(format_args!("cannot write {}", object.shown)),
         }

@@ -56,7 +56,7 @@ pub struct Gap {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum Cause {
-    Compacted,
+    Unsaved,
     Damaged,
     Deleted,
 }
@@ -64,7 +64,7 @@ pub enum Cause {
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::Compacted => "etcd compacted them before they were saved",
+            Self::Unsaved => "etcd compacted them before they were saved, or one was too large",
             Self::Damaged => "a segment is damaged",
             Self::Deleted => "their segments were pruned or deleted",
         })
@@ -128,7 +128,7 @@ impl History {
             let first_revision = range.last_revision + 1;
             let next = self.segments.iter().find(|it| (it.name.first..=it.last).contains(&first_revision));
             let cause = match next.map(|segment| segment.contents) {
-                Some(Contents::Gap) => Cause::Compacted,
+                Some(Contents::Gap) => Cause::Unsaved,
                 Some(Contents::Damaged) => Cause::Damaged,
                 Some(Contents::Revisions) | None => Cause::Deleted,
             };
@@ -163,13 +163,6 @@ impl History {
         self.starts().into_iter().rfind(|(_, range)| {
             range.last_revision == whole.last_revision && reaches(&Range { to: whole.to, ..*range })
         })
-    }
-
-    /// The newest snapshot, if the segments that are being written lead on from it.
-    pub(super) fn current_snapshot(&self) -> Option<&Snapshot> {
-        let tail = self.segments.last()?;
-        let base = self.chains().pop().filter(|chain| chain.last == tail.last).map_or(tail.last, |chain| chain.base);
-        self.snapshots.last().filter(|snapshot| snapshot.least_revision >= base)
     }
 }
 

@@ -29,6 +29,8 @@ pub struct State {
     pub origin: String,
     /// The cluster had keys in its v2 store, and nobody had said that they may be lost.
     pub lacks_v2_keys: bool,
+    /// What is wrong with a later snapshot, if an earlier one had to be used.
+    pub damage: Option<Error>,
     pub(super) snapshot: PathBuf,
     pub(super) changes: Changes,
     pub(super) folder: TempDir,
@@ -72,7 +74,7 @@ pub async fn load(
         let (segment, error) = match loader.load(&snapshot, range, scratch).await {
             Ok(state) => {
                 damage.iter().for_each(|damage| tracing::warn!("an earlier snapshot was used: {damage}"));
-                return Ok(state);
+                return Ok(State { damage, ..state });
             }
             Err(Failure::Snapshot(error)) if Damaged::is_cause_of(&error) => (None, error),
             Err(Failure::Segment(name, error)) if Damaged::is_cause_of(&error) => (Some(name), error),
@@ -139,6 +141,7 @@ impl Loader<'_> {
             revision: base,
             origin: archive.name_of(id),
             lacks_v2_keys: snapshot.lacks_v2_keys,
+            damage: None,
             snapshot: path,
             changes: Changes::new(base, folder.path())?,
             folder,

@@ -78,6 +78,8 @@ pub struct Snapshot {
     pub least_revision: i64,
     /// A fingerprint of the users, the roles and the recipients.
     pub access: String,
+    /// Random, so that two writers never choose the same name.
+    pub nonce: u32,
     pub lacks_v2_keys: bool,
     pub is_encrypted: bool,
     /// No part of the name.
@@ -87,12 +89,13 @@ pub struct Snapshot {
 impl Snapshot {
     pub(super) fn parse(name: &str, bytes: u64) -> Option<Self> {
         let (stem, _) = name.split_once(".db.gz")?;
-        let [newest, least, taken, access] = fields(stem.trim_end_matches(LACKS_V2_KEYS))?;
+        let [newest, least, taken, access, nonce] = fields(stem.trim_end_matches(LACKS_V2_KEYS))?;
         let parsed = Self {
             revision: revision(newest)?,
             least_revision: revision(least)?,
             taken: time(taken)?,
             access: access.to_owned(),
+            nonce: u32::from_str_radix(nonce, 16).ok()?,
             lacks_v2_keys: stem.ends_with(LACKS_V2_KEYS),
             is_encrypted: name.ends_with(".age"),
             bytes,
@@ -103,10 +106,10 @@ impl Snapshot {
 
 impl fmt::Display for Snapshot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { revision, least_revision, taken, access, .. } = self;
+        let Self { revision, least_revision, taken, access, nonce, .. } = self;
         let v2 = if self.lacks_v2_keys { LACKS_V2_KEYS } else { "" };
         let age = if self.is_encrypted { ".age" } else { "" };
-        write!(f, "{revision:019}-{least_revision}-{}-{access}{v2}.db.gz{age}", taken.strftime(TIME))
+        write!(f, "{revision:019}-{least_revision}-{}-{access}-{nonce:08x}{v2}.db.gz{age}", taken.strftime(TIME))
     }
 }
 

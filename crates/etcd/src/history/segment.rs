@@ -14,12 +14,13 @@ use stanchion_etcd_client::{Event, KeyValue};
 
 use super::names::{HIGHEST_REVISION, HistoryId, SegmentName, whole_second};
 use crate::error::fail;
-use crate::snapshot::{Identities, KeyError, Recipients};
+use crate::snapshot::{Checksummed, Identities, KeyError, Recipients};
 use crate::{Context, Error, Result, hex};
 
 const FORMAT: u32 = 1;
-/// More than etcd sends for one revision.
-const LARGEST_BODY: u64 = 2 << 30;
+/// Far more than a writer gathers.
+const LARGEST_BODY: u64 = 256 << 20;
+const LONGEST_HEADER: usize = 4096;
 
 /// The cause of an error that the same object will give again, and another object may not.
 #[derive(Debug, thiserror::Error)]
@@ -49,6 +50,8 @@ pub(super) struct Header {
     pub history: String,
     pub first: i64,
     pub last: i64,
+    /// The segments are unbroken after this revision, up to this one.
+    pub since: i64,
     /// By when `last` had been written.
     pub time: Timestamp,
     /// Its revisions were not saved. A history begins with such a segment.
@@ -90,6 +93,7 @@ impl Header {
             history,
             first,
             last,
+            since: last,
             time,
             is_gap: true,
             is_encrypted: false,
@@ -128,17 +132,49 @@ pub(super) fn encode(header: &Header, body: &Body, recipients: &Recipients) -> R
     Ok(bytes)
 }
 
-/// Checks the whole segment, and returns its header and its body as it is stored.
-pub(super) fn decode(bytes: &[u8], history: HistoryId, name: SegmentName) -> Result<(Header, &[u8])> {
+/// Takes a segment piece by piece. An object may be anything, so what is kept of it has a limit.
+pub(super) struct Reader {
+    checksummed: Checksummed,
+    start: Vec<u8>,
+    kept_bytes: usize,
+}
+
+impl Reader {
+    pub fn for_header() -> Self {
+        Self { checksummed: Checksummed::default(), start: Vec::new(), kept_bytes: LONGEST_HEADER }
+    }
+
+    pub fn for_body() -> Self {
+        Self { kept_bytes: LARGEST_BODY as usize, ..Self::for_header() }
+    }
+
+    pub fn push(&mut self, piece: &[u8]) {
+        self.checksummed.push(piece);
+        self.start.extend_from_slice(piece.get(..self.kept_bytes - self.start.len()).unwrap_or(piece));
+    }
+
+    /// Whether it has read these very bytes.
+    pub fn has_read(&self, segment: &[u8]) -> bool {
+        self.checksummed.digest().is_some_and(|digest| segment.ends_with(digest))
+    }
+
+    /// The header, and what was kept of the body as it is stored.
+    pub fn finish(mut self, history: HistoryId, name: SegmentName) -> Result<(Header, Vec<u8>)> {
+        let digest = self.checksummed.digest().ok_or_else(|| Damaged::error("it does not match its checksum"))?;
+        let line =
+            self.start.iter().position(|byte| *byte == b'\n').ok_or_else(|| Damaged::error("it has no header"))?;
+        let mut body = self.start.split_off(line + 1);
+        body.truncate(body.len().saturating_sub(digest.len()));
+        Ok((decode_header(&self.start, history, name)?, body))
+    }
+}
+
+fn decode_header(line: &[u8], history: HistoryId, name: SegmentName) -> Result<Header> {
     #[derive(Deserialize)]
     struct Version {
         format: u32,
     }
 
-    let checked = bytes.split_last_chunk::<32>().filter(|(content, digest)| *Sha256::digest(content) == **digest);
-    let (content, _) = checked.ok_or_else(|| Damaged::error("it does not match its checksum"))?;
-    let mut parts = content.splitn(2, |byte| *byte == b'\n');
-    let (line, body) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
     let Version { format } = serde_json::from_slice(line).map_err(Damaged::error)?;
     if format != FORMAT {
         fail!("it has format {format}, and this release of Stanchion knows only {FORMAT}: use a later one");
@@ -148,7 +184,7 @@ pub(super) fn decode(bytes: &[u8], history: HistoryId, name: SegmentName) -> Res
     if !(is_in_place && (header.first..=HIGHEST_REVISION).contains(&header.last)) {
         return Err(Damaged::error("it is not the segment that its name says"));
     }
-    Ok((header, body))
+    Ok(header)
 }
 
 pub(super) fn decode_body(header: &Header, stored: &[u8], identities: &Identities) -> Result<Body> {

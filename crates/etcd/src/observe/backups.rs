@@ -13,8 +13,9 @@ use serde_json::Value;
 use stanchion_control::write::{DEADLINE, with_timeout};
 
 use super::{Connection, DialMode, Dialer, ObserveContext, ProbedEndpoints, list, most_advanced, observe};
-use crate::api::{BackupSpec, Key, Kind, Schedule, Spec, Subject, names};
+use crate::api::{BackupSpec, Key, Kind, Location, Schedule, Spec, Subject, names};
 use crate::error::fail;
+use crate::history::HistoryId;
 use crate::record::ClusterId;
 use crate::tls::{ClientCredentials, Keys, Use, fetch_login};
 use crate::{Context, Result};
@@ -56,6 +57,8 @@ pub struct Backups {
     pub schedules: Vec<Schedule>,
     /// The last revision that all of the continuous ones have.
     pub saved_revisions: BTreeMap<ClusterId, i64>,
+    /// The folder of each continuous one, and the history that it last reported.
+    pub histories: Vec<(Location, Option<HistoryId>)>,
 }
 
 pub async fn regular_backups_of(client: &Client, cluster: &Key) -> Result<Backups> {
@@ -68,6 +71,8 @@ pub async fn regular_backups_of(client: &Client, cluster: &Key) -> Result<Backup
         {
             backups.saved_revisions.entry(id).and_modify(|least| *least = revision.min(*least)).or_insert(revision);
         }
+        let history = field("location").and_then(|location| HistoryId::parse(location.as_str()?.rsplit('/').next()?));
+        backups.histories.extend(schedule.is_continuous.then(|| (schedule.location.clone(), history)));
         backups.schedules.extend((schedule.is_continuous || schedule.cadence.is_some()).then_some(schedule));
     }
     Ok(backups)

@@ -75,7 +75,10 @@ pub async fn run(command: Command) -> Result<Option<Report>> {
         Command::Install => return install::install().map(|()| None),
         Command::Verify { source } => {
             clean_up()?;
-            let report = prepare(&source, 0, true).await?;
+            let (report, damage) = prepare(&source, 0, true).await?;
+            if let Some(damage) = damage {
+                fail!("only an earlier snapshot could be used: {damage}");
+            }
             // A lease may run out from now on, which changes no earlier revision.
             let revision = Database::open(SNAPSHOT.as_ref())?.revision()?;
             let etcd = PrivateEtcd::start(&programs()?, SNAPSHOT.as_ref()).await?;
@@ -103,7 +106,7 @@ pub async fn run(command: Command) -> Result<Option<Report>> {
         }
         Command::Fetch { source, seen, ignores_v2_keys } => {
             clean_up()?;
-            let report = prepare(&source, seen, ignores_v2_keys).await?;
+            let (report, _) = prepare(&source, seen, ignores_v2_keys).await?;
             fs::write(REPORT, serde_json::json!(report).to_string()).context("cannot write the report")?;
             Ok(report)
         }
@@ -135,18 +138,18 @@ async fn open_store(location: &Location, mounted: &Path) -> Result<(Store, Ident
     Ok((store, Identities::parse(&read_folder(IDENTITY_PATH.as_ref())).context("the identitySecret")?))
 }
 
-/// Leaves the source's data at [`SNAPSHOT`], with its revision bumped.
-async fn prepare(source: &Source, seen: i64, ignores_v2_keys: bool) -> Result<Report> {
+/// Leaves the source's data at [`SNAPSHOT`], with its revision bumped. Also returns any damage that was got around.
+async fn prepare(source: &Source, seen: i64, ignores_v2_keys: bool) -> Result<(Report, Option<crate::Error>)> {
     if let Source::History { location, moment } = source {
         let (store, identities) = open_store(location, SOURCE_PATH.as_ref()).await?;
         let state = history::load(&Archive::in_store(&store)?, *moment, &identities, b"", SCRATCH.as_ref()).await?;
         check_v2(!ignores_v2_keys && state.lacks_v2_keys)?;
-        return history::replay(&state, &programs()?, seen, SNAPSHOT.as_ref()).await;
+        return Ok((history::replay(&state, &programs()?, seen, SNAPSHOT.as_ref()).await?, state.damage));
     }
     let origin = fetch(source, SOURCE_PATH.as_ref(), ignores_v2_keys, SNAPSHOT.as_ref()).await?;
     let report = snapshot::bump(SNAPSHOT.as_ref(), seen, origin)?;
     let replayed = if let Source::Upload(upload) = source { upload.revision } else { None };
-    Ok(Report { revision: replayed.unwrap_or(report.revision), ..report })
+    Ok((Report { revision: replayed.unwrap_or(report.revision), ..report }, None))
 }
 
 /// For a source that is one snapshot. `mounted` is the folder with its Secret or claim. Returns where the data came from,

@@ -140,7 +140,9 @@ impl Reconcile<'_> {
             Ok(spec) => Ok(spec),
             Err(error) => {
                 let reason = ReasonCode::InvalidSpec.because(error);
-                let reported = self.report(None, json!({"Reason": reason.message}), vec![status::ready(&reason)]).await;
+                let verified = self.last_verdict().map(|verdict| (VERIFIED, verdict.is_good(), verdict));
+                let updates = [status::ready(&reason)].into_iter().chain(verified).collect();
+                let reported = self.report(None, json!({"Reason": reason.message}), updates).await;
                 Err(if reported.is_ok() { Action::AwaitChange } else { Action::RETRY })
             }
         }

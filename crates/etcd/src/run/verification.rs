@@ -48,7 +48,7 @@ pub(super) struct Verdict {
 }
 
 impl Reconcile<'_> {
-    fn last_verdict(&self) -> Option<Reason> {
+    pub(super) fn last_verdict(&self) -> Option<Reason> {
         let conditions = status::conditions(&self.status());
         let verified = condition::find(&conditions, VERIFIED)?;
         Some(ReasonCode::named(&verified.reason)?.because(&verified.message))
@@ -78,10 +78,15 @@ impl Reconcile<'_> {
                 .is_none()
                 .then_some("the operator knows no image of itself: start it with --helper-image")
         };
-        if let Some(obstacle) = obstacle {
-            return stands(ReasonCode::NotVerified.because(obstacle), None);
-        }
         let before = before.unwrap_or_else(|| ReasonCode::NotVerified.because("no backup has been restored yet"));
+        // Only a comparison clears a failure.
+        let after = |reason: Reason| match (before.code, reason.code) {
+            (ReasonCode::VerificationFailed, ReasonCode::NotVerified) => before.clone(),
+            _ => reason,
+        };
+        if let Some(obstacle) = obstacle {
+            return stands(after(ReasonCode::NotVerified.because(obstacle)), None);
+        }
         let Some(newest) = newest else { return stands(before, None) };
 
         let fingerprint = fingerprint(&json!([self.object.data.get("spec"), status.get("clusterID")]).to_string());
@@ -100,12 +105,7 @@ impl Reconcile<'_> {
                 Some(Verdict { fields: json!({"verifying": true}), reason: before, time_left: Some(Duration::ZERO) })
             }
             Some(ended) => {
-                let reason = match ended {
-                    Ok(reason) => reason,
-                    // Not having been able to look clears no failure.
-                    Err(_) if before.code == ReasonCode::VerificationFailed => before,
-                    Err(error) => ReasonCode::NotVerified.because(error),
-                };
+                let reason = after(ended.unwrap_or_else(|error| ReasonCode::NotVerified.because(error)));
                 let fields = json!({"verifying": null, FIELD: LastVerification { date: now, fingerprint }});
                 Some(Verdict { fields, time_left: time_left(now, &reason), reason })
             }

@@ -73,18 +73,37 @@ pub async fn from_member(client: &Client) -> Result<impl Pieces + use<>> {
     client.with_deadline(std::time::Duration::from_mins(1)).snapshot().await.context("cannot begin a snapshot")
 }
 
-/// Passes pieces through, and ends with an error in place of the end unless they were a whole snapshot.
-pub struct Verified<P> {
-    pieces: P,
+/// Checks bytes that end with the SHA-256 of the rest, as they come.
+#[derive(Default)]
+pub(crate) struct Checksummed {
     hasher: Sha256,
     /// The last bytes so far, which are the digest if no more come.
     tail: Vec<u8>,
+}
+
+impl Checksummed {
+    pub fn push(&mut self, piece: &[u8]) {
+        self.tail.extend_from_slice(piece);
+        let digest = self.tail.split_off(self.tail.len().saturating_sub(DIGEST_BYTES));
+        self.hasher.update(std::mem::replace(&mut self.tail, digest));
+    }
+
+    /// `None` unless the bytes so far end with their digest.
+    pub fn digest(&self) -> Option<&[u8]> {
+        Some(self.tail.as_slice()).filter(|tail| *self.hasher.clone().finalize() == **tail)
+    }
+}
+
+/// Passes pieces through, and ends with an error in place of the end unless they were a whole snapshot.
+pub struct Verified<P> {
+    pieces: P,
+    checksummed: Checksummed,
     pub bytes: u64,
 }
 
 impl<P: Pieces + Send> Verified<P> {
     pub fn new(pieces: P) -> Self {
-        Self { pieces, hasher: Sha256::new(), tail: Vec::new(), bytes: 0 }
+        Self { pieces, checksummed: Checksummed::default(), bytes: 0 }
     }
 
     /// Returns the snapshot's length.
@@ -100,7 +119,7 @@ impl<P: Pieces + Send> Pieces for Verified<P> {
             if self.bytes < 512 || self.bytes % 512 != DIGEST_BYTES as u64 {
                 fail!("it is cut short, or is not an etcd snapshot: its {} bytes end in no checksum", self.bytes);
             }
-            if *self.hasher.clone().finalize() != *self.tail {
+            if self.checksummed.digest().is_none() {
                 fail!("the snapshot is damaged: it does not match its checksum");
             }
             return Ok(None);
@@ -109,9 +128,7 @@ impl<P: Pieces + Send> Pieces for Verified<P> {
             return Err(crate::Error::from_cause(KeyError::Missing));
         }
         self.bytes += piece.len() as u64;
-        self.tail.extend_from_slice(&piece);
-        let digest = self.tail.split_off(self.tail.len().saturating_sub(DIGEST_BYTES));
-        self.hasher.update(std::mem::replace(&mut self.tail, digest));
+        self.checksummed.push(&piece);
         Ok(Some(piece))
     }
 }

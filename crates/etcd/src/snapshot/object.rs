@@ -69,9 +69,9 @@ impl Object {
         Ok(Download { object: self.clone(), bytes: meta.size, done: 0 })
     }
 
-    /// For a small one.
-    pub async fn read(&self) -> Result<Vec<u8>> {
-        self.get(GetOptions::new()).await
+    /// In one request.
+    pub async fn read(&self, take: impl FnMut(&[u8])) -> Result<()> {
+        self.get(GetOptions::new(), take).await
     }
 
     pub async fn delete(&self) -> Result<()> {
@@ -81,13 +81,13 @@ impl Object {
         }
     }
 
-    async fn get(&self, options: GetOptions) -> Result<Vec<u8>> {
+    async fn get(&self, options: GetOptions, mut take: impl FnMut(&[u8])) -> Result<()> {
         let read = async {
-            let (mut chunks, mut whole) = (self.objects.get_opts(&self.path, options).await?.into_stream(), Vec::new());
+            let mut chunks = self.objects.get_opts(&self.path, options).await?.into_stream();
             while let Some(chunk) = chunks.try_next().await? {
-                whole.extend_from_slice(&chunk);
+                take(&chunk);
             }
-            Ok::<_, object_store::Error>(whole)
+            Ok::<_, object_store::Error>(())
         };
         read.await.context(format_args!("cannot read {}", self.shown))
     }
@@ -106,6 +106,10 @@ impl Pieces for Download {
             return Ok(None);
         }
         self.done = range.end;
-        self.object.get(GetOptions::new().with_range(Some(range))).await.map(Some)
+        let mut piece = Vec::new();
+        // A server may send more than the range.
+        let take = |chunk: &[u8]| piece.extend_from_slice(chunk.get(..PART_BYTES - piece.len()).unwrap_or(chunk));
+        self.object.get(GetOptions::new().with_range(Some(range)), take).await?;
+        Ok(Some(piece))
     }
 }

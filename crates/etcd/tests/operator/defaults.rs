@@ -114,12 +114,13 @@ fn compaction_keeps_at_least_the_last_hour() {
 
 #[test]
 fn compaction_waits_for_a_continuous_backup_unless_the_quota_is_near() {
-    let stuck = |world: &mut World| world.saved_revision = Some(2);
-    let (waiting, _) = after(World::healthy(1, json!({"version": "3.5.16"})), stuck, 4000);
+    let stuck = |world: &mut World| world.saved_revision = Some(1);
+    let (waiting, _) =
+        after(World::healthy(1, json!({"version": "3.5.16", "maintenance": {"keepInSecond": 60}})), stuck, 300);
     assert_eq!(waiting.compactions, []);
 
     let (caught_up, _) = after(waiting.clone(), |world| world.saved_revision = Some(4000), 30);
-    assert!(matches!(caught_up.compactions[..], [(_, 3..=4000)]), "{:?}", caught_up.compactions);
+    assert!(matches!(caught_up.compactions[..], [(_, 2..=4000)]), "{:?}", caught_up.compactions);
     let nearly_full = |world: &mut World| world.disks.values_mut().for_each(|data| data.history = 1700 << 20);
     assert_eq!(after(waiting, nearly_full, 30).0.compactions.len(), 1);
 }

@@ -192,8 +192,6 @@ async fn two_writers_make_one_chain_and_an_idle_cluster_causes_no_writes() -> Re
             Ok(())
         })
         .await?;
-        // Its own look for alarms is followed by one more at the users.
-        tokio::time::sleep(Duration::from_secs(4)).await;
         let state = async || {
             anyhow::Ok((fixture.files("segments"), fixture.files("snapshots"), etcd.client.status().await?.raft_index))
         };
@@ -273,8 +271,10 @@ async fn a_change_to_the_users_is_saved_and_what_is_encrypted_needs_its_key() ->
         let options = Options { recipients: Recipients::parse(&[format!(" {public}\n")])?, ..Options::default() };
         let write = async |follower: &Follower<Local>| {
             let mut last = follower.progress().snapshot;
-            for words in [&["user add root:hunter2", "user grant-role root root"][..], &["auth enable"]] {
-                words.iter().try_for_each(|words| etcd.etcdctl(3, words).map(drop))?;
+            for words in ["user add root:old", "user grant-role root root", "user passwd root --interactive=false", "auth enable"] {
+                let mut etcdctl = tokio::process::Command::new(fixture.program.with_file_name("etcdctl"));
+                etcdctl.args(["--endpoints", &etcd.url, "--command-timeout=30s"]).args(words.split(' '));
+                stanchion_lab::program::run_with_input(&mut etcdctl, b"hunter2\n").await?.succeeded()?;
                 last = wait::until("a snapshot with the change", || async {
                     let snapshot = follower.progress().snapshot;
                     ensure!(snapshot.is_some() && snapshot != last);

@@ -27,6 +27,7 @@ fn random_history(rng: &mut fastrand::Rng) -> (History, Timestamp) {
                 least_revision: if contents == Contents::Gap { revision } else { rng.i64(name.first - 1..=revision) },
                 taken: at(minute),
                 access: access.to_string(),
+                nonce: 0,
                 lacks_v2_keys: false,
                 is_encrypted: false,
                 bytes: 1,

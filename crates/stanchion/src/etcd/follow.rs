@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use stanchion_control::task::{Task, termination};
 use stanchion_control::telemetry::Telemetry;
 use stanchion_etcd::api::{Cadence, Retention};
@@ -100,7 +100,12 @@ pub async fn run(target: &Target<'_>, place: &Place, flags: FollowFlags, options
         failed = report(&follower, target, &telemetry) => return failed,
         () = async { stop.await; follower.until_caught_up(MOST_LAG).await } => {}
     }
-    terminal::result(format_args!("Stopped. The backup has every revision up to {}.", follower.progress().revision));
+    let progress = follower.progress();
+    ensure!(
+        progress.is_restorable(),
+        "stopped before a snapshot was complete, so the latest revisions cannot be restored"
+    );
+    terminal::result(format_args!("Stopped. The backup has every revision up to {}.", progress.revision));
     Ok(())
 }
 
@@ -110,7 +115,8 @@ async fn report(follower: &Follower<FromFlags<'_>>, target: &Target<'_>, telemet
     loop {
         let (progress, lag) = (follower.progress(), follower.lag());
         let is_behind = lag > MOST_LAG;
-        if let Some(error) = progress.obstacle().filter(|_| progress.history.is_none() && !has_begun && is_behind) {
+        let obstacle = progress.obstacle().filter(|_| progress.history.is_none()).or(progress.snapshot_error.as_ref());
+        if let Some(error) = obstacle.filter(|_| !has_begun && is_behind) {
             bail!("{error}");
         }
         if let Some(snapshot) = progress.snapshot.as_ref().filter(|_| !has_begun && progress.is_restorable()) {

@@ -129,7 +129,7 @@ impl Arguments {
         };
         let place = match named {
             Some(place) => place,
-            None => (self.store.place_of_own_history(&cluster, &self.keys).await?)
+            None => (self.store.place_of_own_history(&cluster, self.moment.moment(), &self.keys).await?)
                 .with_context(|| format!("{} has no continuous EtcdBackup: give a source", cluster.key))?,
         };
 

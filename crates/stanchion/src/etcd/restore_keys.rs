@@ -151,7 +151,11 @@ impl Arguments {
             }
         };
         let own = match target.name {
-            Some(name) => self.store.place_of_own_history(&self.api.cluster(name).await?, &self.keys).await?,
+            Some(name) => {
+                self.store
+                    .place_of_own_history(&self.api.cluster(name).await?, self.moment.moment(), &self.keys)
+                    .await?
+            }
             None => None,
         };
         self.read_backup(&own.with_context(|| format!("{obstacle}: name a backup as the source"))?).await

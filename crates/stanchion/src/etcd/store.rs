@@ -8,6 +8,7 @@ use kube::Api;
 use stanchion_etcd::api::{Location, Moment};
 use stanchion_etcd::history::Archive;
 use stanchion_etcd::observe::regular_backups_of;
+use stanchion_etcd::record::Record;
 use stanchion_etcd::snapshot::{self, Identities, Store};
 use stanchion_etcd::tls::{SecretData, require_secret};
 use stanchion_input::go::parse_duration;
@@ -89,11 +90,20 @@ impl StoreFlags {
     }
 
     /// The folder of the cluster's continuous EtcdBackup, with what the flags add to it. `None` if it has none.
-    pub async fn place_of_own_history(&self, cluster: &Found, keys: &KeyFlags) -> Result<Option<Place>> {
-        let schedules = regular_backups_of(&cluster.client, &cluster.key).await?.schedules;
-        let Some(own) = schedules.into_iter().find(|it| it.is_continuous).map(|it| it.location) else {
-            return Ok(None);
-        };
+    pub async fn place_of_own_history(
+        &self,
+        cluster: &Found,
+        moment: Option<Moment>,
+        keys: &KeyFlags,
+    ) -> Result<Option<Place>> {
+        let histories = regular_backups_of(&cluster.client, &cluster.key).await?.histories;
+        let Some((mut own, history)) = histories.into_iter().next() else { return Ok(None) };
+        // The folder may hold an earlier cluster's history too, in which the same number means something else.
+        if let Some(Moment::Revision(_)) = moment {
+            let history = history.filter(|history| Some(history.cluster) == Record::of(&cluster.object).cluster_id);
+            own =
+                own.join(history.with_context(|| format!("{own} has no history of this cluster yet: give a source"))?);
+        }
         // Whoever wrote the object must not have this user's own credentials sent to an endpoint.
         own.check_endpoint()?;
         Ok(Some(Place::Bucket(Location {

@@ -108,6 +108,10 @@ pub async fn members_return_on_their_volumes_and_upgrade_behind_gates(fixture: &
     etcd.until_healthy().await?;
     assert_eq!(uids(&etcd.pods().await?).iter().filter(|uid| uids(&before).contains(uid)).count(), 2);
 
+    // A backup that asked a new member for something that old ones do not know would crash those.
+    let (history, policy) = (etcd.sibling("EtcdBackup", "history"), json!({"continuous": true, "verifySchedule": "never"}));
+    history.create(json!({"clusterName": "example", "backupPolicy": policy, "s3": fixture.s3("history")})).await?;
+    history.until_reason("Succeeded", "").await?;
     etcd.change(json!({"version": "3.5.16", "pod": {"labels": {"team": "a"}}})).await?;
     assert_eq!(until_renewed(&etcd, &before).await?["currentVersion"], "3.5.16");
     for member in etcd.members().await? {
@@ -115,6 +119,10 @@ pub async fn members_return_on_their_volumes_and_upgrade_behind_gates(fixture: &
     }
     assert_eq!(etcd.pod_api().list(&ListParams::default().labels("team=a")).await?.items.len(), 3);
     until_event(&etcd, "Member Upgraded").await?;
+    let upgraded = etcd.members().await?[0].status().await?.revision;
+    let status = history.until("to pass the upgrade", |now| now["etcdRevision"].as_i64() >= Some(upgraded)).await?;
+    assert!(status["location"].as_str().unwrap().ends_with("-1"), "{status}");
+    history.delete().await?;
 
     etcd.delete().await?;
     spec["version"] = json!("3.5.16");

@@ -27,6 +27,7 @@ impl<A: Access> Follower<A> {
                     cluster = Some(status.cluster_id);
                     self.progress.lock().etcd_version = status.version;
                     let Err(error) = self.keep_reading(member, ClusterId(status.cluster_id)).await;
+                    tokio::time::sleep(AFTER_FAILURE / 5).await;
                     error
                 }
                 Err(error) => {

@@ -76,6 +76,8 @@ pub struct Progress {
     pub written_by: Option<Timestamp>,
     /// The store has every write from before this time.
     pub complete_until: Option<Timestamp>,
+    /// The segments are unbroken after this revision.
+    unbroken_since: i64,
     /// The newest, if the segments lead on from it.
     pub snapshot: Option<Snapshot>,
     pub etcd_version: String,
@@ -91,6 +93,11 @@ impl Progress {
     /// Whether the store's last revision can be restored.
     pub fn is_restorable(&self) -> bool {
         self.snapshot.as_ref().is_some_and(|snapshot| snapshot.revision <= self.revision)
+    }
+
+    /// Keeps the newer of this and the one that is known, unless a gap has come since.
+    fn note_snapshot(&mut self, snapshot: Option<Snapshot>) {
+        self.snapshot = self.snapshot.take().max(snapshot).filter(|it| it.least_revision >= self.unbroken_since);
     }
 
     fn leave_history(&mut self) {
@@ -115,7 +122,9 @@ pub struct Follower<A> {
     tail: Mutex<Option<Tail>>,
     clock: Mutex<Clock>,
     progress: Mutex<Progress>,
-    may_prune: AtomicBool,
+    has_failed_verification: AtomicBool,
+    /// A snapshot is to be taken, whether or not one is due.
+    wants_snapshot: AtomicBool,
 }
 
 /// The last segment of a history.
@@ -147,7 +156,8 @@ impl<A: Access> Follower<A> {
             tail: Mutex::default(),
             clock: Mutex::default(),
             progress: Mutex::default(),
-            may_prune: AtomicBool::new(true),
+            has_failed_verification: AtomicBool::default(),
+            wants_snapshot: AtomicBool::default(),
         }
     }
 
@@ -181,8 +191,10 @@ impl<A: Access> Follower<A> {
         let _ = tokio::time::timeout(limit, waiting).await;
     }
 
-    pub fn allow_pruning(&self, is_allowed: bool) {
-        self.may_prune.store(is_allowed, Ordering::Relaxed);
+    /// A failure stops pruning. It also calls for a snapshot, which needs no earlier object that may be damaged.
+    pub fn note_verification(&self, has_failed: bool) {
+        let had_failed = self.has_failed_verification.swap(has_failed, Ordering::Relaxed);
+        self.wants_snapshot.fetch_or(has_failed && !had_failed, Ordering::Relaxed);
     }
 
     /// Logs an error when it is new.

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
-use prost::Message;
 use stanchion_etcd_client::{Client, Error as EtcdError, Event, Status};
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -14,15 +13,13 @@ use super::member::current_status;
 use super::{AFTER_FAILURE, Access, Follower, Tail};
 use crate::error::fail;
 use crate::history::segment::{self, Body, Damaged, Header, Revision, puts_digest};
-use crate::history::{Archive, Depth, HistoryId, SegmentName, Snapshot};
+use crate::history::{Archive, HistoryId, SegmentName, Snapshot};
 use crate::record::ClusterId;
 use crate::{Context, Result};
 
 /// How long a revision waits for others to share its segment. Each segment is one request to the store.
 const GATHERING_TIME: Duration = Duration::from_secs(2);
 const SEGMENT_BYTES: usize = 2 << 20;
-/// About what an event takes in memory besides its key and value.
-const EVENT_OVERHEAD: usize = 200;
 const WRITE_DEADLINE: Duration = Duration::from_secs(30);
 /// How long another writer may append nothing before we go on in its place.
 const STANDBY_TIME: Duration = Duration::from_secs(3);
@@ -33,7 +30,8 @@ const LEASES_AT_ONCE: usize = 16;
 
 /// Why a watch was given up.
 enum Stop {
-    Compacted,
+    /// The next revision cannot be had, for this reason.
+    Gap(&'static str),
     /// The cluster has the tail's revision, with other contents.
     Diverged,
     OtherWriter,
@@ -85,10 +83,10 @@ impl<A: Access> Follower<A> {
         if archive.is_one_history() {
             fail!("{archive} is the folder of one history: name the folder that holds it");
         }
-        let cluster = ClusterId(client.status().await?.cluster_id);
+        let (cluster, near) = client.status().await.map(|status| (ClusterId(status.cluster_id), status.revision))?;
         let newest = archive.ids().await?.into_iter().rfind(|id| id.cluster == cluster);
         let tail = match newest {
-            Some(history) => self.read_tail(&archive, history).await?,
+            Some(history) => self.read_tail(&archive, history, near).await?,
             None => None,
         };
         // After the store, so that what another writer appends meanwhile does not look like a step back.
@@ -96,8 +94,7 @@ impl<A: Access> Follower<A> {
         let Some((tail, snapshot)) = tail.filter(|(tail, _)| tail.leads_to(&status)) else {
             return self.begin_history(&archive, newest, &status).await;
         };
-        self.progress.lock().snapshot = snapshot;
-        self.note_stored(&tail);
+        self.note_stored(&tail, snapshot);
 
         *self.tail.lock() = Some(tail.clone());
         let (confirmed, ttls) = (Timestamp::now(), BTreeMap::new());
@@ -105,16 +102,16 @@ impl<A: Access> Follower<A> {
         let stop = appender.follow_watch().await?;
         *self.tail.lock() = None;
         match stop {
-            Stop::Compacted => appender.append_gap().await,
+            Stop::Gap(why) => appender.append_gap(why).await,
             Stop::Diverged => self.begin_history(&appender.archive, newest, &current_status(client).await?).await,
             Stop::OtherWriter => self.stand_by(&appender.archive, appender.tail.history).await,
         }
     }
 
-    /// With the snapshot that it leads on from. `None` if there is no last segment to go on from.
-    async fn read_tail(&self, archive: &Archive, id: HistoryId) -> Result<Option<(Tail, Option<Snapshot>)>> {
-        let history = archive.history(id, Depth::Recent).await?;
-        let Some(name) = history.segments.last().map(|segment| segment.name) else { return Ok(None) };
+    /// With the newest snapshot. `None` if there is no last segment to go on from. `near` is a guess at its revision.
+    async fn read_tail(&self, archive: &Archive, id: HistoryId, near: i64) -> Result<Option<(Tail, Option<Snapshot>)>> {
+        let (name, snapshot) = tokio::try_join!(archive.last_segment(id, near), archive.newest_snapshot(id))?;
+        let Some(name) = name else { return Ok(None) };
         let tail = match archive.header(id, name).await {
             Err(error) if Damaged::is_cause_of(&error) => {
                 tracing::warn!("{}: {error}", self.name);
@@ -122,11 +119,17 @@ impl<A: Access> Follower<A> {
             }
             header => Tail { history: id, name, header: header? },
         };
-        Ok(Some((tail, history.current_snapshot().cloned())))
+        Ok(Some((tail, snapshot)))
     }
 
-    fn note_stored(&self, tail: &Tail) {
+    /// `listed` is the newest snapshot, if the store has just been asked for it.
+    fn note_stored(&self, tail: &Tail, listed: Option<Snapshot>) {
         let mut progress = self.progress.lock();
+        if progress.history != Some(tail.history) {
+            progress.leave_history();
+        }
+        progress.unbroken_since = tail.header.since;
+        progress.note_snapshot(listed);
         (progress.history, progress.revision) = (Some(tail.history), tail.header.last);
         progress.written_by = Some(tail.header.time);
         drop(progress);
@@ -160,9 +163,9 @@ impl<A: Access> Follower<A> {
         tracing::info!("{}: another writer appends to {}; standing by", self.name, archive.name_of(history));
         let (mut last, mut since) = (None, Instant::now());
         while since.elapsed() < STANDBY_TIME {
-            let Some((tail, snapshot)) = self.read_tail(archive, history).await? else { break };
-            self.progress.lock().snapshot = snapshot;
-            self.note_stored(&tail);
+            let near = self.progress.lock().revision;
+            let Some((tail, snapshot)) = self.read_tail(archive, history, near).await? else { break };
+            self.note_stored(&tail, snapshot);
             self.note(|progress| &mut progress.segment_error, None);
             if last.replace(tail.name) != Some(tail.name) {
                 since = Instant::now();
@@ -176,7 +179,9 @@ impl<A: Access> Follower<A> {
 impl<A: Access> Appender<'_, A> {
     async fn follow_watch(&mut self) -> Result<Stop> {
         match self.follow_watch_until_compacted().await {
-            Err(error) if error.cause_of_type() == Some(&EtcdError::Compacted) => Ok(Stop::Compacted),
+            Err(error) if error.cause_of_type() == Some(&EtcdError::Compacted) => {
+                Ok(Stop::Gap("etcd has compacted them"))
+            }
             stopped => stopped,
         }
     }
@@ -185,7 +190,10 @@ impl<A: Access> Appender<'_, A> {
     /// compaction has touched a later one.
     async fn follow_watch_until_compacted(&mut self) -> Result<Stop> {
         const FAILED: &str = "cannot watch the keys";
-        let mut watch = self.client.watch_all(self.tail.header.last).await.context(FAILED)?;
+        // A gap's last revision has nothing to compare, and may be the one that was too large.
+        let first = self.tail.header.last
+            + i64::from(self.tail.header.is_gap && self.client.has_revision(self.tail.header.last).await?);
+        let mut watch = self.client.watch_all(first).await.context(FAILED)?;
         let (mut gathered, mut unchecked) = (Gathered::default(), self.tail.header.last_puts.clone());
         if self.client.revision().await? == self.tail.header.last {
             self.follower.note(|progress| &mut progress.segment_error, None);
@@ -195,12 +203,17 @@ impl<A: Access> Appender<'_, A> {
                 Some(due) => timeout_at(due, watch.next_events()).await.unwrap_or(Ok(Vec::new())),
                 None => watch.next_events().await,
             };
-            let mut events = events.context(FAILED)?;
+            let is_too_large = matches!(events, Err(EtcdError::TooLarge));
+            let mut events = if is_too_large { Vec::new() } else { events.context(FAILED)? };
             let known: Vec<_> = events.extract_if(.., |it| it.entry.mod_revision <= self.tail.header.last).collect();
-            if unchecked.take().is_some_and(|digest| digest != puts_digest(&known, self.tail.header.is_encrypted)) {
+            if unchecked
+                .take()
+                .filter(|_| !is_too_large)
+                .is_some_and(|digest| digest != puts_digest(&known, self.tail.header.is_encrypted))
+            {
                 return Ok(Stop::Diverged);
             }
-            let is_unbroken = self.gather(&mut gathered, events);
+            let is_unbroken = self.gather(&mut gathered, events) && !is_too_large;
             let is_due = gathered.due.is_some_and(|due| due <= Instant::now() || !is_unbroken);
             if (is_due || gathered.bytes >= SEGMENT_BYTES)
                 && !self.append_revisions(std::mem::take(&mut gathered).revisions).await?
@@ -208,7 +221,7 @@ impl<A: Access> Appender<'_, A> {
                 return Ok(Stop::OtherWriter);
             }
             if !is_unbroken {
-                return Ok(Stop::Compacted);
+                return Ok(Stop::Gap(if is_too_large { "one is too large" } else { "the watch has skipped some" }));
             }
         }
     }
@@ -230,7 +243,7 @@ impl<A: Access> Appender<'_, A> {
             let Some(last) = gathered.revisions.last_mut().filter(|last| last.revision == revision) else {
                 return false;
             };
-            gathered.bytes += event.encoded_len() + EVENT_OVERHEAD;
+            gathered.bytes += event.memory();
             last.events.push(event);
         }
         true
@@ -243,6 +256,7 @@ impl<A: Access> Appender<'_, A> {
         let raft_index = self.client.status().await?.raft_index;
         let header = Header {
             is_gap: false,
+            since: self.tail.header.since,
             is_encrypted,
             last_puts: Some(puts_digest(&last.events, is_encrypted)),
             ..Header::gap(self.tail.history, self.tail.header.last + 1, last.revision, time, raft_index)
@@ -263,7 +277,7 @@ impl<A: Access> Appender<'_, A> {
         Ok(asked.context("cannot ask for the TTL of a lease")?.into_iter().flatten().collect())
     }
 
-    async fn append_gap(&mut self) -> Result<()> {
+    async fn append_gap(&mut self, why: &str) -> Result<()> {
         let (status, first) = (current_status(self.client).await?, self.tail.header.last + 1);
         if status.revision < first || !self.tail.leads_to(&status) {
             fail!("the watch does not go on from revision {}", first - 1);
@@ -272,7 +286,7 @@ impl<A: Access> Appender<'_, A> {
         if self.append(header, &Body::default()).await? {
             let (name, last) = (&self.follower.name, status.revision);
             tracing::warn!(
-                "{name}: etcd has compacted revisions {first} to {last} unsaved; a new snapshot follows the gap"
+                "{name}: revisions {first} to {last} are not saved, since {why}; a snapshot follows the gap"
             );
         }
         Ok(())
@@ -282,7 +296,7 @@ impl<A: Access> Appender<'_, A> {
     async fn append(&mut self, header: Header, body: &Body) -> Result<bool> {
         let (follower, history) = (self.follower, self.tail.history);
         if Timestamp::now().duration_since(self.confirmed).unsigned_abs() > TAIL_TRUSTED_FOR
-            && self.archive.has_segment_after(history, self.tail.name).await?
+            && self.archive.last_segment(history, self.tail.name.first).await? != Some(self.tail.name)
         {
             return Ok(false);
         }
@@ -292,12 +306,9 @@ impl<A: Access> Appender<'_, A> {
         if !timeout(WRITE_DEADLINE, creating).await.context(format_args!("cannot write to {}", self.archive))?? {
             return Ok(false);
         }
-        if header.is_gap {
-            follower.progress.lock().snapshot = None;
-        }
         (self.tail, self.confirmed) = (Tail { history, name, header }, Timestamp::now());
         *follower.tail.lock() = Some(self.tail.clone());
-        follower.note_stored(&self.tail);
+        follower.note_stored(&self.tail, None);
         follower.note(|progress| &mut progress.segment_error, None);
         Ok(true)
     }

@@ -10,7 +10,7 @@ use flate2::write::GzEncoder;
 use jiff::Timestamp;
 use parking_lot::MutexGuard;
 use stanchion_control::Backoff;
-use stanchion_etcd_client::Client;
+use stanchion_etcd_client::{Client, Users};
 use tokio::time::Instant;
 
 use super::member::current_status;
@@ -33,7 +33,7 @@ struct Look {
     at: Instant,
     /// With the log no longer than this, they are the same.
     raft_index: u64,
-    access: String,
+    users: Users,
 }
 
 impl<A: Access> Follower<A> {
@@ -56,8 +56,11 @@ impl<A: Access> Follower<A> {
         let is_current = |newest: &Snapshot| {
             let is_early = self.options.cadence.time_left(newest.taken, Timestamp::now()).is_some();
             // Names have whole seconds, and tell by them which of two snapshots of one revision is the later.
-            let is_new = newest.taken > Timestamp::now();
-            (is_new && is_early) || (newest.access == access && (is_early || tail.header.last <= newest.revision))
+            let is_new = newest.taken == next_whole_second(Timestamp::now());
+            let is_outdated = newest.access != access
+                || (newest.lacks_v2_keys && self.options.ignores_v2_keys)
+                || self.wants_snapshot.load(Ordering::Relaxed);
+            is_new || (!is_outdated && (is_early || tail.header.last <= newest.revision))
         };
         if self.progress.lock().snapshot.as_ref().is_some_and(is_current) {
             return Ok(());
@@ -65,12 +68,12 @@ impl<A: Access> Follower<A> {
         let archive = self.access.archive().await?;
         let snapshot = self.take_snapshot(client, &archive, tail, access).await?;
         tracing::info!("{}: saved a snapshot of revision {}", self.name, snapshot.revision);
-
-        let current = archive.history(tail.history, Depth::Recent).await?.current_snapshot().cloned();
-        let current = current.context("a gap came while the snapshot was being taken")?;
+        self.wants_snapshot.store(false, Ordering::Relaxed);
         let is_same_history = |progress: &MutexGuard<'_, Progress>| progress.history == Some(tail.history);
         if let Some(mut progress) = Some(self.progress.lock()).filter(is_same_history) {
-            progress.snapshot = Some(current);
+            // It counts even if an earlier one is dated later, by a clock that was wrong.
+            progress.snapshot = None;
+            progress.note_snapshot(Some(snapshot));
         }
         self.update_lag();
         if let Some(retention) = &self.options.retention {
@@ -83,21 +86,24 @@ impl<A: Access> Follower<A> {
         Ok(())
     }
 
-    /// Asking for the users adds to etcd's log, so they are asked for only when something else has.
+    /// Every change to users and roles goes through etcd's log, so they are asked for only when that has grown.
     async fn look_at_users(&self, client: &Client, history: HistoryId, look: &mut Option<Look>) -> Result<String> {
-        let last = look.as_mut().filter(|last| last.history == history);
-        if let Some(last) = last.as_ref().filter(|last| last.at.elapsed() < BETWEEN_LOOKS_AT_USERS) {
-            return Ok(last.access.clone());
-        }
-        let raft_index = client.status().await?.raft_index;
-        if let Some(last) = last.filter(|last| raft_index <= last.raft_index) {
-            last.at = Instant::now();
-            return Ok(last.access.clone());
-        }
-        let users = client.users().await.context("cannot ask for the users and roles")?;
-        let access = fingerprint(&format!("{} {}", hex(&users.description), self.options.recipients.joined()));
-        let raft_index = raft_index + users.log_entries;
-        Ok(look.insert(Look { history, at: Instant::now(), raft_index, access }).access.clone())
+        let last = look.take().filter(|last| last.history == history);
+        let Look { users, .. } = look.insert(match last {
+            Some(last) if last.at.elapsed() < BETWEEN_LOOKS_AT_USERS => last,
+            last => match (client.status().await?.raft_index, last) {
+                (raft_index, Some(last)) if raft_index <= last.raft_index => Look { at: Instant::now(), ..last },
+                (raft_index, last) => {
+                    // The member has applied that much once it has answered a linearizable read.
+                    client.revision().await?;
+                    let asked = client.users(last.as_ref().map(|last| &last.users)).await;
+                    let (users, entries) = asked.context("cannot ask for the users and roles")?;
+                    Look { history, at: Instant::now(), raft_index: raft_index.saturating_add(entries), users }
+                }
+            },
+        });
+        let (description, recipients) = (hex(&users.description), self.options.recipients.joined());
+        Ok(fingerprint(&format!("{} {description} {recipients}", users.has_authentication)))
     }
 
     async fn take_snapshot(&self, client: &Client, archive: &Archive, tail: &Tail, access: String) -> Result<Snapshot> {
@@ -115,6 +121,7 @@ impl<A: Access> Follower<A> {
             least_revision: before.revision,
             taken: next_whole_second(Timestamp::now()),
             access,
+            nonce: fastrand::u32(..),
             lacks_v2_keys,
             is_encrypted: !options.recipients.is_empty(),
             bytes: 0,
@@ -126,7 +133,7 @@ impl<A: Access> Follower<A> {
     }
 
     async fn prune(&self, client: &Client, archive: &Archive, id: HistoryId, retention: &Retention) -> Result<String> {
-        if !self.may_prune.load(Ordering::Relaxed) {
+        if self.has_failed_verification.load(Ordering::Relaxed) {
             fail!("{}", crate::act::backup::UNVERIFIED);
         }
         ensure_not_corrupt(client).await?;
