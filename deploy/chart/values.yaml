@@ -24,12 +24,13 @@ jobs:
 
   fip:
     enabled: false
-    # Your Secret, whose keys become variables: HCLOUD_API_TOKEN, HCLOUD_FLOATING_IP and any other setting.
+    # Your Secret, whose keys become variables: HCLOUD_API_TOKEN, HCLOUD_FLOATING_IP, SERVICE_ADDRESSES and any other
+    # setting.
     secret: stanchion-fip
     # Put the addresses on this interface of the nodes, such as eth0. That takes a DaemonSet on the host's network,
-    # as root with NET_ADMIN, in a namespace that allows the `privileged` profile.
+    # as root with NET_ADMIN, in a namespace that allows the `privileged` profile. The addresses of Services need none.
     interface: ""
-    # Addresses go only to nodes that run a replica.
+    # Addresses go only to nodes that run a replica, except those for Services.
     replicas: 2
     args: []
     env: []

@@ -12,13 +12,15 @@ use stanchion_fault_injection::mutation::{documents_in, every_element, every_fie
 use stanchion_hetzner::Backoff;
 use stanchion_lab::{aws, hetzner, requirements};
 
-use crate::api::config::{Config, Provider, Scope, Sources};
+use crate::api::config::{Aliases, Config, Provider, Scope, Sources};
 use crate::api::keys::STATUS_ANNOTATION;
 use crate::cloud::Cloud;
 use crate::observe::cluster::{node, running_on};
-use crate::picture::{Address, AddressId, Inventory, Node, PodNodes, Power, Probes, Server, ServerId};
+use crate::observe::services::{service, slice};
+use crate::picture::{Address, AddressId, AddressKind, Inventory, Node, PodNodes, Power, Probes, Server, ServerId};
 use crate::plan::{Picture, Plan, PlanConfig, plan};
 use crate::record::Record;
+use crate::service::Service;
 
 fn plan_config() -> PlanConfig {
     PlanConfig {
@@ -28,13 +30,32 @@ fn plan_config() -> PlanConfig {
         node_selector: Default::default(),
         probe_port: None,
         probe_failures: 0,
+        configures_interface: false,
+        service_addresses: Vec::new(),
+        service_namespaces: Vec::new(),
     }
 }
 
 /// Whatever it is given, it accounts for every address and moves none to a node that is unfit.
 fn planned(config: &PlanConfig, inventory: &Inventory, nodes: &[Node], pod_nodes: &PodNodes, record: &Record) -> Plan {
-    let (now, probes, attempts) = (Timestamp::UNIX_EPOCH, &Probes::new(), &BTreeMap::new());
-    let plan = plan(Picture { now, config, inventory, nodes, pod_nodes, probes, record, attempts });
+    planned_with(config, inventory, nodes, pod_nodes, record, &[])
+}
+
+fn planned_with(config: &PlanConfig, inventory: &Inventory, nodes: &[Node], pod_nodes: &PodNodes, record: &Record, services: &[Service]) -> Plan {
+    let plan = plan(Picture {
+        now: Timestamp::UNIX_EPOCH,
+        config,
+        inventory,
+        nodes,
+        pod_nodes,
+        probes: &Probes::new(),
+        answers: &BTreeMap::new(),
+        silent_since_takeover: &Default::default(),
+        services: Some(services),
+        offered: &BTreeMap::new(),
+        record,
+        attempts: &BTreeMap::new(),
+    });
     assert_eq!(
         plan.record.addresses.len() + plan.record.foreign.len(),
         inventory.addresses.len() + inventory.missing.len()
@@ -57,6 +78,7 @@ fn inventory() -> Inventory {
     let ip = [203, 0, 113, 10].into();
     let address = Address {
         id: AddressId("7".into()),
+        kind: AddressKind::Floating,
         network: std::net::IpAddr::into(ip),
         hosts: vec![ip],
         server: None,
@@ -104,6 +126,34 @@ fn no_damage_to_a_node_a_pod_or_the_record_crashes_the_planner() {
     });
 }
 
+#[test]
+fn no_damage_to_a_service_or_its_endpoints_gets_it_an_address_that_is_not_listed() {
+    let mut services = documents_in(&examples("fip/services"));
+    services.retain(|document| document["kind"] == "Service");
+    let listed = std::net::IpAddr::from([203, 0, 113, 10]);
+    let config = PlanConfig { service_addresses: vec![listed], ..plan_config() };
+    let nodes = [ready_node("one", "hcloud://1".into())];
+    let mut intact = json!({
+        "service": services[0],
+        "slice": {
+            "metadata": {"labels": {"kubernetes.io/service-name": "web"}},
+            "addressType": "IPv4",
+            "endpoints": [{"addresses": ["10.1.0.1"], "nodeName": "one", "conditions": {"ready": true}}],
+        },
+    });
+    let given = |objects: &Value| {
+        let endpoints = Deserialize::deserialize(&objects["slice"]).ok().and_then(|it| slice(&it));
+        let endpoints = endpoints.map(|(_, endpoints)| Vec::from_iter(endpoints));
+        let decoded = Deserialize::deserialize(&objects["service"]).ok().and_then(|it| service(&it));
+        let services = Vec::from_iter(decoded.map(|service| Service { endpoints, ..service }));
+        let plan = planned_with(&config, &inventory(), &nodes, &PodNodes::default(), &Record::default(), &services);
+        plan.services.into_iter().flat_map(|update| update.addresses).collect::<Vec<_>>()
+    };
+    intact["service"]["status"] = json!({"loadBalancer": {"ingress": [{"ip": "203.0.113.10"}, {"ip": "192.0.2.1"}]}});
+    assert_eq!(given(&intact), [listed]);
+    every_field(&intact, |damaged| assert!(given(&damaged.value).iter().all(|&ip| ip == listed)));
+}
+
 fn damage_config(intact: &Value) {
     let nodes = [ready_node("one", "hcloud://1".into())];
     every_field(intact, |damaged| {
@@ -129,9 +179,9 @@ fn damage_config(intact: &Value) {
 
 #[test]
 fn damage_to_any_setting_is_tolerated_or_located() {
-    let mut configs = documents_in(&examples("fip"));
+    let mut configs = ["fip", "fip/services"].map(|folder| documents_in(&examples(folder))).concat();
     configs.retain(|document| document.get("kind").is_none());
-    assert_eq!(configs.len(), 1);
+    assert_eq!(configs.len(), 2);
     configs.push(json!({
         "floating_ip_label_selector": "a=b", "pod_label_selector": "c", "lease_name": "a", "namespace": "b",
         "lease_duration": 15, "lease_renew_deadline": 10, "probe_interval": "1s", "probe_failures": 2,
@@ -159,13 +209,14 @@ async fn no_damage_to_a_reply_of_hetzner_crashes_the_planner() {
     let backoff = Backoff { attempts: 1, ..Backoff::default() };
     let provider = Provider::Hetzner { endpoint: project.endpoint(), token: hetzner::TOKEN.into(), backoff };
     let (cloud, nodes) = (Cloud::new(&provider).await.unwrap(), [ready_node("one", format!("hcloud://{server}"))]);
+    let aliases = Aliases { ips: vec![[10, 0, 0, 100].into()], network: None };
     let moves = async || {
-        let inventory = cloud.inventory(&Scope::WholeProject).await.ok()?;
+        let inventory = cloud.inventory(&Scope::WholeProject, &aliases).await.ok()?;
         Some(planned(&plan_config(), &inventory, &nodes, &PodNodes::default(), &Record::default()).moves.len())
     };
-    for (request, list) in [("GET /servers", "/servers"), ("GET /floating_ips", "/floating_ips")] {
+    for (request, list) in [("GET /servers", "/servers"), ("GET /floating_ips", "/floating_ips"), ("GET /networks", "/networks")] {
         project.inject(request, 1, hetzner::Fault::Rewrite(|reply| REPLY.lock().unwrap().clone_from(reply)));
-        assert_eq!(moves().await, Some(1));
+        assert_eq!(moves().await, Some(2));
         let mut damages = Vec::new();
         every_field_briefly(&REPLY.lock().unwrap(), |damaged| damages.push(damaged.clone()));
         for damaged in damages {
@@ -191,7 +242,7 @@ async fn no_damage_to_a_reply_of_aws_crashes_the_planner() {
         Cloud::Aws(stanchion_aws::Client::new(&account.settings().with_retry_policy(once)).unwrap(), Arc::new(|| true));
     let nodes = [ready_node("one", format!("aws:///us-east-1a/{}", account.instances()[0].id()))];
     let moves = async || {
-        let inventory = cloud.inventory(&Scope::Selected("role=web".into())).await.ok()?;
+        let inventory = cloud.inventory(&Scope::Selected("role=web".into()), &Aliases::default()).await.ok()?;
         Some(planned(&plan_config(), &inventory, &nodes, &PodNodes::default(), &Record::default()).moves.len())
     };
     for action in ["DescribeAddresses", "DescribeInstances"] {

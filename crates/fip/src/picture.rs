@@ -33,6 +33,8 @@ pub struct Inventory {
     pub addresses: Vec<Address>,
     /// Listed in the configuration, but not in the account.
     pub missing: Vec<IpAddr>,
+    /// Why, for the alias IPs among them.
+    pub causes: BTreeMap<IpAddr, String>,
     pub servers: Vec<Server>,
     /// Nobody listed or selected the addresses: they are all that the project has, and some may belong to others.
     pub is_discovered: bool,
@@ -40,9 +42,27 @@ pub struct Inventory {
     pub is_one_per_server: bool,
 }
 
+impl Inventory {
+    /// Alias IPs are always listed.
+    pub fn has_discovered(&self, address: &Address) -> bool {
+        self.is_discovered && address.kind == AddressKind::Floating
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AddressKind {
+    /// Hetzner routes it to a server, which must accept it.
+    Floating,
+    /// AWS translates it to the instance's own address.
+    Elastic,
+    /// As a floating IP, but within the private network with this ID.
+    Alias { network: i64 },
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Address {
     pub id: AddressId,
+    pub kind: AddressKind,
     /// One IPv4 address, or an IPv6 /64.
     pub network: IpNet,
     /// The addresses in it that nodes must answer at.
@@ -77,6 +97,8 @@ pub struct Server {
     pub zone: Option<String>,
     /// Its own addresses, public and private.
     pub networks: Vec<IpNet>,
+    /// By the ID of each private network that it is in: how many alias IPs it has there that we do not manage.
+    pub other_aliases: BTreeMap<i64, usize>,
     pub takes_ipv4: bool,
     pub takes_ipv6: bool,
     /// It has an address that we do not manage, and that one of ours would displace.
@@ -166,5 +188,25 @@ pub struct Streak {
     pub is_recovering: bool,
 }
 
+impl Streak {
+    /// A target that never passed is behind a firewall for all we know.
+    pub fn is_down(self, failure_limit: u32) -> bool {
+        self.has_passed && self.failures >= failure_limit
+    }
+}
+
 /// A target is absent until its first round has ended.
 pub type Probes = BTreeMap<SocketAddr, Streak>;
+
+/// A probe that shows whether an address would be answered, and not whether a node is alive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PortProbe {
+    /// A Service's node port on one node.
+    NodePort(SocketAddr),
+    /// The address itself.
+    Address(SocketAddr),
+    /// The address, with packets that no router passes on. It passes only if the prober's own node has the address.
+    OwnNode(SocketAddr),
+}
+
+pub type Answers = BTreeMap<PortProbe, Streak>;

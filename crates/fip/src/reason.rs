@@ -17,6 +17,8 @@ pub enum Reason {
     NodeNotSelected,
     NodeExcluded,
     PodGone,
+    EndpointGone,
+    NodePortFailed,
     MovedByOthers,
     /// Written by a later version.
     #[serde(other)]
@@ -26,7 +28,12 @@ pub enum Reason {
 impl Reason {
     /// The address still works where it is.
     pub fn is_planned(self) -> bool {
-        matches!(self, Self::NodeLeaving | Self::NodeNotSelected | Self::NodeExcluded | Self::PodGone)
+        matches!(self, Self::NodeLeaving | Self::NodeNotSelected | Self::NodeExcluded | Self::PodGone | Self::EndpointGone)
+    }
+
+    /// Only a probe says so.
+    pub fn is_from_probe(self) -> bool {
+        matches!(self, Self::ProbeFailed | Self::NodePortFailed)
     }
 }
 
@@ -44,6 +51,8 @@ impl fmt::Display for Reason {
             Self::NodeLeaving => "its node was leaving",
             Self::NodeNotSelected => "its node did not match node_label_selector",
             Self::PodGone => "its node ran no ready pod of pod_label_selector",
+            Self::EndpointGone => "its node had no ready endpoint of its Service",
+            Self::NodePortFailed => "its node did not answer at the node port of its Service",
             Self::MovedByOthers => "somebody else moved it",
             Self::Other => "a reason that this version does not know",
         })
@@ -60,6 +69,8 @@ pub enum UnfitReason {
     OtherZone,
     NoPrimaryIp,
     Occupied,
+    OtherNetwork,
+    AliasLimit,
     Excluded,
     Leaving,
     NotReady,
@@ -69,6 +80,8 @@ pub enum UnfitReason {
     NotRunning,
     FailsProbe,
     NotProven,
+    NoEndpoint,
+    NoAnswer,
 }
 
 impl UnfitReason {
@@ -88,6 +101,10 @@ impl fmt::Display for UnfitReason {
             Self::OtherZone => "in another network zone",
             Self::NoPrimaryIp => "without a primary IP of its family",
             Self::Occupied => "with an Elastic IP already",
+            Self::OtherNetwork => "outside its private network",
+            Self::AliasLimit => "with as many alias IPs as Hetzner allows",
+            Self::NoEndpoint => "without a ready endpoint of its Service",
+            Self::NoAnswer => "not answering at the node port of its Service",
             Self::Leaving => "leaving",
             Self::NotReady => "not Ready",
             Self::Excluded => "excluded from external load balancers",

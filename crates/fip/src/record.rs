@@ -20,12 +20,18 @@ pub struct Record {
     /// Who wrote this.
     pub leader: String,
     pub leader_node: Option<String>,
+    /// Where standbys probe the leader's node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub leader_probe: Option<SocketAddr>,
     pub addresses: Vec<AddressStatus>,
+    /// Some of the Services that lack an address which they ask for, each with the cause.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub refused_services: BTreeMap<String, String>,
     /// Addresses that nobody listed or selected and that are on a server outside the cluster, each with that server's
     /// name. They are left alone.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub foreign: BTreeMap<String, String>,
-    /// The holders and a few spares, for standbys to probe.
+    /// The holders, the leader's node and a few spares, for standbys to probe.
     pub probed: Vec<SocketAddr>,
     /// The nodes that match no server, each with the cause.
     pub skipped: BTreeMap<String, String>,
@@ -46,7 +52,16 @@ pub struct AddressStatus {
     /// one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub former_node: Option<String>,
+    /// The Services that have it, as `NAMESPACE/NAME`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub services: Vec<String>,
     pub health: Health,
+    /// Why it is not known to answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+    /// An assignment may still be on its way to the cloud, so the leader reads the address often.
+    #[serde(rename = "inDoubt", skip_serializing_if = "std::ops::Not::not")]
+    pub is_in_doubt: bool,
     /// Why it should move and does not.
     pub waiting: Option<String>,
     pub moving: Option<Intent>,
@@ -56,6 +71,12 @@ pub struct AddressStatus {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Health {
     Healthy,
+    /// Its node is alive, but nothing shows that it accepts the address.
+    Unconfirmed,
+    /// Its node is alive, but the address has stopped answering, or its Service has no endpoint.
+    Unanswered,
+    /// It is listed for Services, and none has it.
+    Unused,
     /// Its node is Ready, but has never passed a probe of this leader's: only Kubernetes will notice its death.
     Unprobed,
     /// The cloud drops its traffic.

@@ -55,7 +55,7 @@ impl Client {
         Ok(address.ok_or_else(|| Error::bad_reply("lacks its floating IP"))?.server)
     }
 
-    async fn await_action(&self, mut reply: Value) -> Result<()> {
+    pub(crate) async fn await_action(&self, mut reply: Value) -> Result<()> {
         let id =
             reply.pointer("/action/id").and_then(Value::as_i64).ok_or_else(|| Error::bad_reply("lacks its action"))?;
         let (deadline, mut pauses) = (Instant::now() + ACTION_TIMEOUT, POLLS.build());

@@ -12,13 +12,13 @@ use reqwest::{RequestBuilder, Url};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::{ApiError, Error, ErrorKind, FloatingIp, Result, Server, ServerId};
+use crate::{ApiError, Error, ErrorKind, FloatingIp, Network, Result, Server, ServerId};
 
 pub const DEFAULT_ENDPOINT: &str = "https://api.hetzner.cloud/v1";
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// By default a successor starts this long after a leader's renew deadline, so no request outlives the leader's term.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+/// A request that has no answer by then may still take effect.
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 /// The most that the API allows.
 const PAGE_SIZE: u32 = 50;
 const MAX_PAGES: u64 = 200;
@@ -125,6 +125,10 @@ impl Client {
 
     pub async fn servers(&self) -> Result<Vec<Server>> {
         self.list("servers", None, Server::decode).await
+    }
+
+    pub async fn networks(&self) -> Result<Vec<Network>> {
+        self.list("networks", None, Network::decode).await
     }
 
     async fn list<T>(&self, name: &str, selector: Option<&str>, decode: fn(&Value) -> Option<T>) -> Result<Vec<T>> {

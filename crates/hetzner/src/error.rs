@@ -40,6 +40,10 @@ pub enum Error {
     ActionFailed { id: i64, code: String, message: String },
     #[error("Hetzner's action {id} has not ended after {after:?}")]
     ActionTimedOut { id: i64, after: Duration },
+    #[error("an action is running on the server {server}")]
+    Locked { server: i64 },
+    #[error("the server {server} is not attached to the address's network")]
+    NotInNetwork { server: i64 },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,7 +63,8 @@ pub enum ErrorKind {
 impl Error {
     pub fn kind(&self) -> ErrorKind {
         match self {
-            Self::InvalidEndpoint | Self::InvalidToken | Self::Https(_) => ErrorKind::Refused,
+            Self::InvalidEndpoint | Self::InvalidToken | Self::Https(_) | Self::NotInNetwork { .. } => ErrorKind::Refused,
+            Self::Locked { .. } => ErrorKind::Transient,
             Self::NotPermitted => ErrorKind::NotPermitted,
             Self::Api(error) => error.kind(),
             Self::Unanswered(_) | Self::BadReply(_) | Self::ActionFailed { .. } | Self::ActionTimedOut { .. } => {

@@ -8,13 +8,14 @@
 //! - An assignment returns when its action has ended, not when it was accepted.
 //! - No request, retry or poll goes out once the client's [permit](Client::permitted_while) has ended.
 
+mod alias;
 mod assign;
 mod client;
 mod error;
 mod model;
 
-pub use client::{Backoff, Client, DEFAULT_ENDPOINT};
+pub use client::{Backoff, Client, DEFAULT_ENDPOINT, REQUEST_TIMEOUT};
 pub use error::{ApiError, Error, ErrorKind};
-pub use model::{FloatingIp, FloatingIpId, Server, ServerId};
+pub use model::{Attachment, FloatingIp, FloatingIpId, Network, NetworkId, Server, ServerId};
 
 pub type Result<T> = std::result::Result<T, Error>;

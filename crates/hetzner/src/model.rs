@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use serde_json::Value;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -9,6 +10,9 @@ pub struct FloatingIpId(pub i64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ServerId(pub i64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NetworkId(pub i64);
 
 impl From<i64> for FloatingIpId {
     fn from(id: i64) -> Self {
@@ -45,6 +49,46 @@ pub struct Server {
     pub public_ips: Vec<IpAddr>,
     /// Alias IPs included.
     pub private_ips: Vec<IpAddr>,
+    pub attachments: Vec<Attachment>,
+}
+
+/// A server's addresses in one private network.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Attachment {
+    pub network: NetworkId,
+    pub ip: Option<IpAddr>,
+    pub aliases: Vec<IpAddr>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Network {
+    pub id: NetworkId,
+    pub name: String,
+    pub subnets: Vec<IpNet>,
+}
+
+impl Network {
+    pub fn contains(&self, ip: IpAddr) -> bool {
+        self.subnets.iter().any(|subnet| subnet.contains(&ip))
+    }
+
+    pub(crate) fn decode(entry: &Value) -> Option<Self> {
+        Some(Self {
+            id: NetworkId(entry.get("id")?.as_i64()?),
+            name: text(entry, "/name").unwrap_or_default(),
+            subnets: list(entry, "subnets").filter_map(|subnet| text(subnet, "/ip_range")?.parse().ok()).collect(),
+        })
+    }
+}
+
+impl Attachment {
+    fn decode(entry: &Value) -> Option<Self> {
+        Some(Self {
+            network: NetworkId(entry.get("network")?.as_i64()?),
+            ip: entry.get("ip").and_then(ip),
+            aliases: list(entry, "alias_ips").filter_map(ip).collect(),
+        })
+    }
 }
 
 impl FloatingIp {
@@ -65,6 +109,10 @@ impl FloatingIp {
 }
 
 impl Server {
+    pub fn has_alias(&self, network: NetworkId, ip: IpAddr) -> bool {
+        self.attachments.iter().any(|it| it.network == network && it.aliases.contains(&ip))
+    }
+
     pub(crate) fn decode(entry: &Value) -> Option<Self> {
         let public = ["/public_net/ipv4/ip", "/public_net/ipv6/ip"].into_iter().filter_map(|path| entry.pointer(path));
         let private =
@@ -78,6 +126,7 @@ impl Server {
                 .or_else(|| text(entry, "/datacenter/location/network_zone")),
             public_ips: public.filter_map(ip).collect(),
             private_ips: private.filter_map(ip).collect(),
+            attachments: list(entry, "private_net").filter_map(Attachment::decode).collect(),
         })
     }
 }

@@ -55,6 +55,9 @@ rules:
   {{- end }}
   {{- if eq $name "fip" }}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [services], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [services/status], verbs: [patch]}
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
   {{- end }}
   {{- if eq $name "fed" }}
   - apiGroups: [core.kubefed.io, scheduling.kubefed.io, multiclusterdns.kubefed.io]

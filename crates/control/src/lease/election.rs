@@ -74,13 +74,24 @@ pub(super) struct Observer {
 impl Observer {
     /// `now` is when the reply arrived: an earlier time would cut the holder's term short.
     pub(super) fn observe(&mut self, record: Option<&Record>, now: Instant) -> Verdict {
+        self.observe_within(record, None, now)
+    }
+
+    /// The same for a record that lapses after `early_lapse`, if that is less than its duration.
+    pub(super) fn observe_within(
+        &mut self,
+        record: Option<&Record>,
+        early_lapse: Option<Duration>,
+        now: Instant,
+    ) -> Verdict {
         let (changed, since) = match &self.last {
             Some((last, since)) if last.as_ref() == record => (false, *since),
             last => (last.is_some(), now),
         };
         self.last = Some((record.cloned(), since));
         let Some(record) = record.filter(|record| !record.holder.is_empty()) else { return Verdict::Free };
-        match record.duration().saturating_sub(now.saturating_duration_since(since)) {
+        let duration = record.duration().min(early_lapse.unwrap_or(Duration::MAX));
+        match duration.saturating_sub(now.saturating_duration_since(since)) {
             _ if changed => Verdict::Alive,
             Duration::ZERO => Verdict::Lapsed,
             lapses_in => Verdict::Undecided { lapses_in },

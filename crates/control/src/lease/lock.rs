@@ -65,8 +65,13 @@ impl<S: Store> Lock<S> {
     ///
     /// After an outage it turns true again by itself only if nobody else had the lock in between.
     pub fn is_held(&self) -> bool {
+        self.is_renewed_within(self.candidate.timing.renew_deadline())
+    }
+
+    /// Whether our last successful write was sent less than `period` ago, and nobody is known to have taken over.
+    pub fn is_renewed_within(&self, period: Duration) -> bool {
         let renewed = *self.candidate.renewed.borrow();
-        renewed.is_some_and(|renewed| now().since(renewed) < self.candidate.timing.renew_deadline())
+        renewed.is_some_and(|renewed| now().since(renewed) < period)
     }
 
     /// Returns at once while the lock is held. Otherwise takes it again, as [`acquire`](Self::acquire) does.
@@ -92,6 +97,11 @@ impl<S: Store> Lock<S> {
     /// Stores `payload`, unless somebody else has had the lock. After [`Error::Store`] it may or may not be stored.
     pub async fn save(&self, payload: &S::Payload, time_limit: Duration) -> Result<(), Error> {
         self.candidate.write_with_retries(Write::Save(payload), time_limit).await
+    }
+
+    /// One attempt to [`save`](Self::save). Success proves that the lock was still ours when the store took the write.
+    pub async fn save_once(&self, payload: &S::Payload) -> Result<(), Error> {
+        self.candidate.write_as_holder(&Write::Save(payload)).await
     }
 
     /// Frees the lock for the next candidate at once, and leaves the payload. Call it only after all work has stopped.
@@ -163,7 +173,8 @@ impl<S: Store> Candidate<S> {
     async fn try_take(&self, observer: &mut Observer) -> Result<Stored<S>, Error> {
         let current = self.read().await?;
         let record = current.as_ref().map(|stored| &stored.record);
-        let verdict = observer.observe(record, Instant::now().into_std());
+        let early_lapse = current.as_ref().and_then(|stored| self.store.early_lapse(&stored.record, &stored.payload));
+        let verdict = observer.observe_within(record, early_lapse, Instant::now().into_std());
         // A record in our own name comes from a write whose reply was lost.
         if let Some(Record { holder, acquired, .. }) = record.filter(|record| record.holder != self.identity) {
             match verdict {

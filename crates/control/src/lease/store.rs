@@ -28,6 +28,12 @@ pub trait Store: Send + Sync + 'static {
         payload: &Self::Payload,
         version: &Self::Version,
     ) -> impl Future<Output = Result<Self::Version, StoreError>> + Send;
+
+    /// How long this record must stand still before it lapses, if its holder has agreed to less than its duration.
+    /// Such a holder must ask [`Lock::is_renewed_within`](super::Lock::is_renewed_within) before it acts.
+    fn early_lapse(&self, _: &Record, _: &Self::Payload) -> Option<Duration> {
+        None
+    }
 }
 
 pub struct Stored<S: Store + ?Sized> {

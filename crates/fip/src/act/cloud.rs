@@ -1,14 +1,20 @@
 //! Assigns an address to a server.
 
+use stanchion_hetzner::NetworkId;
+
 use crate::cloud::{Cloud, CloudError, ErrorKind, hetzner_id, permitted};
-use crate::picture::{Address, Server};
+use crate::picture::{Address, AddressKind, Server};
 
 impl Cloud {
     /// Returns when the address has arrived.
     pub(crate) async fn assign(&self, address: &Address, server: &Server) -> Result<(), CloudError> {
-        match self {
-            Self::Hetzner(client) => Ok(client.assign(hetzner_id(&address.id.0)?, hetzner_id(&server.id.0)?).await?),
-            Self::Aws(client, permit) => {
+        match (self, address.kind) {
+            (Self::Hetzner(client), AddressKind::Alias { network }) => {
+                let from = address.server.as_ref().map(|id| hetzner_id(&id.0)).transpose()?;
+                Ok(client.move_alias(NetworkId(network), address.network.addr(), from, hetzner_id(&server.id.0)?).await?)
+            }
+            (Self::Hetzner(client), _) => Ok(client.assign(hetzner_id(&address.id.0)?, hetzner_id(&server.id.0)?).await?),
+            (Self::Aws(client, permit), _) => {
                 // AWS would displace an address that the instance was given after the last listing.
                 let all = permitted(permit, client.elastic_ips()).await?;
                 let mut others = all.iter().filter(|other| other.allocation_id != address.id.0);
@@ -47,7 +53,7 @@ mod tests {
         let once = aws::RetryPolicy { attempts: 1, ..Default::default() };
         let cloud =
             Cloud::Aws(aws::Client::new(&account.settings().with_retry_policy(once)).unwrap(), Arc::new(|| true));
-        let inventory = cloud.inventory(&Scope::Selected("role=web".into())).await.unwrap();
+        let inventory = cloud.inventory(&Scope::Selected("role=web".into()), &Default::default()).await.unwrap();
         (account, cloud, inventory)
     }
 

@@ -1,4 +1,6 @@
-//! Writes Events on nodes.
+//! Writes Events on nodes and Services.
+
+use std::borrow::Cow;
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use stanchion_control::event::Events;
@@ -7,6 +9,7 @@ use tokio::sync::{Mutex, mpsc};
 
 use crate::api::event_reasons::NO_SERVER;
 use crate::picture::Node;
+use crate::plan::{ServiceUpdate, unsigned};
 
 const EVENTS_QUEUED: usize = 64;
 
@@ -14,13 +17,13 @@ const EVENTS_QUEUED: usize = 64;
 pub struct LogEvent {
     pub node: Option<String>,
     pub is_warning: bool,
-    pub reason: &'static str,
+    pub reason: Cow<'static, str>,
     pub message: String,
 }
 
 impl LogEvent {
     pub fn warning(node: Option<&String>, reason: &'static str, message: String) -> Self {
-        Self { node: node.cloned(), is_warning: true, reason, message }
+        Self { node: node.cloned(), is_warning: true, reason: reason.into(), message }
     }
 }
 
@@ -52,19 +55,29 @@ impl EventQueue {
         }
     }
 
+    /// Repeats the condition that was just written, if it is new. The condition remains if the queue is full.
+    pub fn post_on_service(&self, update: &ServiceUpdate) {
+        let Some(condition) = update.condition.as_ref().filter(|_| update.is_news) else { return };
+        let [api_version, kind, namespace, name, uid] =
+            ["v1", "Service", &update.namespace, &update.name, &update.uid].map(|it| Some(it.to_owned()));
+        let service = ObjectReference { api_version, kind, namespace, name, uid, ..ObjectReference::default() };
+        let (reason, message) = (condition.reason.clone().into(), unsigned(condition).to_owned());
+        let _ = self.sender.try_send((service, LogEvent { node: None, is_warning: !condition.is_true(), reason, message }));
+    }
+
     /// Sends Events until `end` resolves and none is left.
     pub async fn deliver(&self, end: impl Future<Output = ()>) {
         let (mut queue, mut end) = (self.queue.lock().await, std::pin::pin!(end));
         loop {
-            let (node, event) = tokio::select! {
+            let (object, event) = tokio::select! {
                 biased;
                 Some(next) = queue.recv() => next,
                 () = &mut end => return,
             };
             if event.is_warning {
-                self.events.warn(&node, event.reason, &event.message).await;
+                self.events.warn(&object, &event.reason, &event.message).await;
             } else {
-                self.events.inform(&node, event.reason, &event.message).await;
+                self.events.inform(&object, &event.reason, &event.message).await;
             }
         }
     }

@@ -1,18 +1,20 @@
-//! Patches nodes, and creates the controller's namespace.
+//! Patches nodes and Services, and creates the controller's namespace.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{Namespace, Node};
+use k8s_openapi::api::core::v1::{Namespace, Node, Service};
 use kube::api::{Api, ObjectMeta, Patch, PatchParams, PostParams};
 use serde_json::json;
 use stanchion_control::hold::{ANNOTATION_PREFIX, Hold};
 use stanchion_control::write::{RequestError, Writer, with_timeout};
 
-use crate::plan::NodePatch;
+use crate::api::keys::ALLOCATED_CONDITION;
+use crate::plan::{NodePatch, ServiceUpdate};
 
 /// Short, since a failover waits for it.
 const PATCH_TIMEOUT: Duration = Duration::from_millis(900);
+const SERVICE_TIMEOUT: Duration = Duration::from_secs(5);
 const NAMESPACE_READ_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub async fn patch_node(nodes: &Api<Node>, writer: &Writer, patch: &NodePatch) -> Result<(), RequestError> {
@@ -30,6 +32,29 @@ pub async fn patch_node(nodes: &Api<Node>, writer: &Writer, patch: &NodePatch) -
         Some(403 | 404 | 409) => tracing::debug!("cannot patch {patch}: {error}"),
         _ => tracing::warn!("cannot patch {patch}: {error}"),
     })
+}
+
+/// A strategic merge leaves other controllers' conditions as they are.
+pub async fn update_service(client: &kube::Client, writer: &Writer, update: &ServiceUpdate) -> Result<(), RequestError> {
+    let status = match &update.condition {
+        None => json!({"conditions": [{"type": ALLOCATED_CONDITION, "$patch": "delete"}]}),
+        Some(condition) => {
+            let ports: Vec<_> = update.ports.iter().map(|it| json!({"port": it.number, "protocol": it.protocol})).collect();
+            let ingress: Vec<_> = update.addresses.iter().map(|ip| json!({"ip": ip, "ports": ports})).collect();
+            let condition = json!({
+                "type": condition.kind,
+                "status": condition.status,
+                "reason": condition.reason,
+                "message": condition.message,
+                "lastTransitionTime": condition.last_transition_time.map(|time| format!("{time:.0}")),
+            });
+            json!({"loadBalancer": {"ingress": ingress}, "conditions": [condition]})
+        }
+    };
+    let body = Patch::Strategic(json!({"metadata": {"resourceVersion": update.resource_version}, "status": status}));
+    let (services, options) = (Api::<Service>::namespaced(client.clone(), &update.namespace), PatchParams::default());
+    let request = with_timeout(SERVICE_TIMEOUT, services.patch_status(&update.name, &options, &body));
+    writer.write("kubernetes", "patch", update, request).await.map(drop)
 }
 
 /// For a first run with an administrator's kubeconfig. Any failure shows when the Lease is created.

@@ -1,4 +1,4 @@
-//! Every write but those of the Lease: assignments, node patches, Events, and the addresses on this replica's node.
+//! Every write but those of the Lease: assignments, patches, Events, and the addresses on this replica's node.
 
 mod cloud;
 pub mod events;

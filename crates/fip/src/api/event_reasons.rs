@@ -4,3 +4,4 @@ pub const MOVED: &str = "FloatingIPMoved";
 pub const STUCK: &str = "FloatingIPStuck";
 pub const BLOCKED: &str = "FloatingIPBlocked";
 pub const NO_SERVER: &str = "NoServer";
+pub const UNANSWERED: &str = "FloatingIPUnanswered";

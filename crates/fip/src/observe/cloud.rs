@@ -7,9 +7,10 @@ use kube::core::SelectorExt;
 use stanchion_aws as aws;
 use stanchion_hetzner as hetzner;
 
-use crate::api::config::Scope;
+use super::aliases;
+use crate::api::config::{Aliases, Scope};
 use crate::cloud::{Cloud, CloudError, hetzner_id, permitted};
-use crate::picture::{Address, AddressId, Inventory, Power, Server, ServerId};
+use crate::picture::{Address, AddressId, AddressKind, Inventory, Power, Server, ServerId};
 use stanchion_control::selector;
 
 impl Cloud {
@@ -20,23 +21,37 @@ impl Cloud {
         }
     }
 
-    pub(crate) async fn inventory(&self, scope: &Scope) -> Result<Inventory, CloudError> {
+    pub(crate) async fn inventory(&self, scope: &Scope, aliases: &Aliases) -> Result<Inventory, CloudError> {
         let selector = if let Scope::Selected(selector) = scope { Some(selector.as_str()) } else { None };
-        let mut inventory = match self {
+        let (mut inventory, located) = match self {
             Self::Hetzner(client) => {
-                let (addresses, servers) = tokio::try_join!(client.floating_ips(selector), client.servers())?;
-                let addresses = addresses.into_iter().map(floating_ip).collect();
-                Inventory { addresses, servers: servers.into_iter().map(server).collect(), ..Inventory::default() }
+                let has_floating_ips = *scope != Scope::Listed(Vec::new());
+                let (addresses, networks, servers) = tokio::try_join!(
+                    async { if has_floating_ips { client.floating_ips(selector).await } else { Ok(Vec::new()) } },
+                    async { if aliases.ips.is_empty() { Ok(Vec::new()) } else { client.networks().await } },
+                    client.servers(),
+                )?;
+                let located = aliases.ips.iter().map(|&ip| (ip, aliases::locate(ip, aliases, &networks, &servers)));
+                let (located, addresses) = (located.collect(), addresses.into_iter().map(floating_ip).collect());
+                let servers = servers.into_iter().map(|it| server(it, aliases)).collect();
+                (Inventory { addresses, servers, ..Inventory::default() }, located)
             }
             Self::Aws(client, permit) => {
                 let (addresses, hosts) = (client.elastic_ips(), client.address_hosts());
                 let (addresses, hosts) = tokio::try_join!(permitted(permit, addresses), permitted(permit, hosts))?;
-                aws_inventory(addresses, hosts, scope)
+                (aws_inventory(addresses, hosts, scope), Vec::new())
             }
         };
         if let Scope::Listed(listed) = scope {
             keep_listed(&mut inventory, listed);
         }
+        for (ip, found) in located {
+            match found {
+                Ok(address) => inventory.addresses.push(address),
+                Err(cause) => _ = inventory.causes.insert(ip, cause),
+            }
+        }
+        inventory.missing.extend(inventory.causes.keys());
         inventory.is_discovered = *scope == Scope::WholeProject;
         inventory.addresses.sort_by_key(|address| address.network);
         inventory.addresses.dedup_by_key(|address| address.network);
@@ -45,9 +60,12 @@ impl Cloud {
 
     /// The server that has the address now.
     pub(crate) async fn holder(&self, address: &Address) -> Result<Option<ServerId>, CloudError> {
-        match self {
-            Self::Hetzner(client) => Ok(client.holder(hetzner_id(&address.id.0)?).await?.map(server_id)),
-            Self::Aws(client, permit) => {
+        match (self, address.kind) {
+            (Self::Hetzner(client), AddressKind::Alias { network }) => {
+                Ok(client.alias_holder(hetzner::NetworkId(network), address.network.addr()).await?.map(server_id))
+            }
+            (Self::Hetzner(client), _) => Ok(client.holder(hetzner_id(&address.id.0)?).await?.map(server_id)),
+            (Self::Aws(client, permit), _) => {
                 let all = permitted(permit, client.elastic_ips()).await?;
                 let found = all.into_iter().find(|it| it.allocation_id == address.id.0);
                 Ok(found.and_then(|it| it.instance_id.or(it.interface_id)).map(ServerId))
@@ -85,6 +103,7 @@ fn floating_ip(address: hetzner::FloatingIp) -> Address {
     };
     Address {
         id: AddressId(address.id.0.to_string()),
+        kind: AddressKind::Floating,
         network: network_of(address.ip),
         hosts: vec![first_host],
         server: address.server.map(server_id),
@@ -93,7 +112,8 @@ fn floating_ip(address: hetzner::FloatingIp) -> Address {
     }
 }
 
-fn server(server: hetzner::Server) -> Server {
+fn server(server: hetzner::Server, ours: &Aliases) -> Server {
+    let others = |it: &hetzner::Attachment| it.aliases.iter().filter(|ip| !ours.ips.contains(ip)).count();
     let takes = |family: fn(&IpAddr) -> bool| server.public_ips.iter().any(family);
     Server {
         id: server_id(server.id),
@@ -105,6 +125,7 @@ fn server(server: hetzner::Server) -> Server {
         takes_ipv4: takes(IpAddr::is_ipv4),
         takes_ipv6: takes(IpAddr::is_ipv6),
         networks: server.public_ips.iter().chain(&server.private_ips).copied().map(network_of).collect(),
+        other_aliases: server.attachments.iter().map(|it| (it.network.0, others(it))).collect(),
         name: server.name,
         locked: server.locked,
         zone: server.network_zone,
@@ -126,7 +147,7 @@ fn aws_inventory(addresses: Vec<aws::ElasticIp>, hosts: Vec<aws::AddressHost>, s
             address.instance_id.or(address.interface_id).map(ServerId),
             address.border_group,
         );
-        Some(Address { id, network: ip.into(), hosts: vec![ip], server, zone, blocked: false })
+        Some(Address { id, kind: AddressKind::Elastic, network: ip.into(), hosts: vec![ip], server, zone, blocked: false })
     };
     let server = |host: aws::AddressHost| Server {
         power: match host.state.as_str() {
@@ -148,10 +169,9 @@ fn aws_inventory(addresses: Vec<aws::ElasticIp>, hosts: Vec<aws::AddressHost>, s
     };
     Inventory {
         addresses: ours.into_iter().filter_map(address).collect(),
-        missing: Vec::new(),
         servers: hosts.into_iter().map(server).collect(),
-        is_discovered: false,
         is_one_per_server: true,
+        ..Inventory::default()
     }
 }
 

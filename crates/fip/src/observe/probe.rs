@@ -1,4 +1,4 @@
-//! Probes nodes in rounds. It runs in every replica, so that a new leader starts with evidence.
+//! Probes nodes and ports in rounds. Every replica probes nodes, so that a new leader starts with evidence.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -16,39 +16,70 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, MissedTickBehavior, timeout};
 
 use crate::api::config::Probe;
-use crate::picture::{KUBELET_PORT, ProbeOutcome, Probes, Streak};
+use crate::picture::{KUBELET_PORT, PortProbe, ProbeOutcome, Streak};
 
 /// How long a node that was down must pass before it takes an address from one that fails.
 const RECOVERY: Duration = Duration::from_secs(30);
 /// More than any health check answers.
 const MAX_REPLY_BYTES: u64 = 64 << 10;
 
+/// Something to probe.
+pub trait Target: Copy + Ord + Send + Sync + 'static {
+    fn probe(self, settings: &Probe) -> impl Future<Output = (Self, ProbeOutcome)> + Send;
+}
+
+/// A node.
+impl Target for SocketAddr {
+    async fn probe(self, settings: &Probe) -> (Self, ProbeOutcome) {
+        probe(self, settings).await
+    }
+}
+
+impl Target for PortProbe {
+    async fn probe(self, settings: &Probe) -> (Self, ProbeOutcome) {
+        let attempt = async |target, hops| timeout(settings.timeout, connect(target, hops)).await.ok();
+        let has_passed = match self {
+            Self::Address(target) => return (self, probe(target, settings).await.1),
+            Self::NodePort(target) => attempt(target, None).await.is_some_and(|it| it.is_ok()),
+            // A pod's first hop is its node. A refusal also shows that the node has the address.
+            Self::OwnNode(target) => attempt(target, Some(1))
+                .await
+                .is_some_and(|it| it.err().is_none_or(|error| error.kind() == io::ErrorKind::ConnectionRefused)),
+        };
+        (self, if has_passed { ProbeOutcome::Passed } else { ProbeOutcome::Failed })
+    }
+}
+
 /// Probes until it is dropped.
-pub struct Prober {
-    targets: watch::Sender<BTreeSet<SocketAddr>>,
-    results: watch::Receiver<Probes>,
+pub struct Prober<T> {
+    targets: watch::Sender<BTreeSet<T>>,
+    results: watch::Receiver<BTreeMap<T, Streak>>,
     _task: Task,
 }
 
-impl Prober {
+impl<T: Target> Prober<T> {
     pub fn start(settings: Probe, changed: Arc<Notify>) -> Self {
-        let ((targets, wanted), (report, results)) = (watch::channel(BTreeSet::new()), watch::channel(Probes::new()));
+        let ((targets, wanted), (report, results)) = (watch::channel(BTreeSet::new()), watch::channel(BTreeMap::new()));
         Self { targets, results, _task: Task::spawn(run(settings, wanted, report, changed)) }
     }
 
-    pub fn set_targets(&self, targets: BTreeSet<SocketAddr>) {
+    pub fn set_targets(&self, targets: BTreeSet<T>) {
         self.targets.send_replace(targets);
     }
 
-    pub fn results(&self) -> Probes {
+    pub fn results(&self) -> BTreeMap<T, Streak> {
         self.results.borrow().clone()
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<BTreeMap<T, Streak>> {
+        self.results.clone()
     }
 }
 
-async fn run(
+async fn run<T: Target>(
     settings: Probe,
-    targets: watch::Receiver<BTreeSet<SocketAddr>>,
-    report: watch::Sender<Probes>,
+    targets: watch::Receiver<BTreeSet<T>>,
+    report: watch::Sender<BTreeMap<T, Streak>>,
     changed: Arc<Notify>,
 ) {
     let mut ticks = tokio::time::interval(settings.interval);
@@ -58,33 +89,36 @@ async fn run(
     loop {
         tokio::select! {
             _ = ticks.tick() => {
-                let round: Vec<_> = targets.borrow().iter().map(|&target| probe(target, &settings)).collect();
+                let round: Vec<_> = targets.borrow().iter().map(|target| target.probe(&settings)).collect();
                 rounds.push_back(join_all(round));
             }
             Some(round) = rounds.next() => {
+                let is_idle = round.is_empty();
                 report.send_replace(history.add(round, Instant::now()));
-                changed.notify_one();
+                if !is_idle {
+                    changed.notify_one();
+                }
             }
         }
     }
 }
 
 /// Counts each target's passes and failures in a row.
-pub struct ProbeHistory {
+pub struct ProbeHistory<T> {
     /// How many failures in a row mean that a target is down.
     limit: u32,
     /// Each with when it was last down.
-    targets: BTreeMap<SocketAddr, (Streak, Option<Instant>)>,
+    targets: BTreeMap<T, (Streak, Option<Instant>)>,
 }
 
-impl ProbeHistory {
+impl<T: Copy + Ord> ProbeHistory<T> {
     pub fn new(limit: u32) -> Self {
         Self { limit, targets: BTreeMap::new() }
     }
 
     /// A target that is not in the round is forgotten.
-    pub fn add(&mut self, round: impl IntoIterator<Item = (SocketAddr, ProbeOutcome)>, now: Instant) -> Probes {
-        let next = |(target, outcome): (SocketAddr, ProbeOutcome)| {
+    pub fn add(&mut self, round: impl IntoIterator<Item = (T, ProbeOutcome)>, now: Instant) -> BTreeMap<T, Streak> {
+        let next = |(target, outcome): (T, ProbeOutcome)| {
             let (last, was_down) = self.targets.get(&target).copied().unwrap_or_default();
             let (passes, failures) = match outcome {
                 ProbeOutcome::Passed => (last.passes.saturating_add(1), 0),
@@ -104,7 +138,7 @@ impl ProbeHistory {
 
 async fn probe(target: SocketAddr, settings: &Probe) -> (SocketAddr, ProbeOutcome) {
     let attempt = async {
-        let stream = connect(target).await?;
+        let stream = connect(target, None).await?;
         match &settings.path {
             Some(path) => get(stream, target, path).await,
             None => Ok(()),
@@ -121,9 +155,14 @@ async fn probe(target: SocketAddr, settings: &Probe) -> (SocketAddr, ProbeOutcom
 
 /// The node's kernel answers, however busy its programs are. The handshake's last packet is held back and a reset
 /// sent instead, so the kubelet never sees a connection, and does not log a failed TLS handshake twice a second.
-async fn connect(target: SocketAddr) -> io::Result<TcpStream> {
+async fn connect(target: SocketAddr, hops: Option<u32>) -> io::Result<TcpStream> {
     let socket = if target.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_zero_linger()?;
+    match hops {
+        Some(hops) if target.is_ipv4() => socket2::SockRef::from(&socket).set_ttl_v4(hops)?,
+        Some(hops) => socket2::SockRef::from(&socket).set_unicast_hops_v6(hops)?,
+        None => {}
+    }
     #[cfg(target_os = "linux")]
     socket2::SockRef::from(&socket).set_tcp_quickack(false)?;
     socket.connect(target).await

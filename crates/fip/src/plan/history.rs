@@ -20,16 +20,20 @@ pub fn last_move(before: Option<&AddressStatus>, after: &AddressStatus, now: Tim
         return before.last_move.clone();
     }
     let ours = before.moving.as_ref().filter(|intent| Some(&intent.to) == after.node.as_ref());
+    // An alias IP is on no server in the middle of its move.
+    if after.server.is_none() && before.moving.is_some() {
+        return before.last_move.clone();
+    }
     let reason = ours.map_or(Reason::MovedByOthers, |intent| intent.reason);
     let recent = before.last_move.as_ref().filter(|last| age(last, now) < FORGOTTEN_AFTER);
-    let flaps = recent.map_or(0, |last| last.flaps).saturating_add((reason == Reason::ProbeFailed).into());
+    let flaps = recent.map_or(0, |last| last.flaps).saturating_add(reason.is_from_probe().into());
     Some(LastMove { at: now, from: before.node.clone(), reason, flaps })
 }
 
 /// Why the move must wait. Only moves after failed probes are delayed: a node that is leaving or not Ready is left at
 /// once.
 pub fn damping(last: Option<&LastMove>, reason: Reason, now: Timestamp) -> Option<String> {
-    let last = last.filter(|last| reason == Reason::ProbeFailed && last.reason == Reason::ProbeFailed)?;
+    let last = last.filter(|last| reason.is_from_probe() && last.reason.is_from_probe())?;
     let delay = SignedDuration::try_from(BACKOFF.pause(last.flaps.checked_sub(UNDAMPED_FLAPS)?)).ok()?;
     (age(last, now) < delay).then(|| {
         format!("it has failed over {} times in a row, so the next failover is delayed by {delay:#}", last.flaps)

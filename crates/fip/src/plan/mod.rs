@@ -3,9 +3,15 @@
 //! An address moves only when something is wrong with where it is ([`view`]), and only to a node that is fit for it
 //! ([`placement`]). So a restart, a new node or an uneven spread moves nothing. Holds and labels follow the addresses
 //! ([`node_patches`]), and moves after failed probes are slowed when they repeat ([`history`]).
+//!
+//! Services get their addresses in [`allocation`]. Their [`endpoints`] then bear on where an address belongs, and on its
+//! [`health`].
 
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
+mod allocation;
+mod endpoints;
+mod health;
 mod history;
 mod input;
 mod matching;
@@ -16,17 +22,20 @@ mod view;
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
+pub use allocation::{ServiceUpdate, unsigned};
 pub use input::{Attempt, Picture, PlanConfig};
 pub use node_patches::NodePatch;
 use placement::NoTarget;
 use view::{ClusterView, NodeView};
 
-use crate::picture::{Address, Power, Server};
+use crate::picture::{Address, PortProbe, Power, Server};
 use crate::reason::Reason;
 use crate::record::{AddressStatus, Health, Intent, Record};
 
 /// How many nodes without an address the standbys probe, as failover targets and to test their own network.
 const SPARES: usize = 3;
+/// The record must fit in an annotation, whatever tenants create.
+const MOST_SERVICES_NAMED: usize = 20;
 const NONE_SELECTED: &str = "no address of the account is selected";
 const ALL_FOREIGN: &str =
     "every floating IP of the project is on a server outside the cluster: list this cluster's in hcloud_floating_ips";
@@ -46,7 +55,9 @@ pub struct Move {
 pub struct Plan {
     pub moves: Vec<Move>,
     pub patches: Vec<NodePatch>,
+    pub services: Vec<ServiceUpdate>,
     pub probed: BTreeSet<SocketAddr>,
+    pub port_probes: BTreeSet<PortProbe>,
     pub record: Record,
 }
 
@@ -60,11 +71,16 @@ pub fn plan(picture: Picture<'_>) -> Plan {
     let targets: Vec<_> = plan.moves.iter().map(|planned| planned.to.as_str()).collect();
     plan.patches = node_patches::reconcile(&view, &plan.record, &targets);
     (plan.probed, plan.record.probed) = probe_targets(&view, &plan.record);
+    plan.record.leader_probe = view.nodes.iter().find(|entry| view.is_own(entry)).and_then(|entry| entry.target);
+    plan.port_probes = health::port_probes(&view);
+    plan.services = allocation::reconcile(&view);
+    report_services(&view, &mut plan.record);
 
     for ip in &picture.inventory.missing {
         let status = AddressStatus { address: ip.to_string(), health: Health::NotFound, ..AddressStatus::default() };
         plan.record.addresses.push(status);
-        plan.record.problems.push(format!("{ip} is listed, but the account has no such address"));
+        let cause = picture.inventory.causes.get(ip).map_or("the account has no such address", String::as_str);
+        plan.record.problems.push(format!("{ip} is listed, but {cause}"));
     }
     for address in picture.inventory.addresses.iter().filter(|address| view.is_foreign(address)) {
         let server = view
@@ -82,17 +98,33 @@ pub fn plan(picture: Picture<'_>) -> Plan {
     plan
 }
 
+fn report_services(view: &ClusterView<'_>, record: &mut Record) {
+    let Picture { config, inventory, services, .. } = view.picture;
+    let served = services.unwrap_or_default().iter().filter(|service| allocation::is_served(config, service));
+    let refused = served.filter_map(|it| Some((it.key(), it.condition.as_ref().filter(|it| !it.is_true())?)));
+    let refused = refused.map(|(service, condition)| (service, unsigned(condition).to_owned()));
+    record.refused_services = refused.take(MOST_SERVICES_NAMED).collect();
+    for ip in config.service_addresses.iter().filter(|ip| !inventory.missing.contains(ip)) {
+        if !view.addresses.iter().any(|address| address.network.contains(ip)) {
+            record.problems.push(format!("{ip} is in service_addresses, but is not among the managed addresses"));
+        }
+    }
+}
+
 /// Returns the status of one address, and adds its move if it needs one and can make it.
 fn plan_address(view: &mut ClusterView<'_>, address: &Address, moves: &mut Vec<Move>) -> AddressStatus {
     let Picture { now, record, attempts, .. } = view.picture;
     let (name, holder) = (address.name(), view.holder(address));
     let (attempt, reason_to_move) = (attempts.get(&name), view.reason_to_move(address));
+    let (health, detail) = health::health(view, address, reason_to_move);
     let mut status = AddressStatus {
         hosts: address.hosts.clone(),
         server: address.server.clone(),
         node: holder.map(|holder| holder.node.name.clone()),
         former_node: view.former_node(address).cloned(),
-        health: view.health(address, reason_to_move),
+        services: view.backends(address).services.iter().take(MOST_SERVICES_NAMED).map(|it| it.key()).collect(),
+        health,
+        detail,
         moving: attempt.filter(|it| it.is_running || it.may_have_succeeded).map(|attempt| attempt.intent.clone()),
         address: name,
         ..AddressStatus::default()
@@ -135,9 +167,13 @@ fn plan_address(view: &mut ClusterView<'_>, address: &Address, moves: &mut Vec<M
 fn probe_targets(view: &ClusterView<'_>, record: &Record) -> (BTreeSet<SocketAddr>, Vec<SocketAddr>) {
     let addresses = &view.addresses;
     let (holders, others): (Vec<&NodeView<'_>>, Vec<_>) =
-        view.nodes.iter().partition(|entry| record.is_holder(Some(&entry.node.name)));
-    let (candidates, peers): (Vec<_>, Vec<_>) = (others.into_iter().filter(|entry| entry.node.is_ready))
+        view.nodes.iter().partition(|entry| record.is_holder(Some(&entry.node.name)) || view.is_own(entry));
+    let (mut candidates, peers): (Vec<&NodeView<'_>>, Vec<_>) = (others.into_iter().filter(|entry| entry.node.is_ready))
         .partition(|entry| addresses.iter().any(|address| view.check_candidate(entry, address).is_ok()));
+    // A node that is down is no spare, and one with the Services' endpoints is the best.
+    candidates.sort_by_cached_key(|entry| {
+        (view.is_down(entry), addresses.iter().map(|it| view.backends(it).unserved_on(entry)).sum::<usize>())
+    });
     let targets = |spares: Vec<&NodeView<'_>>| -> Vec<SocketAddr> {
         holders.iter().chain(&spares).filter_map(|entry| entry.target).collect()
     };

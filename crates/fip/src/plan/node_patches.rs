@@ -66,14 +66,26 @@ fn patch(view: &ClusterView<'_>, record: &Record, entry: &NodeView<'_>) -> NodeP
         let is_here = status.node.as_ref() == Some(&node.name);
         wanted.labels.insert(format!("{LABEL_PREFIX}{}", address.slug()), is_here);
         let name = format!("{HOLD_PREFIX}{}", address.slug());
-        let is_needed = is_here || view.arriving.get(&status.address) == Some(&node.name);
-        // A drain that began without a hold would not notice a new one.
-        let may_hold = !node.is_leaving || present(&name).is_some();
+        let arriving = view.arriving.get(&status.address);
+        let is_needed = (is_here && (arriving.is_some() || !needs_drain(view, address, entry))) || arriving == Some(&node.name);
+        // A drain that began without a hold may not notice a new one. One that was let go to move a Service's only
+        // endpoint gets it back once the new endpoint exists, so that a roll evicts the old one after the move.
+        let follows_endpoint = is_here && view.backends(address).has_local_endpoint_on(entry);
+        let may_hold = !node.is_leaving || present(&name).is_some() || follows_endpoint;
         wanted.holds.insert(name, (is_needed && may_hold).then(|| hold(view, address, entry)));
     }
     wanted.holds.retain(|name, hold| hold.as_ref() != present(name));
     wanted.labels.retain(|key, is_wanted| *is_wanted != node.labels.contains_key(key));
     wanted
+}
+
+/// Whether the address cannot leave the node until a drain has moved its Service's endpoints. A hold would wait for ever.
+fn needs_drain(view: &ClusterView<'_>, address: &Address, entry: &NodeView<'_>) -> bool {
+    let backends = view.backends(address);
+    let mut candidates = view.nodes.iter().filter(|other| view.check_candidate(other, address).is_ok()).peekable();
+    entry.node.is_leaving
+        && candidates.peek().is_some()
+        && candidates.all(|other| backends.unserved_later_on(other) > backends.unserved_on(entry))
 }
 
 fn hold(view: &ClusterView<'_>, address: &Address, entry: &NodeView<'_>) -> Hold {

@@ -3,13 +3,18 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
+use ipnet::IpNet;
 use kube::core::SelectorExt;
 
+use super::endpoints::{Backends, LASTING_FAILURES};
 use super::input::Picture;
 use super::matching::{self, NoServer};
-use crate::picture::{Address, KUBELET_PORT, Node, Power, Server, Streak};
+use crate::picture::{Address, AddressKind, KUBELET_PORT, Node, Power, Server, Streak};
 use crate::reason::{Reason, UnfitReason};
-use crate::record::Health;
+use crate::service::Family;
+
+/// Hetzner allows a server no more.
+const MOST_ALIASES: usize = 5;
 
 /// A node with its server and its probe results.
 #[derive(Clone, Copy)]
@@ -19,9 +24,15 @@ pub struct NodeView<'a> {
     /// Where it is probed, if it is.
     pub target: Option<SocketAddr>,
     pub streak: Option<Streak>,
+    /// Its first IPv4 and its first IPv6 address, managed ones aside.
+    own_addresses: [Option<IpAddr>; 2],
 }
 
 impl NodeView<'_> {
+    pub fn own_address(&self, family: Family) -> Option<IpAddr> {
+        self.own_addresses.into_iter().flatten().find(|&ip| Family::of(ip) == family)
+    }
+
     pub fn passes(&self, rounds: u32) -> bool {
         self.streak.is_some_and(|streak| streak.passes >= rounds)
     }
@@ -45,6 +56,9 @@ pub struct ClusterView<'a> {
     honours_exclusion: bool,
     /// The node that each address is on its way to, by the address's name.
     pub arriving: BTreeMap<String, String>,
+    /// Only of the addresses that have Services.
+    backends: BTreeMap<IpNet, Backends<'a>>,
+    no_backends: Backends<'a>,
 }
 
 impl<'a> ClusterView<'a> {
@@ -56,13 +70,23 @@ impl<'a> ClusterView<'a> {
             let port = config.probe_port.or(node.kubelet_port).unwrap_or(KUBELET_PORT);
             let target = own.first().filter(|_| config.probe_failures > 0).map(|&ip| SocketAddr::new(ip, port));
             let streak = target.and_then(|target| probes.get(&target).copied());
-            NodeView { node, server: matching::server_of(node, &own, &inventory.servers), target, streak }
+            let own_addresses = [Family::V4, Family::V6].map(|it| own.iter().copied().find(|&ip| Family::of(ip) == it));
+            NodeView { node, server: matching::server_of(node, &own, &inventory.servers), target, streak, own_addresses }
         };
         let in_progress =
             picture.attempts.iter().filter(|(_, attempt)| attempt.is_running || attempt.may_have_succeeded);
         let arriving = in_progress.map(|(address, attempt)| (address.clone(), attempt.intent.to.clone())).collect();
         let nodes = picture.nodes.iter().map(entry).collect();
-        let mut view = Self { picture, nodes, addresses: Vec::new(), honours_exclusion: false, arriving };
+        let backends = inventory.addresses.iter().map(|it| (it.network, Backends::of(picture, it)));
+        let mut view = Self {
+            picture,
+            nodes,
+            addresses: Vec::new(),
+            honours_exclusion: false,
+            arriving,
+            backends: backends.filter(|(_, backends)| !backends.services.is_empty()).collect(),
+            no_backends: Backends::none(picture),
+        };
         view.addresses = inventory.addresses.iter().filter(|address| !view.is_foreign(address)).collect();
         view.honours_exclusion = view.nodes.iter().any(|NodeView { node, server, .. }| {
             server.is_ok() && !node.is_excluded && view.excluded_by_selectors(node).is_none()
@@ -73,7 +97,7 @@ impl<'a> ClusterView<'a> {
     /// Whether the address belongs to somebody else: nobody listed or selected it, and its server is not a node and
     /// was not one when it got the address. That holds while the server is off too, as it is for a resize.
     pub fn is_foreign(&self, address: &Address) -> bool {
-        self.picture.inventory.is_discovered
+        self.picture.inventory.has_discovered(address)
             && address.server.is_some()
             && self.holder(address).is_none()
             && self.former_node(address).is_none()
@@ -87,7 +111,15 @@ impl<'a> ClusterView<'a> {
             .node
             .as_ref()
             .or(before.former_node.as_ref())
-            .filter(|_| has_left && self.picture.inventory.is_discovered)
+            .filter(|_| has_left && self.picture.inventory.has_discovered(address))
+    }
+
+    pub fn backends(&self, address: &Address) -> &Backends<'a> {
+        self.backends.get(&address.network).unwrap_or(&self.no_backends)
+    }
+
+    pub fn is_for_services(&self, address: &Address) -> bool {
+        self.picture.config.service_addresses.iter().any(|ip| address.network.contains(ip))
     }
 
     pub fn server(&self, address: &Address) -> Option<&'a Server> {
@@ -125,22 +157,27 @@ impl<'a> ClusterView<'a> {
             (self.honours_exclusion && holder.node.is_excluded, Reason::NodeExcluded),
             (has_lost_pod, Reason::PodGone),
             (self.is_down(&holder), Reason::ProbeFailed),
+            (self.backends(address).unserved_on(&holder) > 0, Reason::EndpointGone),
+            (self.fails_node_port_alone(&holder, address), Reason::NodePortFailed),
         ])
     }
 
-    pub fn health(&self, address: &Address, reason_to_move: Option<Reason>) -> Health {
-        match (reason_to_move, self.holder(address)) {
-            (Some(reason), _) => Health::ShouldMove(reason),
-            _ if address.blocked => Health::Blocked,
-            (None, None) => Health::Unknown,
-            (None, Some(holder)) if holder.has_passed() => Health::Healthy,
-            (None, Some(_)) => Health::Unprobed,
-        }
+    /// Whether the holder's node port keeps failing while another node's answers. The leader's own node answers
+    /// through any firewall, so it counts only against a holder that has answered before.
+    fn fails_node_port_alone(&self, holder: &NodeView<'a>, address: &Address) -> bool {
+        let backends = self.backends(address);
+        backends.answer_of(holder).filter(|streak| streak.failures >= LASTING_FAILURES).is_some_and(|failing| {
+            let mut others = self.nodes.iter().filter(|entry| failing.has_passed || !self.is_own(entry));
+            others.any(|entry| backends.answer_of(entry).is_some_and(|streak| streak.passes >= LASTING_FAILURES))
+        })
     }
 
-    /// A node that never passed is behind a firewall for all we know.
     pub fn is_down(&self, entry: &NodeView<'_>) -> bool {
-        entry.streak.is_some_and(|streak| streak.has_passed && streak.failures >= self.picture.config.probe_failures)
+        entry.streak.is_some_and(|streak| self.has_stopped(streak))
+    }
+
+    pub fn has_stopped(&self, streak: Streak) -> bool {
+        streak.is_down(self.picture.config.probe_failures)
     }
 
     pub fn is_own(&self, entry: &NodeView<'_>) -> bool {
@@ -152,10 +189,22 @@ impl<'a> ClusterView<'a> {
         let (inventory, node) = (self.picture.inventory, entry.node);
         let server = entry.server.map_err(|_| UnfitReason::NoServer)?;
         let is_elsewhere = server.zone.as_ref().zip(address.zone.as_ref()).is_some_and(|(own, needed)| own != needed);
-        let has_family = if address.network.addr().is_ipv6() { server.takes_ipv6 } else { server.takes_ipv4 };
+        let has_family = match address.kind {
+            AddressKind::Alias { .. } => true,
+            _ if address.network.addr().is_ipv6() => server.takes_ipv6,
+            _ => server.takes_ipv4,
+        };
         let is_occupied = inventory.is_one_per_server && (server.occupied || self.others_on(entry, address) > 0);
+        // kube-proxy answers for a Service on every node, with or without a replica of this controller.
+        let needs_no_pod = self.is_for_services(address) && !self.picture.pod_nodes.are_followed;
         let pods = self.picture.pod_nodes.eligible();
-        let rejection = self.excluded_by_selectors(node).or(first([
+        let not_selected = match self.excluded_by_selectors(node) {
+            Some(UnfitReason::NoPod | UnfitReason::Tainted) if needs_no_pod => {
+                (node.is_tainted && !self.backends(address).has_local_endpoint_on(entry)).then_some(UnfitReason::Tainted)
+            }
+            other => other,
+        };
+        let rejection = not_selected.or_else(|| self.check_network(entry, server, address)).or(first([
             (is_elsewhere, UnfitReason::OtherZone),
             (!has_family, UnfitReason::NoPrimaryIp),
             (is_occupied, UnfitReason::Occupied),
@@ -164,10 +213,18 @@ impl<'a> ClusterView<'a> {
             (!node.is_ready, UnfitReason::NotReady),
             (node.is_out_of_service, UnfitReason::OutOfService),
             (node.is_network_unavailable, UnfitReason::NetworkUnavailable),
-            (!pods.is_empty() && !pods.contains(&node.name), UnfitReason::PodNotReady),
+            (!needs_no_pod && !pods.is_empty() && !pods.contains(&node.name), UnfitReason::PodNotReady),
             (server.power != Power::Running, UnfitReason::NotRunning),
         ]));
         rejection.map_or(Ok(server), Err)
+    }
+
+    /// Why the server cannot have this alias IP.
+    fn check_network(&self, entry: &NodeView<'_>, server: &Server, address: &Address) -> Option<UnfitReason> {
+        let AddressKind::Alias { network } = address.kind else { return None };
+        let Some(others) = server.other_aliases.get(&network) else { return Some(UnfitReason::OtherNetwork) };
+        let ours = self.others(entry, address).filter(|other| other.kind == address.kind).count();
+        (others + ours >= MOST_ALIASES).then_some(UnfitReason::AliasLimit)
     }
 
     /// Why the selectors do not mean this node to have addresses.
@@ -182,11 +239,15 @@ impl<'a> ClusterView<'a> {
 
     /// How many other addresses the node has or is about to get.
     pub fn others_on(&self, entry: &NodeView<'_>, address: &Address) -> usize {
+        self.others(entry, address).count()
+    }
+
+    fn others(&self, entry: &NodeView<'_>, address: &Address) -> impl Iterator<Item = &'a Address> {
         let is_here = |other: &&Address| {
             entry.server.is_ok_and(|server| Some(&server.id) == other.server.as_ref())
                 || self.arriving.get(&other.name()) == Some(&entry.node.name)
         };
-        self.picture.inventory.addresses.iter().filter(|other| other.id != address.id).filter(is_here).count()
+        self.picture.inventory.addresses.iter().filter(|other| other.id != address.id).filter(is_here)
     }
 }
 

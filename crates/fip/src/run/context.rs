@@ -1,5 +1,6 @@
 //! What a replica keeps for its whole life, as a standby and as the leader.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use stanchion_control::nodes::Nodes;
@@ -8,9 +9,10 @@ use tokio::sync::{Notify, watch};
 
 use super::report::Report;
 use crate::api::config::Config;
-use crate::cloud::Cloud;
+use crate::cloud::{Cloud, CloudError};
 use crate::observe::access::Access;
 use crate::observe::probe::Prober;
+use crate::picture::Inventory;
 use crate::plan::PlanConfig;
 use crate::record::Record;
 
@@ -22,7 +24,7 @@ pub struct Context {
     pub nodes: Nodes,
     pub telemetry: Telemetry,
     pub report: Report,
-    pub prober: Prober,
+    pub prober: Prober<SocketAddr>,
     pub access: watch::Receiver<Access>,
     /// Notified by the probes and by the watches of nodes and pods.
     pub changed: Arc<Notify>,
@@ -39,6 +41,10 @@ impl Context {
 
     /// False without a request if the quota is nearly spent, since the rest is needed for the leader's moves.
     pub async fn can_read_cloud(&self) -> bool {
-        !self.cloud.is_short_of_requests() && self.cloud.inventory(&self.config.scope).await.is_ok()
+        !self.cloud.is_short_of_requests() && self.read_cloud(&self.cloud).await.is_ok()
+    }
+
+    pub async fn read_cloud(&self, cloud: &Cloud) -> Result<Inventory, CloudError> {
+        cloud.inventory(&self.config.scope, &self.config.aliases).await
     }
 }

@@ -1,12 +1,11 @@
 //! The election. The Lease also carries the leader's record, and a standby's request for a handover.
 //!
-//! When a node dies with both an address and the leader, the address waits for the Lease to lapse. So if the leader's
-//! node has an address, a standby whose node has none writes its own name in an annotation. The leader then releases
-//! the Lease, and the other standbys give that one a head start. A leader without a standby never releases it.
+//! When a node dies with both an address and the leader, the address waits for a [takeover](super::takeover). So if the
+//! leader's node has an address, a standby whose node has none writes its own name in an annotation. The leader then
+//! releases the Lease, and the other standbys give that one a head start. A leader without a standby never releases it.
 //!
 //! A leader that cannot reach the cloud hands over in the same way, to a standby that can.
 
-use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -17,6 +16,8 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::context::Context;
+use super::reconciler::Predecessor;
+use super::takeover::{Annotations, EarlyTakeover, grace_period};
 use crate::api::keys::{HANDOVER_ANNOTATION, STATUS_ANNOTATION};
 use crate::record::Record;
 
@@ -25,8 +26,6 @@ const POLL: Duration = Duration::from_millis(500);
 const HEAD_START: Duration = Duration::from_millis(1500);
 /// While the cloud is down for all, each standby reads it less and less often: there may be one on every node.
 const CLOUD_CHECK_BACKOFF: Backoff = Backoff::new(Duration::from_secs(30), Duration::from_mins(30));
-
-type Annotations = BTreeMap<String, String>;
 
 /// This replica's part in the election. As a `Store`, it is the Lease, with what a standby does on each read.
 #[derive(Clone)]
@@ -92,24 +91,26 @@ impl Candidate {
             }
             std::future::pending().await
         };
+        let (probes, failures) = (context.prober.subscribe(), context.config.probe.failures);
+        let lease = EarlyTakeover::new(self.clone(), &self.identity, self.timing, probes, failures);
         let lock = tokio::select! {
-            lock = self.acquire(context) => lock,
+            lock = self.acquire(&lease, context) => lock,
             never = follow => never,
             never = self.request_handover_if_cut_off(context) => match never {},
         };
-        let leadership = Leadership { lock, wait_limit: self.timing.renew_deadline() };
+        let leadership = Leadership { lock, grace: grace_period(self.timing), has_replaced_a_holder: lease.has_replaced_a_holder() };
         // A request to the previous leader is not one to us.
         leadership.store(None).await;
         leadership
     }
 
-    async fn acquire(&self, context: &Context) -> Lock<Self> {
+    async fn acquire(&self, lease: &EarlyTakeover<Self>, context: &Context) -> Lock<EarlyTakeover<Self>> {
         let mut leader = None;
         loop {
             // An older controller's Lease may last longer than ours.
             let wait_limit =
                 (self.timing.duration() * 2).max(leader.as_ref().map_or(Duration::ZERO, |(_, left)| *left));
-            let attempt = Lock::acquire(self.clone(), &self.identity, self.timing, wait_limit).await;
+            let attempt = Lock::acquire(lease.clone(), &self.identity, self.timing, wait_limit).await;
             let error_text = attempt.as_ref().err().filter(|error| matches!(error, Error::Store(_)));
             context.telemetry.set_not_ready("lease", error_text.map(Error::to_string));
             let (holder, needed) = match attempt {
@@ -174,13 +175,23 @@ impl Candidate {
 
 /// The Lease while this replica holds it.
 pub struct Leadership {
-    lock: Lock<Candidate>,
-    wait_limit: Duration,
+    lock: Lock<EarlyTakeover<Candidate>>,
+    grace: Duration,
+    has_replaced_a_holder: bool,
 }
 
 impl Leadership {
     pub fn is_held(&self) -> bool {
         self.lock.is_held()
+    }
+
+    /// False from the moment at which a standby may take over early.
+    pub fn may_write(&self) -> bool {
+        self.lock.is_renewed_within(self.grace)
+    }
+
+    pub fn predecessor(&self) -> Predecessor {
+        Predecessor { record: self.record(), fell_silent: self.has_replaced_a_holder }
     }
 
     /// At first, the previous leader's.
@@ -193,16 +204,26 @@ impl Leadership {
     }
 
     /// Stores the record, and drops a request for a handover. The standby asks again if it still has a reason.
-    pub async fn store(&self, record: Option<&Record>) {
+    /// Returns whether that worked.
+    pub async fn store(&self, record: Option<&Record>) -> bool {
+        let annotations = self.annotations_with(record);
+        annotations == self.lock.payload()
+            || (self.lock.save_once(&annotations).await)
+                .inspect_err(|error| tracing::debug!("cannot store the status: {error}"))
+                .is_ok()
+    }
+
+    /// Stores the record even if it is there already, to prove that the Lease is still ours.
+    pub async fn confirm(&self, record: &Record) -> Result<(), Error> {
+        self.lock.save_once(&self.annotations_with(Some(record))).await
+    }
+
+    fn annotations_with(&self, record: Option<&Record>) -> Annotations {
         let mut annotations = self.lock.payload();
         annotations.remove(HANDOVER_ANNOTATION);
         let text = record.and_then(|record| serde_json::to_string(record).ok());
         annotations.extend(text.map(|text| (STATUS_ANNOTATION.to_owned(), text)));
-        if annotations != self.lock.payload()
-            && let Err(error) = self.lock.save(&annotations, self.wait_limit).await
-        {
-            tracing::debug!("cannot store the status: {error}");
-        }
+        annotations
     }
 
     pub async fn release(self) {

@@ -8,9 +8,9 @@ use jiff::Timestamp;
 use stanchion_control::write::RequestError;
 
 use crate::cloud::CloudError;
-use crate::observe::ClusterState;
-use crate::picture::{Address, Inventory, Node, Probes, Server, ServerId};
-use crate::plan::{Move, NodePatch};
+use crate::observe::{ClusterState, ServiceState};
+use crate::picture::{Address, Answers, Inventory, Node, PortProbe, Probes, Server, ServerId};
+use crate::plan::{Move, NodePatch, ServiceUpdate};
 use crate::record::Record;
 
 /// Something that the loop did or saw, for the log, Kubernetes Events and metrics.
@@ -25,7 +25,9 @@ pub trait Environment {
     fn now(&self) -> Timestamp;
     /// `None` until the first answer.
     fn cluster(&self) -> Option<ClusterState>;
+    fn services(&self) -> ServiceState;
     fn probes(&self) -> Probes;
+    fn answers(&self) -> Answers;
     /// Resolves when the cluster or the probes may have changed.
     async fn changed(&self);
     /// Reads one node afresh.
@@ -35,10 +37,13 @@ pub trait Environment {
     async fn holder(&self, address: &Address) -> Result<Option<ServerId>, CloudError>;
     fn is_short_of_requests(&self) -> bool;
 
+    /// Stores the published record by a compare-and-swap, which succeeds only if nobody else has had the Lease.
+    async fn confirm_lease(&self) -> Result<(), RequestError>;
     /// Returns when the address has arrived.
     async fn assign(&self, address: &Address, server: &Server) -> Result<(), CloudError>;
     async fn patch_node(&self, patch: &NodePatch) -> Result<(), RequestError>;
-    fn probe(&self, targets: BTreeSet<SocketAddr>);
+    async fn update_service(&self, update: &ServiceUpdate) -> Result<(), RequestError>;
+    fn probe(&self, nodes: BTreeSet<SocketAddr>, ports: BTreeSet<PortProbe>);
     /// Has the record stored, if it differs from the last, without waiting for that.
     fn publish(&self, record: &Record);
     fn emit(&self, event: Event<'_>);

@@ -9,13 +9,13 @@ use tokio::time::Instant;
 use crate::cloud::ErrorKind;
 use crate::picture::Node;
 
-/// A listing is two requests for up to 50 servers, which makes 120 an hour.
+/// A listing is two requests for up to 50 servers, which makes 120 an hour. Alias IPs need a third.
 const INTERVAL: Duration = Duration::from_mins(1);
 const LOW_QUOTA_INTERVAL: Duration = Duration::from_mins(5);
 /// Listings are at least this far apart, however many nodes come and go.
 const MIN_INTERVAL: Duration = Duration::from_secs(5);
 /// EC2's reads trail its writes.
-const DELAY_AFTER_MOVE: Duration = Duration::from_secs(5);
+pub const DELAY_AFTER_MOVE: Duration = Duration::from_secs(5);
 /// After this many failed listings in a row, the cause may be this replica's own network or token.
 const CUT_OFF_AFTER_FAILURES: u32 = 3;
 const FIRST_PAUSE: Duration = Duration::from_secs(1);

@@ -4,6 +4,7 @@
 //! nodes and goes on.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -11,35 +12,57 @@ use futures::future::{Fuse, FusedFuture, LocalBoxFuture};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use stanchion_control::write::RequestError;
+use stanchion_hetzner::REQUEST_TIMEOUT;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::environment::{Environment, Event};
+use super::moves::{self, MoveOutcome};
 use super::poll::{self, PollSchedule};
+use super::recheck::Rechecks;
+use super::service_writes::ServiceWrites;
 use crate::cloud::{CloudError, ErrorKind};
-use crate::picture::{Address, Inventory, ServerId};
+use crate::picture::{Address, AddressKind, Inventory, Node, PodNodes, ServerId};
 use crate::plan::{Attempt, Move, NodePatch, Picture, PlanConfig, plan};
 use crate::record::{Intent, Record};
+use crate::service::Service;
 
 /// Backoffs end without any event, so the loop also plans at this interval.
 const TICK: Duration = Duration::from_millis(250);
 /// A write is not repeated for this long, unless the node changes.
 const PATCH_REPEAT_DELAY: Duration = Duration::from_secs(10);
-const CLAIM_ATTEMPTS: usize = 3;
-const CLAIM_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a new leader waits for its first list of Services, which says where their addresses can go.
+const SERVICES_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a leader that is asked to stop goes on with the moves that it has begun.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Keeps the addresses on healthy nodes until `stop` resolves. `record` is the previous leader's.
+/// What a leader knows of the one before it.
+#[derive(Default)]
+pub struct Predecessor {
+    pub record: Record,
+    /// It stopped renewing the Lease, and did not release it.
+    pub fell_silent: bool,
+}
+
+/// Keeps the addresses on healthy nodes until `stop` resolves.
 pub async fn reconcile(
     environment: &impl Environment,
     config: &PlanConfig,
-    record: Record,
+    Predecessor { record, fell_silent }: Predecessor,
     stop: impl Future<Output = ()>,
 ) {
+    let mut rechecks = Rechecks::default();
+    for status in record.addresses.iter().filter(|status| status.moving.is_some() || status.is_in_doubt) {
+        rechecks.add_for_other_leader(&status.address);
+    }
+    let silent = environment.probes().into_iter().filter(|(_, streak)| fell_silent && streak.failures > 0);
     let mut reconciler = Reconciler {
         environment,
         config,
         record,
+        started: Instant::now(),
+        silent_since_takeover: silent.map(|(target, _)| target).collect(),
+        rechecks,
+        service_writes: ServiceWrites::default(),
         inventory: None,
         cloud_error: None,
         schedule: PollSchedule::new(),
@@ -73,6 +96,10 @@ struct Reconciler<'a, E> {
     environment: &'a E,
     config: &'a PlanConfig,
     record: Record,
+    started: Instant,
+    silent_since_takeover: BTreeSet<SocketAddr>,
+    rechecks: Rechecks,
+    service_writes: ServiceWrites,
     /// The last that was read whole, with our own moves since. A failed listing does not stop a failover.
     inventory: Option<Inventory>,
     cloud_error: Option<String>,
@@ -82,7 +109,7 @@ struct Reconciler<'a, E> {
     /// By address: how often in a row its move has failed, and when it may be tried again.
     backoffs: BTreeMap<String, (u32, Instant)>,
     sent_patches: BTreeMap<String, (NodePatch, Instant)>,
-    in_progress: FuturesUnordered<LocalBoxFuture<'a, Option<FinishedMove>>>,
+    in_progress: FuturesUnordered<LocalBoxFuture<'a, Finished>>,
     is_stopping: bool,
 }
 
@@ -92,17 +119,25 @@ struct FinishedMove {
     outcome: Result<MoveOutcome, CloudError>,
 }
 
-enum MoveOutcome {
-    Assigned,
-    /// Somebody moved the address since the last listing, to this server or to none. It was left there.
-    FoundOn(Option<ServerId>),
+enum Finished {
+    Move(Box<FinishedMove>),
+    /// The address as it was known when the read began, and its server by that read.
+    Recheck(Address, Result<Option<ServerId>, CloudError>),
+    NodePatch,
+    /// With the Service's UID.
+    ServiceUpdate(String, Result<(), RequestError>),
 }
 
 impl<E: Environment> Reconciler<'_, E> {
     async fn next_event(&mut self) {
         tokio::select! {
             biased;
-            Some(finished) = self.in_progress.next() => finished.into_iter().for_each(|finished| self.note_move(finished)),
+            Some(finished) = self.in_progress.next() => match finished {
+                Finished::Move(finished) => self.note_move(*finished),
+                Finished::Recheck(address, holder) => self.note_recheck(&address, holder),
+                Finished::NodePatch => {}
+                Finished::ServiceUpdate(uid, outcome) => self.service_writes.finish(&uid, outcome),
+            },
             listed = &mut self.listing => self.note_listing(listed),
             () = self.environment.changed() => {}
             () = sleep(TICK) => {}
@@ -113,27 +148,24 @@ impl<E: Environment> Reconciler<'_, E> {
         for (address, attempt) in &mut self.attempts {
             attempt.is_backing_off = self.backoffs.get(address).is_some_and(|&(_, until)| Instant::now() < until);
         }
-        let cluster = self.environment.cluster();
+        let (services, serves) = (self.environment.services(), !self.config.service_addresses.is_empty());
+        let awaits_services = serves
+            && services.services.is_none()
+            && services.error.is_none()
+            && self.started.elapsed() < SERVICES_TIMEOUT;
+        let cluster = self.environment.cluster().filter(|_| !awaits_services);
         let mut record = self.record.clone();
         record.problems.clear();
-        match (&cluster, &self.inventory) {
-            (Some(Ok((nodes, pod_nodes))), Some(inventory)) => {
-                let (config, probes, now) = (self.config, &self.environment.probes(), self.environment.now());
-                let (previous, attempts) = (&self.record, &self.attempts);
-                let plan =
-                    plan(Picture { now, config, inventory, nodes, pod_nodes, probes, record: previous, attempts });
-                self.environment.probe(plan.probed);
-                record = plan.record;
-                if !self.is_stopping {
-                    plan.moves.into_iter().for_each(|planned| self.start_move(planned));
-                }
-                self.start_patches(plan.patches);
-                self.forget_finished_attempts(&record);
+        match &cluster {
+            Some(Ok((nodes, pod_nodes))) => {
+                record = self.follow_plan(nodes, pod_nodes, services.services.as_deref()).unwrap_or(record);
             }
             // Nothing moves on a guess.
-            (Some(Err(error)), _) => record.problems.push(error.to_string()),
-            _ => {}
+            Some(Err(error)) => record.problems.push(error.to_string()),
+            None => {}
         }
+        // The old controller's role allows no reading of Services, and needs none.
+        record.problems.extend(services.error.into_iter().chain(self.service_writes.first_error()).filter(|_| serves));
         if let Some(Ok((nodes, _))) = &cluster {
             self.schedule.record_nodes(nodes);
         }
@@ -146,6 +178,9 @@ impl<E: Environment> Reconciler<'_, E> {
         self.start_listing();
         // Until it has something to say, a new leader leaves its predecessor's record alone.
         if (self.inventory.is_some() && cluster.is_some()) || !record.problems.is_empty() {
+            if record.leader != self.config.identity && self.inventory.is_none() {
+                record.leader_probe = None;
+            }
             record.leader.clone_from(&self.config.identity);
             record.leader_node.clone_from(&self.config.own_node);
             if record != self.record {
@@ -154,6 +189,44 @@ impl<E: Environment> Reconciler<'_, E> {
             }
             self.environment.publish(&self.record);
         }
+    }
+
+    /// Plans, and starts what the plan asks for. `None` until the cloud has been read.
+    fn follow_plan(&mut self, nodes: &[Node], pod_nodes: &PodNodes, services: Option<&[Service]>) -> Option<Record> {
+        let probes = self.environment.probes();
+        self.silent_since_takeover.retain(|target| probes.get(target).is_some_and(|streak| streak.failures > 0));
+        let mut plan = plan(Picture {
+            now: self.environment.now(),
+            config: self.config,
+            inventory: self.inventory.as_ref()?,
+            nodes,
+            pod_nodes,
+            probes: &probes,
+            answers: &self.environment.answers(),
+            silent_since_takeover: &self.silent_since_takeover,
+            services,
+            offered: &self.service_writes.offered(services.unwrap_or_default()),
+            record: &self.record,
+            attempts: &self.attempts,
+        });
+        self.environment.probe(plan.probed, plan.port_probes);
+        if !self.is_stopping {
+            plan.moves.into_iter().for_each(|planned| self.start_move(planned));
+            self.start_rechecks();
+            for update in self.service_writes.start(plan.services) {
+                let environment = self.environment;
+                self.in_progress.push(Box::pin(async move {
+                    let outcome = environment.update_service(&update).await;
+                    Finished::ServiceUpdate(update.uid, outcome)
+                }));
+            }
+        }
+        self.start_patches(plan.patches);
+        self.forget_finished_attempts(&plan.record);
+        for status in &mut plan.record.addresses {
+            status.is_in_doubt = self.rechecks.is_in_doubt(&status.address);
+        }
+        Some(plan.record)
     }
 
     fn start_move(&mut self, planned: Move) {
@@ -167,15 +240,40 @@ impl<E: Environment> Reconciler<'_, E> {
             name,
             Attempt { intent, is_running: true, is_backing_off: false, may_have_succeeded: false, error, failures },
         );
-        let is_discovered = self.inventory.as_ref().is_some_and(|inventory| inventory.is_discovered);
+        let is_discovered = self.inventory.as_ref().is_some_and(|inventory| inventory.has_discovered(&planned.address));
         self.in_progress.push(Box::pin(async move {
-            let outcome = match timeout(CLAIM_TIMEOUT, claim(environment, &planned.claim)).await {
-                Ok(Ok(())) => assign(environment, &planned, is_discovered).await,
-                Ok(Err(why)) => Err(CloudError::new(ErrorKind::NotSent, why)),
-                Err(_) => Err(CloudError::new(ErrorKind::NotSent, ClaimError::TimedOut)),
-            };
-            Some(FinishedMove { planned, took: started.elapsed(), outcome })
+            let outcome = moves::perform(environment, &planned, is_discovered).await;
+            Finished::Move(Box::new(FinishedMove { planned, took: started.elapsed(), outcome }))
         }));
+    }
+
+    /// An address whose move has not succeeded is left to that move, which also needs the quota more.
+    fn start_rechecks(&mut self) {
+        let environment = self.environment;
+        let addresses = self.inventory.iter().flat_map(|inventory| &inventory.addresses);
+        for address in addresses.filter(|it| !self.attempts.contains_key(&it.name())) {
+            if !environment.is_short_of_requests() && self.rechecks.start_if_due(&address.name()) {
+                let address = address.clone();
+                self.in_progress.push(Box::pin(async move {
+                    let holder = environment.holder(&address).await;
+                    Finished::Recheck(address, holder)
+                }));
+            }
+        }
+    }
+
+    /// A read that a move or a listing has overtaken says nothing.
+    fn note_recheck(&mut self, address: &Address, holder: Result<Option<ServerId>, CloudError>) {
+        let is_current = self.inventory.as_ref().is_some_and(|inventory| inventory.addresses.contains(address));
+        if let Ok(holder) = holder
+            && holder != address.server
+            && is_current
+            && !self.attempts.contains_key(&address.name())
+        {
+            // A listing that is under way may have begun before the change.
+            self.listing = Fuse::terminated();
+            self.note_holder(address, holder.as_ref());
+        }
     }
 
     fn note_move(&mut self, FinishedMove { planned, took, outcome }: FinishedMove) {
@@ -183,6 +281,13 @@ impl<E: Environment> Reconciler<'_, E> {
         let failures = self.backoffs.remove(&name).map_or(0, |(failures, _)| failures);
         if !matches!(outcome, Ok(MoveOutcome::FoundOn(_))) {
             self.environment.emit(Event::Moved { planned: &planned, took, failure: outcome.as_ref().err() });
+        }
+        // A move that took this long may have repeated a request that got no answer.
+        if outcome.as_ref().map_or_else(|error| error.kind == ErrorKind::Failed, |_| took >= REQUEST_TIMEOUT) {
+            self.rechecks.add_for_own_request(&name);
+        }
+        if planned.address.kind == AddressKind::Elastic {
+            self.rechecks.postpone(&name, poll::DELAY_AFTER_MOVE);
         }
         let failure = match outcome {
             Ok(MoveOutcome::Assigned) => return self.note_holder(&planned.address, Some(&planned.server.id)),
@@ -232,7 +337,7 @@ impl<E: Environment> Reconciler<'_, E> {
             let environment = self.environment;
             self.in_progress.push(Box::pin(async move {
                 let _ = environment.patch_node(&patch).await;
-                None
+                Finished::NodePatch
             }));
         }
     }
@@ -254,49 +359,4 @@ impl<E: Environment> Reconciler<'_, E> {
             self.attempts.values_mut().for_each(|attempt| attempt.may_have_succeeded = false);
         }
     }
-}
-
-#[derive(Debug, thiserror::Error)]
-enum ClaimError {
-    #[error("cannot read the node: {0}")]
-    Read(RequestError),
-    #[error("the node is no longer fit for it")]
-    Unfit,
-    #[error("the node keeps changing")]
-    Conflicts,
-    #[error("the API server gave no answer within {CLAIM_TIMEOUT:?}")]
-    TimedOut,
-}
-
-/// Makes sure, on a fresh reading, that the target is not leaving, and puts the hold on it. Since this needs the API
-/// server, nothing moves during its outage.
-async fn claim(environment: &impl Environment, patch: &NodePatch) -> Result<(), ClaimError> {
-    for _ in 0..CLAIM_ATTEMPTS {
-        let read = environment.node(&patch.node).await.map_err(ClaimError::Read)?;
-        if !read.can_carry_traffic() || read.is_leaving {
-            return Err(ClaimError::Unfit);
-        }
-        match environment.patch_node(&NodePatch { resource_version: read.resource_version, ..patch.clone() }).await {
-            Err(RequestError::Refused { code: 409, .. }) => {}
-            // The move matters more than the hold, which a later plan writes.
-            _ => return Ok(()),
-        }
-    }
-    Err(ClaimError::Conflicts)
-}
-
-/// The listing can be a minute old, and since then a discovered address may have been given to a server outside the
-/// cluster. So such an address is read again just before it is moved.
-async fn assign(
-    environment: &impl Environment,
-    planned: &Move,
-    is_discovered: bool,
-) -> Result<MoveOutcome, CloudError> {
-    if is_discovered {
-        let holder = environment.holder(&planned.address).await?;
-        if holder != planned.address.server {
-            return Ok(MoveOutcome::FoundOn(holder));
-        }
-    }
-    environment.assign(&planned.address, &planned.server).await.map(|()| MoveOutcome::Assigned)
 }

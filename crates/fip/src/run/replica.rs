@@ -19,17 +19,16 @@ use super::context::Context;
 use super::election::{Candidate, Leadership};
 use super::live::LiveEnvironment;
 use super::otlp::{self, SpanExporter};
-use super::reconciler::reconcile;
+use super::reconciler::{Predecessor, reconcile};
 use super::report::Report;
 use crate::act::interface;
 use crate::act::kubernetes::create_namespace_if_missing;
 use crate::api::config::{Config, Scope};
-use crate::cloud::{Cloud, CloudError, ErrorKind, Permit};
+use crate::cloud::{Cloud, CloudError, ErrorKind};
 use crate::observe::access::{self, Access};
 use crate::observe::cluster;
 use crate::observe::probe::Prober;
 use crate::plan::PlanConfig;
-use crate::record::Record;
 
 /// How often the leader looks whether it has lost the Lease, has a record to store, or is asked to hand over.
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
@@ -78,6 +77,9 @@ impl Replica {
                 node_selector: config.node_selector.clone(),
                 probe_port: config.probe.port,
                 probe_failures: config.probe.failures,
+                configures_interface: config.interface.is_some(),
+                service_addresses: config.service_addresses.clone(),
+                service_namespaces: config.service_namespaces.clone(),
             },
             report: Report::new(telemetry.clone(), traces),
             prober: Prober::start(config.probe.clone(), Arc::clone(&changed)),
@@ -95,7 +97,12 @@ impl Replica {
 
     /// Runs until `stop` resolves. `writer` is for what needs no Lease; if it is a dry run's, no Lease is taken.
     pub async fn run(&self, writer: Writer, stop: impl Future<Output = ()>) {
-        match &self.context.config.scope {
+        let Config { scope, aliases, .. } = &self.context.config;
+        if !aliases.ips.is_empty() {
+            tracing::info!("guarding the alias IPs {:?}", aliases.ips);
+        }
+        match scope {
+            Scope::Listed(addresses) if addresses.is_empty() => {}
             Scope::Listed(addresses) => tracing::info!("guarding {addresses:?}"),
             Scope::Selected(selector) => tracing::info!("guarding the addresses that match {selector}"),
             Scope::WholeProject => {
@@ -113,7 +120,7 @@ impl Replica {
         let work = async {
             create_namespace_if_missing(&self.context.client, &writer, &self.context.plan_config.lease.namespace).await;
             if writer.is_dry_run() {
-                self.work(self.context.cloud.clone(), writer.clone(), Record::default(), stop).await;
+                self.work(LiveEnvironment::without_lease(&self.context, writer.clone()), Predecessor::default(), stop).await;
             } else {
                 self.run_elections(stop).await;
             }
@@ -172,16 +179,12 @@ impl Replica {
             sleep(CLOUD_RECHECK).await;
             self.context
                 .report
-                .set_cloud_error(self.context.cloud.inventory(&self.context.config.scope).await.err().as_ref());
+                .set_cloud_error(self.context.read_cloud(&self.context.cloud).await.err().as_ref());
         }
     }
 
     /// One term. Returns whether it ended with the Lease still held.
     async fn lead(&self, leadership: &Arc<Leadership>, stop: impl Future<Output = ()>) -> bool {
-        let held = Arc::downgrade(leadership);
-        let is_held = move || held.upgrade().is_some_and(|leadership| leadership.is_held());
-        let (writer, permit) =
-            (Writer::live(self.context.telemetry.clone(), is_held.clone()), Arc::new(is_held) as Permit);
         let end = async {
             tokio::select! {
                 () = stop => {}
@@ -195,20 +198,21 @@ impl Replica {
         };
         let store_if_changed = async || {
             let record = self.context.record.borrow().clone();
-            if record.leader == self.context.plan_config.identity && record != leadership.record() {
-                leadership.store(Some(&record)).await;
-            }
+            let is_due = record.leader == self.context.plan_config.identity && record != leadership.record();
+            !is_due || leadership.store(Some(&record)).await
         };
         let keep_storing = async {
             loop {
                 sleep(CHECK_INTERVAL).await;
-                store_if_changed().await;
+                if !store_if_changed().await {
+                    sleep(self.context.config.timing.retry()).await;
+                }
             }
         };
         tokio::select! {
             biased;
             () = lost => return false,
-            () = self.work(self.context.cloud.permitted_while(permit), writer, leadership.record(), end) => {}
+            () = self.work(LiveEnvironment::leading(&self.context, leadership), leadership.predecessor(), end) => {}
             () = keep_storing => {}
         }
         let _ = timeout(SHUTDOWN_TIMEOUT, store_if_changed()).await;
@@ -233,11 +237,11 @@ impl Replica {
         }
     }
 
-    async fn work(&self, cloud: Cloud, writer: Writer, record: Record, stop: impl Future<Output = ()>) {
-        let (environment, done) = (LiveEnvironment::new(&self.context, cloud, writer), Notify::new());
+    async fn work(&self, environment: LiveEnvironment<'_>, predecessor: Predecessor, stop: impl Future<Output = ()>) {
+        let done = Notify::new();
         let mut events = pin!(environment.events.deliver(done.notified()));
         tokio::select! {
-            () = reconcile(&environment, &self.context.plan_config, record, stop) => done.notify_one(),
+            () = reconcile(&environment, &self.context.plan_config, predecessor, stop) => done.notify_one(),
             () = &mut events => return,
         }
         let _ = timeout(SHUTDOWN_TIMEOUT, events).await;

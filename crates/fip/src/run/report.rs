@@ -156,7 +156,7 @@ impl Report {
         LogEvent {
             node: Some(to.clone()),
             is_warning: false,
-            reason: event_reasons::MOVED,
+            reason: event_reasons::MOVED.into(),
             message: format!("moved {}{from} to {to} in {took:.1?} because {reason} ({reason:?})", address.name()),
         }
     }
@@ -172,7 +172,12 @@ fn changes(before: &Record, after: &Record) -> Vec<LogEvent> {
             let message = format!("{address} should move because {reason}, but {why}");
             events.push(LogEvent::warning(node.as_ref(), event_reasons::STUCK, message));
         }
-        if *health == Health::Blocked && earlier.is_none_or(|earlier| earlier.health != Health::Blocked) {
+        let is_new_health = earlier.is_none_or(|earlier| earlier.health != *health);
+        if let (Health::Unanswered, Some(why), true) = (health, &now.detail, is_new_health) {
+            let message = format!("{address} does not answer: {why}");
+            events.push(LogEvent::warning(node.as_ref(), event_reasons::UNANSWERED, message));
+        }
+        if *health == Health::Blocked && is_new_health {
             let message = format!("{address} is blocked by the cloud's operator, and no move will help");
             events.push(LogEvent::warning(node.as_ref(), event_reasons::BLOCKED, message));
         }

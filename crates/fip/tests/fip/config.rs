@@ -218,3 +218,28 @@ fn an_empty_selector_does_not_widen_the_job_unasked() {
     let refusal = error(r#"{"floating_ip_label_selector": "role=worker"}"#, "FLOATING_IPS_LABEL_SELECTOR=");
     assert!(refusal.starts_with("FLOATING_IPS_LABEL_SELECTOR is empty, and overrides a selector"), "{refusal}");
 }
+
+#[test]
+fn only_managed_addresses_may_be_listed_for_services() {
+    let config = good(include_str!("../../../../examples/fip/services/config.json"), "SERVICE_NAMESPACES=a,b", "");
+    assert_eq!(Scope::Listed(config.service_addresses), listed("203.0.113.10 2001:db8:1:2::1 10.0.0.100"));
+    assert_eq!(config.service_namespaces, ["default", "a", "b"]);
+    assert_eq!(Scope::Listed(good("", "SERVICE_ADDRESSES=2001:db8::/64", "").service_addresses), listed("2001:db8::1"));
+    for (variables, words) in [
+        ("HCLOUD_FLOATING_IP=203.0.113.10 SERVICE_ADDRESSES=203.0.113.11", "203.0.113.11 is not managed"),
+        ("AWS_ELASTIC_IPS=203.0.113.10 SERVICE_ADDRESSES=203.0.113.10", "before kube-proxy sees it"),
+        ("SERVICE_ADDRESSES=203.0.113.0/24", "is not an address"),
+        ("SERVICE_NAMESPACES=*", "is not the name of a namespace"),
+        ("HCLOUD_ALIAS_IPS=203.0.113.10", "is not a private IPv4 address"),
+        ("HCLOUD_ALIAS_IPS=10.0.0.9 AWS_ELASTIC_IPS=203.0.113.10", "both Hetzner and AWS"),
+        ("SERVICE_ADDRESSES=203.0.113.10 SERVICE_NAMESPACS=web", "every namespace"),
+    ] {
+        assert!(error("", variables).contains(words), "{}", error("", variables));
+    }
+}
+
+#[test]
+fn listing_only_alias_ips_manages_no_floating_ip() {
+    assert_eq!(good("", "HCLOUD_ALIAS_IP=10.0.0.9", "").scope, Scope::Listed(Vec::new()));
+    assert_eq!(good("", "HCLOUD_ALIAS_IP=10.0.0.9 FLOATING_IP_AUTODISCOVERY=true", "").scope, Scope::WholeProject);
+}

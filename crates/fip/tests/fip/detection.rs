@@ -173,3 +173,15 @@ fn with_probes_off_only_kubernetes_decides() {
     });
     assert_eq!((sim.holders(), sim.state().record.probed.len()), ("a b".into(), 0));
 }
+
+#[test]
+fn a_node_that_died_earlier_does_not_make_the_leader_doubt_its_own_network() {
+    let sim = Simulation::new("a b c", "a").led_from("c");
+    sim.run_scenario(async || {
+        sim.silence("b");
+        seconds(15).await;
+        sim.silence("a b");
+        seconds(3).await;
+    });
+    assert_eq!(sim.holders(), "c");
+}

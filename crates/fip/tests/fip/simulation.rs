@@ -10,18 +10,19 @@ use stanchion_control::hold::LeaseName;
 use stanchion_control::write::RequestError;
 use stanchion_fault_injection::FaultInjector;
 use stanchion_fip::cloud::{CloudError, ErrorKind};
-use stanchion_fip::observe::{ClusterState, ProbeHistory};
+use stanchion_fip::observe::{ClusterState, ProbeHistory, ServiceState};
 use stanchion_fip::picture::{
-    Address, AddressId, Inventory, Node, PodNodes, Power, ProbeOutcome, Probes, Server, ServerId,
+    Address, AddressId, AddressKind, Answers, Inventory, Node, PodNodes, PortProbe, Power, ProbeOutcome, Probes, Server, ServerId,
 };
-use stanchion_fip::plan::{NodePatch, PlanConfig};
+use stanchion_fip::plan::{NodePatch, PlanConfig, ServiceUpdate};
 use stanchion_fip::record::{AddressStatus, Record};
-use stanchion_fip::run::{Environment, Event, reconcile};
+use stanchion_fip::run::{Environment, Event, Predecessor, reconcile};
+use stanchion_fip::service::Service;
 use tokio::time::{Instant, sleep};
 
 /// Seconds that cover a restart, or the repeat of a lost write, and the move after it.
 pub const AFTER_ONE_FAULT: u64 = 20;
-const ROUND: Duration = Duration::from_millis(500);
+pub const ROUND: Duration = Duration::from_millis(500);
 const REQUEST: Duration = Duration::from_millis(50);
 
 pub struct Simulation {
@@ -40,6 +41,12 @@ pub struct State {
     pub silent: BTreeSet<String>,
     /// The nodes whose kubelet's port refuses connections.
     pub refusing: BTreeSet<String>,
+    /// The nodes that answer neither at an address nor at a node port.
+    pub not_accepting: BTreeSet<String>,
+    pub services: Vec<Service>,
+    /// What a watch that lags shows instead.
+    pub stale_services: Option<Vec<Service>>,
+    pub service_writes: usize,
     /// The servers that have never been nodes.
     outsiders: BTreeSet<String>,
     pub api_is_down: bool,
@@ -52,6 +59,8 @@ pub struct State {
     pub patches: usize,
     targets: BTreeSet<SocketAddr>,
     probes: Probes,
+    port_probes: BTreeSet<PortProbe>,
+    answers: Answers,
 }
 
 pub fn server_id(name: &str) -> ServerId {
@@ -72,6 +81,9 @@ impl Simulation {
             node_selector: Default::default(),
             probe_port: None,
             probe_failures: 3,
+            configures_interface: false,
+            service_addresses: Vec::new(),
+            service_namespaces: Vec::new(),
         };
         let sim =
             Self { config, injector: FaultInjector::default(), state: RefCell::default(), started: Instant::now() };
@@ -80,6 +92,7 @@ impl Simulation {
             let ip = IpAddr::from([203, 0, 113, number]);
             sim.state().cloud.addresses.push(Address {
                 id: AddressId(number.to_string()),
+                kind: AddressKind::Floating,
                 network: ip.into(),
                 hosts: vec![ip],
                 server: (holder != "-").then(|| server_id(holder)),
@@ -146,6 +159,13 @@ impl Simulation {
         self.state().refusing = nodes.split_whitespace().map(str::to_owned).collect();
     }
 
+    /// At first all nodes accept the addresses.
+    pub fn accept_on(&self, nodes: &str) {
+        let mut state = self.state();
+        let others = state.nodes.iter().map(|node| node.name.clone()).filter(|name| !nodes.split(' ').any(|it| it == name));
+        state.not_accepting = others.collect();
+    }
+
     pub fn run_pods_on(&self, nodes: &str) {
         self.state().pod_nodes.running = nodes.split_whitespace().map(str::to_owned).collect();
         self.ready_pods_on(nodes);
@@ -191,6 +211,7 @@ impl Simulation {
     pub async fn lead(&self, script: impl AsyncFnOnce()) {
         let probe = async {
             let mut history = ProbeHistory::new(self.config.probe_failures);
+            let mut port_history = ProbeHistory::new(self.config.probe_failures);
             loop {
                 sleep(ROUND).await;
                 let mut state = self.state();
@@ -202,11 +223,13 @@ impl Simulation {
                     };
                 let round: Vec<_> = state.targets.iter().map(|target| (*target, answers(target))).collect();
                 state.probes = history.add(round, Instant::now());
+                let round = state.port_probes.iter().map(|&it| (it, state.answer(it, self.config.own_node.as_ref())));
+                state.answers = port_history.add(round, Instant::now());
             }
         };
         let leader = self.injector.supervise(async || {
             let record = self.state().record.clone();
-            reconcile(self, &self.config, record, std::future::pending()).await;
+            reconcile(self, &self.config, Predecessor { record, fell_silent: false }, std::future::pending()).await;
         });
         tokio::select! {
             biased;
@@ -236,7 +259,7 @@ impl Simulation {
 
 impl State {
     /// Every assignment is checked: it takes nothing that is not ours, and goes to a node that can carry traffic.
-    fn assign(&mut self, address: &Address, to: &Server) {
+    pub fn assign(&mut self, address: &Address, to: &Server) {
         let address = self.cloud.addresses.iter_mut().find(|it| it.id == address.id).unwrap();
         if let Some(from) = address.server.as_ref().filter(|_| self.cloud.is_discovered) {
             let is_node = self.nodes.iter().any(|node| node.name == from.0);
@@ -266,8 +289,10 @@ impl State {
             let is_there = node.holds.iter().any(|present| present.name == *name);
             let is_here =
                 |it: &Address| *name == format!("fip-{}", it.slug()) && it.server == Some(server_id(&node.name));
-            assert!(hold.is_some() || !self.cloud.addresses.iter().any(is_here), "{patch}, which has the address");
-            assert!(hold.is_none() || is_there || !node.is_leaving, "{patch}, which is leaving");
+            // The drain that a Service's only local endpoint needs in order to move.
+            let may_drain = node.is_leaving && self.services.iter().any(|service| service.is_local);
+            assert!(hold.is_some() || may_drain || !self.cloud.addresses.iter().any(is_here), "{patch}, which has the address");
+            assert!(hold.is_none() || is_there || may_drain || !node.is_leaving, "{patch}, which is leaving");
             node.holds.retain(|present| present.name != *name);
             node.holds.extend(hold.clone());
         }
@@ -294,6 +319,15 @@ impl Environment for Simulation {
 
     fn probes(&self) -> Probes {
         self.state().probes.clone()
+    }
+
+    fn services(&self) -> ServiceState {
+        let state = self.state();
+        ServiceState { services: Some(state.stale_services.as_ref().unwrap_or(&state.services).as_slice().into()), error: None }
+    }
+
+    fn answers(&self) -> Answers {
+        self.state().answers.clone()
     }
 
     async fn changed(&self) {
@@ -327,11 +361,20 @@ impl Environment for Simulation {
         false
     }
 
+    async fn confirm_lease(&self) -> Result<(), RequestError> {
+        sleep(REQUEST).await;
+        if self.state().api_is_down { Err(RequestError::Failed("no answer".into())) } else { Ok(()) }
+    }
+
     async fn assign(&self, address: &Address, server: &Server) -> Result<(), CloudError> {
         self.state().calls.push(format!("{} to {}", address.id.0, server.id));
         sleep(REQUEST * 10).await;
         if let Some(failure) = self.state().assignment_errors.pop_front() {
             return Err(failure);
+        }
+        if address.kind != AddressKind::Floating {
+            let take_off = || self.state().cloud.addresses.iter_mut().filter(|it| it.id == address.id).for_each(|it| it.server = None);
+            self.injector.write(take_off).await.map_err(|_| CloudError::new(ErrorKind::Failed, "no answer"))?;
         }
         let apply = || self.state().assign(address, server);
         self.injector.write(apply).await.map_err(|_| CloudError::new(ErrorKind::Failed, "no answer"))
@@ -345,8 +388,15 @@ impl Environment for Simulation {
             .map_err(|_| RequestError::Failed("no answer".into()))?
     }
 
-    fn probe(&self, targets: BTreeSet<SocketAddr>) {
-        self.state().targets = targets;
+    async fn update_service(&self, update: &ServiceUpdate) -> Result<(), RequestError> {
+        sleep(REQUEST).await;
+        let written = self.injector.write(|| self.state().update_service(update)).await;
+        written.map_err(|_| RequestError::Failed("no answer".into()))?
+    }
+
+    fn probe(&self, nodes: BTreeSet<SocketAddr>, ports: BTreeSet<PortProbe>) {
+        let mut state = self.state();
+        (state.targets, state.port_probes) = (nodes, ports);
     }
 
     fn publish(&self, record: &Record) {

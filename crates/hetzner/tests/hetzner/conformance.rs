@@ -2,7 +2,7 @@
 
 use reqwest::Method;
 use serde_json::{Value, json};
-use stanchion_lab::hetzner::{Fault, Server, TOKEN};
+use stanchion_lab::hetzner::{Fault, NETWORK, Server, TOKEN};
 use stanchion_lab::requirements;
 use stanchion_lab::tools::Tool;
 use tokio::process::Command;
@@ -58,7 +58,7 @@ async fn every_reply_fits_the_openapi_description() {
     let check = async |method: Method, path: &str, id: i64, status: &str| {
         let url = format!("{}{}", project.cloud.endpoint(), path.replace("{id}", &id.to_string()));
         let request = http.request(method.clone(), url).bearer_auth(TOKEN);
-        let response = request.body(json!({"server": project.servers[1]}).to_string()).send().await.unwrap();
+        let response = request.body(json!({"server": project.servers[1], "network": NETWORK, "alias_ips": ["10.0.0.9"]}).to_string()).send().await.unwrap();
         assert!(response.status().as_str().starts_with(status.trim_end_matches('x')), "{path}: {response:?}");
         let reply: Value = serde_json::from_slice(&response.bytes().await.unwrap()).unwrap();
         let described = &api["paths"][path][method.as_str().to_lowercase()]["responses"][status];
@@ -74,6 +74,7 @@ async fn every_reply_fits_the_openapi_description() {
     for (path, id) in [
         ("/servers", 0),
         ("/servers/{id}", project.servers[0]),
+        ("/networks", 0),
         ("/floating_ips", 0),
         ("/floating_ips/{id}", project.address),
     ] {
@@ -91,6 +92,9 @@ async fn every_reply_fits_the_openapi_description() {
         ended.await.unwrap();
     }
     check(Method::POST, assign, project.address, "4xx").await;
+    for (server, status) in project.servers.into_iter().zip(["201", "4xx"]) {
+        check(Method::POST, "/servers/{id}/actions/change_alias_ips", server, status).await;
+    }
 }
 
 #[tokio::test]
@@ -117,6 +121,8 @@ async fn hetzners_own_client_lists_pages_and_assigns() {
 
     let assigned = hcloud(TOKEN, &format!("floating-ip assign {} two", project.address)).await;
     assert_eq!(project.cloud.holder(project.address), Some(project.servers[1]), "{assigned}");
+    let changed = hcloud(TOKEN, "server change-alias-ips one --network private --alias-ips 10.0.0.9").await;
+    assert_eq!(project.cloud.aliases(project.servers[0]), [std::net::Ipv4Addr::new(10, 0, 0, 9)], "{changed}");
     let refused = hcloud(&"x".repeat(64), "server list").await;
     assert!(refused.contains("unauthorized"), "{refused}");
 }

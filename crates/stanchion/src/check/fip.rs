@@ -9,10 +9,10 @@ use super::{File, Problem};
 
 const NAME: &str = "config.json";
 /// Prefixes of keys that no other program's config is likely to have.
-const DISTINCTIVE_KEYS: [&str; 7] =
-    ["hcloudapi", "hcloudfloat", "hetznercloud", "floatingip", "awselasticip", "nodeaddresstype", "leaserenewdeadline"];
+const DISTINCTIVE_KEYS: [&str; 8] =
+    ["hcloudapi", "hcloudalias", "hcloudfloat", "hetznercloud", "floatingip", "awselasticip", "nodeaddresstype", "leaserenewdeadline"];
 /// A file with one of these was written for Stanchion, and needs no warnings about what has changed.
-const NEW_KEYS: [&str; 3] = ["probe", "awselasticip", "configureinterface"];
+const NEW_KEYS: [&str; 5] = ["probe", "hcloudalias", "serviceaddresses", "awselasticip", "configureinterface"];
 const DIFFERENCES: [(&str, &str); 2] = [
     ("nodelabelselector", "this now always applies, so an address on a node that does not match will move"),
     ("floatingipslabelselector", "this was ignored and now applies, so other addresses are no longer managed"),

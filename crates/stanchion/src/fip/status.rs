@@ -50,10 +50,13 @@ fn describe(Status { lease, stale, record }: &Status) -> String {
         terminal::table(&["ADDRESS", "NODE", "HEALTH", "LAST MOVE"], &rows),
     ];
     lines.extend(stale.iter().map(|why| format!("This may be out of date: {why}.")));
-    for AddressStatus { address, moving, waiting, .. } in &record.addresses {
+    for AddressStatus { address, services, health, detail, moving, waiting, .. } in &record.addresses {
+        lines.extend((!services.is_empty()).then(|| format!("{address} serves {}.", services.join(", "))));
+        lines.extend(detail.iter().map(|why| format!("{address} is {}: {why}.", health.word())));
         lines.extend(moving.iter().map(|intent| format!("{address} is moving to {}.", intent.to)));
         lines.extend(waiting.iter().map(|why| format!("{address} waits: {why}.")));
     }
+    lines.extend(record.refused_services.iter().map(|(service, why)| format!("Service {service} waits: {why}.")));
     lines.extend(record.foreign.iter().map(|(address, server)| format!("{}.", left_alone(address, server))));
     lines.extend(record.skipped.iter().map(|(node, why)| format!("Node {node} is skipped: {why}.")));
     lines.extend(record.problems.iter().map(|problem| format!("Problem: {problem}.")));

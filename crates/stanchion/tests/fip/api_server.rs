@@ -12,9 +12,9 @@ use stanchion_lab::{Cluster, Lab, aws, wait};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpListener;
 
-use crate::election;
 use crate::fixture::{ELECT, Fixture, READ_NODES, READ_PODS, create_node};
 use crate::support::*;
+use crate::{allocation, election};
 
 stanchion_lab::scenarios! {
     mod without_kubelets;
@@ -41,7 +41,16 @@ stanchion_lab::scenarios! {
             a_move_is_sent_to_the_collector_and_one_that_hangs_delays_nothing(Fixture::new(&cluster, "traces").await?),
             a_dry_run_prints_its_writes_and_makes_none(Fixture::new(&cluster, "dry").await?),
         ];
-        in_turn [elastic_ips_move_by_the_same_rules(Fixture::beside(&cluster, "aws").await?)];
+        // Every controller sees every Service, so this one runs alone.
+        in_turn [
+            allocation::services_get_addresses_and_keep_them_through_a_restart(Fixture::new(&cluster, "pool").await?),
+        ];
+        together [
+            allocation::an_alias_ip_survives_a_kill_in_mid_move_and_other_aliases_stay(
+                Fixture::beside(&cluster, "alias").await?
+            ),
+            elastic_ips_move_by_the_same_rules(Fixture::beside(&cluster, "aws").await?),
+        ];
     }
 }
 
@@ -53,7 +62,7 @@ async fn start_cluster(lab: &Lab) -> Result<Cluster> {
     Ok(cluster)
 }
 
-async fn status(fixture: &Fixture, flags: &str) -> Result<String> {
+pub async fn status(fixture: &Fixture, flags: &str) -> Result<String> {
     let mut command = command(STANCHION, &format!("fip status --lease-name {} {flags}", fixture.name), "/run".as_ref());
     run(command.env("KUBECONFIG", fixture.cluster.kubeconfig())).await?.succeeded()
 }

@@ -40,6 +40,7 @@ stanchion_lab::scenarios! {
             Fixture::an_outage_of_the_api_server_moves_nothing(&fixture),
             Fixture::a_cordon_fails_no_request(&fixture),
             Fixture::a_power_cut_is_over_before_kubernetes_notices(&mut fixture),
+            Fixture::the_last_node_takes_over_when_the_leaders_loses_power_too(&mut fixture),
         ];
     }
 }
@@ -70,9 +71,14 @@ impl Fixture {
             cloud.add_floating_ip(FloatingIp::new(ip.parse::<IpAddr>()?), Some(server)).await?;
         }
         cluster.apply("{apiVersion: v1, kind: Namespace, metadata: {name: fip-controller}}").await?;
-        for name in ["stanchion-fip", "fip-controller-secrets"] {
+        // Ours lasts longer than any wait here, so only an early takeover explains a successor to a silent leader.
+        for (name, lease_seconds) in [("stanchion-fip", 3600), ("fip-controller-secrets", 15)] {
             let head = format!("apiVersion: v1\nkind: Secret\nmetadata: {{name: {name}, namespace: fip-controller}}");
-            let data = format!("{{HCLOUD_API_TOKEN: {TOKEN}, HCLOUD_ENDPOINT: '{}'}}", cloud.endpoint());
+            let data = serde_json::json!({
+                "HCLOUD_API_TOKEN": TOKEN,
+                "HCLOUD_ENDPOINT": cloud.endpoint(),
+                "LEASE_DURATION": lease_seconds.to_string(),
+            });
             cluster.apply(&format!("{head}\nstringData: {data}")).await?;
         }
         Ok(Self { client: cluster.client(), cluster, cloud, nodes })
@@ -124,9 +130,9 @@ impl Fixture {
         let daemon_set = sample("upstream-v0.3.2/daemonset.yaml")?;
         self.cluster.apply(&daemon_set.replace("cbeneke/hcloud-fip-controller:v0.3.2", IMAGE)).await?;
 
-        // The sample also lists an address that this project lacks, and not the IPv6 network.
+        // The sample also lists an address that this project lacks, and not the IPv6 network. No node is set up yet.
         let is_guarded =
-            |record: &Record| record.addresses.iter().map(|it| it.health).eq([Health::Healthy, Health::NotFound]);
+            |record: &Record| record.addresses.iter().map(|it| it.health).eq([Health::Unconfirmed, Health::NotFound]);
         record_where(&self.client, "fip", "the old DaemonSet to guard the address", is_guarded).await?;
         let daemon_sets = Api::<DaemonSet>::namespaced(self.client.clone(), "fip-controller");
         daemon_sets.delete("fip-controller", &DeleteParams::background()).await?;
@@ -231,5 +237,28 @@ impl Fixture {
         assert_eq!(status.last_move.unwrap().reason, Reason::ProbeFailed);
         let served = load.so_far().served;
         eventually("the client to be served again", async || load.so_far().served > served + 20).await
+    }
+
+    async fn the_last_node_takes_over_when_the_leaders_loses_power_too(&mut self) -> Result<()> {
+        // Once both nodes have an address, the leader has nobody to hand over to.
+        let is_settled = |record: &Record| {
+            let is_holder = |node: &String| record.is_holder(Some(node));
+            record.addresses.iter().all(|it| it.health == Health::Healthy)
+                && (self.nodes.keys().filter(|node| is_holder(node)).count() > 1 || !record.is_holder(record.leader_node.as_deref()))
+        };
+        record_where(&self.client, "fip", "calm", is_settled).await?;
+        quiet_period().await;
+        let leader = record_where(&self.client, "fip", "calm", is_settled).await?.leader_node.unwrap();
+        self.nodes.remove(&leader).unwrap().power_off().await?;
+
+        let has_taken_over = |record: &Record| {
+            let is_safe = |node: &Option<String>| node.as_ref().is_some_and(|node| self.nodes.contains_key(node));
+            is_safe(&record.leader_node) && record.addresses.iter().all(|it| is_safe(&it.node))
+        };
+        for status in record_where(&self.client, "fip", "the takeover", has_taken_over).await?.addresses {
+            assert_ne!(status.last_move.map(|last| last.reason), Some(Reason::NodeNotReady), "it waited for Kubernetes");
+            self.answers(&SocketAddr::new(status.hosts[0], 80).to_string(), &status.node.unwrap()).await?;
+        }
+        Ok(())
     }
 }

@@ -1,12 +1,13 @@
 //! The endpoints.
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::project::{Action, Project, run_action};
-use super::{Shared, replies};
+use super::project::{Action, Change, Project, run_action};
+use super::{NETWORK, Shared, replies};
 
 pub(super) struct Request {
     pub at: Timestamp,
@@ -19,6 +20,8 @@ pub(super) struct Request {
 pub(super) struct Refusal(pub u16, pub &'static str, pub &'static str);
 
 const NOT_FOUND: Refusal = Refusal(404, "not_found", "no such resource");
+const LOCKED: Refusal = Refusal(423, "locked", "an action is running on the resource");
+const MOST_ALIASES: usize = 5;
 
 type Outcome<T> = Result<T, Refusal>;
 
@@ -38,6 +41,7 @@ pub(super) fn perform(
             let all = project.floating_ips.keys().filter_map(|&id| replies::floating_ip(project, id));
             page(request, "floating_ips", all)
         }
+        ["GET ", "networks"] => page(request, "networks", [replies::network(project)].into_iter()),
         ["GET ", "servers", server] => one("server", replies::server(project, id(server)?)),
         ["GET ", "floating_ips", address] => one("floating_ip", replies::floating_ip(project, id(address)?)),
         ["GET ", "actions", action] => one("action", replies::action(project, id(action)?)),
@@ -45,8 +49,14 @@ pub(super) fn perform(
             let action = id(request.query.get("id").ok_or(Refusal(410, "deprecated_api_endpoint", "name an ID"))?)?;
             page(request, "actions", replies::action(project, action).into_iter())
         }
-        ["POST ", "floating_ips", address, "actions", "assign"] => {
-            let action = start_assignment(project, id(address)?, request)?;
+        ["POST ", kind, resource, "actions", command] => {
+            let (change, server) = match (*kind, *command) {
+                ("floating_ips", "assign") => check_assignment(project, id(resource)?, request)?,
+                ("servers", "change_alias_ips") => check_aliases(project, id(resource)?, request)?,
+                _ => return Err(NOT_FOUND),
+            };
+            let action = project.next_id();
+            project.actions.insert(action, Action { change, server, started: request.at, ended: None });
             tokio::spawn(run_action(shared.clone(), action, doomed));
             return Ok((201, one("action", replies::action(project, action))?));
         }
@@ -55,13 +65,37 @@ pub(super) fn perform(
     Ok((200, reply?))
 }
 
-fn start_assignment(project: &mut Project, floating_ip: i64, request: &Request) -> Outcome<i64> {
-    let invalid = |message| Refusal(422, "invalid_input", message);
+fn invalid(message: &'static str) -> Refusal {
+    Refusal(422, "invalid_input", message)
+}
+
+fn check_aliases(project: &Project, server: i64, request: &Request) -> Outcome<(Change, i64)> {
+    let target = project.servers.get(&server).ok_or(NOT_FOUND)?;
+    let aliases = request.body.get("alias_ips").and_then(|it| serde_json::from_value::<Vec<Ipv4Addr>>(it.clone()).ok());
+    let aliases = aliases.filter(|it| it.len() <= MOST_ALIASES).ok_or(invalid("alias_ips must be up to 5 addresses"))?;
+    if request.body.get("network") != Some(&json!(NETWORK)) || target.private_ip.is_none() {
+        return Err(Refusal(422, "server_not_attached_to_network", "the server is not in that network"));
+    }
+    if project.is_locked(server) {
+        return Err(LOCKED);
+    }
+    let is_taken = |ip: &Ipv4Addr| {
+        let is_arriving = |it: &Action| it.ended.is_none() && matches!(&it.change, Change::SetAliases(new) if new.contains(ip));
+        project.servers.iter().any(|(&id, it)| it.private_ip == Some(*ip) || (id != server && it.alias_ips.contains(ip)))
+            || project.actions.values().any(is_arriving)
+    };
+    if aliases.iter().any(is_taken) {
+        return Err(Refusal(422, "ip_not_available", "another server has the address"));
+    }
+    Ok((Change::SetAliases(aliases), server))
+}
+
+fn check_assignment(project: &Project, floating_ip: i64, request: &Request) -> Outcome<(Change, i64)> {
     let server = request.body.get("server").and_then(Value::as_i64).ok_or(invalid("server must be an ID"))?;
     let (address, holder) = project.floating_ips.get(&floating_ip).ok_or(NOT_FOUND)?;
     let target = project.servers.get(&server).ok_or(NOT_FOUND)?;
     if project.is_locked(floating_ip) || project.is_locked(server) {
-        return Err(Refusal(423, "locked", "an action is running on the resource"));
+        return Err(LOCKED);
     }
     if *holder == Some(server) {
         return Err(Refusal(422, "floating_ip_assigned", "the floating IP is assigned already"));
@@ -72,9 +106,7 @@ fn start_assignment(project: &mut Project, floating_ip: i64, request: &Request) 
     if if address.ip.is_ipv6() { target.ipv6.is_none() } else { target.ipv4.is_none() } {
         return Err(invalid("the server has no primary IP of that type"));
     }
-    let id = project.next_id();
-    project.actions.insert(id, Action { floating_ip, server, started: request.at, ended: None });
-    Ok(id)
+    Ok((Change::Assign(floating_ip), server))
 }
 
 fn page(request: &Request, name: &str, entries: impl Iterator<Item = Value>) -> Outcome<Value> {

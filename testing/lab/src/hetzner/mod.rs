@@ -1,4 +1,4 @@
-//! A stand-in for Hetzner Cloud's floating IPs, as awkward as the real API. See `docs/stand-in-hetzner.md`.
+//! A stand-in for Hetzner Cloud's floating and alias IPs, as awkward as the real API. See `docs/stand-in-hetzner.md`.
 //!
 //! ```text
 //! HTTP ──> server (token, quota, faults) ──> api ──> project ──> an action ends ──> the lab's route to the address
@@ -28,6 +28,9 @@ pub const TOKEN: &str = "StandInReadAndWriteToken0000000000000000000000000000000
 pub const READ_ONLY_TOKEN: &str = "StandInReadOnlyToken00000000000000000000000000000000000000000000";
 /// Requests an hour, for the whole project.
 pub const QUOTA: u32 = 3600;
+
+/// The ID of the project's one private network, 10.0.0.0/8.
+pub const NETWORK: i64 = 1;
 
 /// The defaults are published in `docs/stand-in-hetzner.md`.
 #[derive(Clone, Copy, Debug)]
@@ -134,6 +137,10 @@ impl FakeHetzner {
 
     pub fn holder(&self, floating_ip: i64) -> Option<i64> {
         self.project.lock().floating_ips.get(&floating_ip)?.1
+    }
+
+    pub fn aliases(&self, server: i64) -> Vec<Ipv4Addr> {
+        self.project.lock().servers.get(&server).map(|server| server.alias_ips.clone()).unwrap_or_default()
     }
 
     /// Applies `fault` to the next `times` requests whose [line](Call::line) contains `part`.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use jiff::Timestamp;
 
 use super::{Call, Fault, Move, Options, QUOTA, Shared};
@@ -21,7 +21,9 @@ pub struct Server {
     pub ipv4: Option<Ipv4Addr>,
     /// The first address of its /64.
     pub ipv6: Option<Ipv6Addr>,
+    /// Its address in the project's one network.
     pub private_ip: Option<Ipv4Addr>,
+    pub alias_ips: Vec<Ipv4Addr>,
     /// Where in the lab its floating IPs are routed to, one address a family. Without any it is only a record.
     pub gateways: Vec<IpAddr>,
 }
@@ -36,6 +38,7 @@ impl Server {
             ipv4: Some(Ipv4Addr::new(198, 51, 100, number)),
             ipv6: Some(Ipv6Addr::new(0x2001, 0xdb8, 0xffff, number.into(), 0, 0, 0, 0)),
             private_ip: None,
+            alias_ips: Vec::new(),
             gateways: Vec::new(),
         }
     }
@@ -65,8 +68,15 @@ impl FloatingIp {
     }
 }
 
+#[derive(Clone, PartialEq)]
+pub(super) enum Change {
+    /// With the floating IP's ID.
+    Assign(i64),
+    SetAliases(Vec<Ipv4Addr>),
+}
+
 pub(super) struct Action {
-    pub floating_ip: i64,
+    pub change: Change,
     pub server: i64,
     pub started: Timestamp,
     /// When it ended, and why if it failed.
@@ -107,7 +117,8 @@ impl Project {
     }
 
     pub fn is_locked(&self, id: i64) -> bool {
-        self.actions.values().any(|action| action.ended.is_none() && [action.floating_ip, action.server].contains(&id))
+        let mut running = self.actions.values().filter(|action| action.ended.is_none());
+        running.any(|action| action.server == id || action.change == Change::Assign(id))
     }
 }
 
@@ -140,14 +151,17 @@ impl Quota {
 pub(super) async fn run_action(project: Shared, id: i64, doomed: bool) {
     let delay = project.lock().options.action;
     tokio::time::sleep(delay).await;
-    let Some(&Action { floating_ip, server, started, .. }) = project.lock().actions.get(&id) else { return };
+    let action = project.lock().actions.get(&id).map(|it| (it.change.clone(), it.server, it.started));
+    let Some((change, server, started)) = action else { return };
     let before = Timestamp::now();
-    let failure = match doomed {
-        true => Some("the action failed".to_owned()),
-        false => reroute(&project, floating_ip, server).await.err().map(|error| format!("{error:#}")),
+    let outcome = match &change {
+        _ if doomed => Err(anyhow!("the action failed")),
+        Change::Assign(floating_ip) => reroute(&project, *floating_ip, server).await,
+        Change::SetAliases(aliases) => set_aliases(&project, server, aliases).await,
     };
     let (mut project, after) = (project.lock(), Timestamp::now());
-    if failure.is_none() {
+    let failure = outcome.err().map(|error| format!("{error:#}"));
+    if let (Change::Assign(floating_ip), None) = (change, &failure) {
         project.moves.push(Move { floating_ip, server, asked_at: started, rerouted: (before, after) });
     }
     project.actions.entry(id).and_modify(|action| action.ended = Some((after, failure)));
@@ -167,5 +181,20 @@ pub(super) async fn reroute(project: &Shared, floating_ip: i64, server: i64) -> 
         crate::lab::ip(&[&route]).await?;
     }
     project.lock().floating_ips.entry(floating_ip).and_modify(|(_, holder)| *holder = Some(server));
+    Ok(())
+}
+
+/// An alias IP that no server has leads nowhere, and the sender is not told.
+async fn set_aliases(project: &Shared, server: i64, aliases: &[Ipv4Addr]) -> Result<()> {
+    let Server { alias_ips: before, gateways, .. } =
+        project.lock().servers.get(&server).context("no such server")?.clone();
+    if let Some(gateway) = gateways.iter().find(|gateway| gateway.is_ipv4()) {
+        ensure!(crate::is_inside(), "only a lab has routes to change");
+        let dropped = before.iter().filter(|ip| !aliases.contains(ip)).map(|ip| format!("route replace {ip} dev lab"));
+        for route in dropped.chain(aliases.iter().map(|ip| format!("route replace {ip} via {gateway}"))) {
+            crate::lab::ip(&[&route]).await?;
+        }
+    }
+    project.lock().servers.entry(server).and_modify(|server| server.alias_ips = aliases.to_vec());
     Ok(())
 }

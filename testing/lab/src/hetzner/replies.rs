@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::project::Project;
+use super::NETWORK;
+use super::project::{Change, Project};
 
 const CREATED: &str = "2024-01-01T00:00:00Z";
 
@@ -35,7 +36,7 @@ pub(super) fn server(project: &Project, id: i64) -> Option<Value> {
     });
     let private_net = server
         .private_ip
-        .map(|ip| json!({"network": 1, "ip": ip, "alias_ips": [], "mac_address": "86:00:00:00:00:01"}));
+        .map(|ip| json!({"network": NETWORK, "ip": ip, "alias_ips": server.alias_ips, "mac_address": "86:00:00:00:00:01"}));
     let datacenter = json!({
         "id": 1,
         "name": "lab1-dc1",
@@ -68,6 +69,23 @@ pub(super) fn server(project: &Project, id: i64) -> Option<Value> {
     }))
 }
 
+pub(super) fn network(project: &Project) -> Value {
+    let attached = project.servers.iter().filter(|(_, server)| server.private_ip.is_some()).map(|(id, _)| id);
+    json!({
+        "id": NETWORK,
+        "name": "private",
+        "ip_range": "10.0.0.0/8",
+        "subnets": [{"type": "cloud", "ip_range": "10.0.0.0/8", "network_zone": "eu-central", "gateway": "10.0.0.1"}],
+        "routes": [],
+        "servers": attached.collect::<Vec<_>>(),
+        "load_balancers": [],
+        "protection": {"delete": false},
+        "labels": {},
+        "created": CREATED,
+        "expose_routes_to_vswitch": false,
+    })
+}
+
 pub(super) fn action(project: &Project, id: i64) -> Option<Value> {
     let action = project.actions.get(&id)?;
     let (status, error) = match &action.ended {
@@ -75,14 +93,18 @@ pub(super) fn action(project: &Project, id: i64) -> Option<Value> {
         Some((_, None)) => ("success", None),
         Some((_, Some(message))) => ("error", Some(json!({"code": "action_failed", "message": message}))),
     };
+    let (command, resource) = match action.change {
+        Change::Assign(floating_ip) => ("assign_floating_ip", json!({"id": floating_ip, "type": "floating_ip"})),
+        Change::SetAliases(_) => ("change_alias_ips", json!({"id": NETWORK, "type": "network"})),
+    };
     Some(json!({
         "id": id,
-        "command": "assign_floating_ip",
+        "command": command,
         "status": status,
         "progress": if action.ended.is_some() { 100 } else { 0 },
         "started": format!("{:.0}", action.started),
         "finished": action.ended.as_ref().map(|(at, _)| format!("{at:.0}")),
-        "resources": [{"id": action.server, "type": "server"}, {"id": action.floating_ip, "type": "floating_ip"}],
+        "resources": [{"id": action.server, "type": "server"}, resource],
         "error": error,
     }))
 }

@@ -1,18 +1,21 @@
 //! A holder's power is cut, with the leader elsewhere, with the leader on it, and under the baseline.
+//! The cluster has two nodes, and then five.
 
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use futures::future::try_join_all;
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1 as core;
+use kube::api::{Api, DeleteParams};
 use stanchion_lab::hetzner::boot_web_node;
 use stanchion_lab::load::Load;
-use stanchion_lab::wait;
+use stanchion_lab::{Node, wait};
 use tokio::time::sleep;
 
 use super::baseline::Baseline;
 use super::deployment::{Deployment, assigned_since};
-use super::{Fixture, Scorecard, Times};
+use super::{Fixture, MOST_TRIALS, Scorecard, Times};
 
 /// So many trials of each kind share one power cut.
 const SIDE_BY_SIDE: usize = 5;
@@ -29,37 +32,72 @@ struct Results {
 }
 
 pub async fn measure(fixture: &Fixture, trials: u8, scorecard: &mut Scorecard) -> Result<()> {
-    let mut results = Results::default();
-    for (numbers, cut) in (0..trials).collect::<Vec<_>>().chunks(SIDE_BY_SIDE).zip(1..) {
-        println!("Power cut {cut}");
-        cut_power(fixture, &format!("victim-{cut}"), numbers, &mut results).await?;
+    let [a, b] = &fixture.nodes;
+    // Any other node has no server in a deployment's cloud, but would still be probed as a peer.
+    b.set_connected(false).await?;
+    forget(fixture, b.name()).await?;
+    measure_beside(fixture, &[a], 0, trials, scorecard).await?;
+
+    b.set_connected(true).await?;
+    b.restart_kubelet().await?;
+    fixture.cluster.wait_for_node(b.name()).await?;
+    let (d, e) = tokio::try_join!(boot_web_node(&fixture.cluster, "d"), boot_web_node(&fixture.cluster, "e"))?;
+    measure_beside(fixture, &[a, b, &d, &e], MOST_TRIALS, trials, scorecard).await?;
+    for node in [d, e] {
+        let name = node.name().to_owned();
+        node.power_off().await?;
+        forget(fixture, &name).await?;
     }
-    let Results { holder, leader_too, baseline, failed_requests } = results;
-    scorecard.note("Power cut to assignment: baseline", &baseline);
-    scorecard.note("  holder dies", &holder);
-    scorecard.note("  holder and leader die", &leader_too);
-    let (gain, share) = (baseline.median() / holder.median(), leader_too.median() / baseline.median());
-    scorecard.check("Holder dies: sooner than baseline by", format_args!("{gain:.1}×"), "at least 5×", gain >= 5.0);
-    scorecard.check("Both die: time over baseline", format_args!("{share:.2}×"), "at most 1×", share <= 1.0);
-    scorecard.note("Holder dies: requests failed", format_args!("{failed_requests}, at {REQUESTS_A_SECOND} a second"));
     Ok(())
 }
 
-async fn cut_power(fixture: &Fixture, name: &str, numbers: &[u8], results: &mut Results) -> Result<()> {
-    let ([a, b], victim) = (&fixture.nodes, boot_web_node(&fixture.cluster, name).await?);
-    let nodes = [&victim, a, b];
+async fn forget(fixture: &Fixture, node: &str) -> Result<()> {
+    Ok(Api::<core::Node>::all(fixture.cluster.client()).delete(node, &DeleteParams::default()).await.map(drop)?)
+}
+
+/// The trials are numbered from `first`.
+async fn measure_beside(
+    fixture: &Fixture,
+    survivors: &[&Node],
+    first: u8,
+    trials: u8,
+    scorecard: &mut Scorecard,
+) -> Result<()> {
+    let (mut results, size) = (Results::default(), survivors.len() + 1);
+    for (numbers, cut) in (first..first + trials).collect::<Vec<_>>().chunks(SIDE_BY_SIDE).zip(1..) {
+        println!("Power cut {cut} among {size} nodes");
+        cut_power(fixture, &format!("victim-{size}-{cut}"), survivors, numbers, &mut results).await?;
+    }
+    let Results { holder, leader_too, baseline, failed_requests } = results;
+    scorecard.note(&format!("Power cut to assignment, {size} nodes: baseline"), &baseline);
+    scorecard.check("  holder dies", &holder, "at most 2.5 s", holder.median() <= 2.5);
+    scorecard.check("  holder and leader die", &leader_too, "at most 5 s", leader_too.median() <= 5.0);
+    let gain = baseline.median() / holder.median();
+    scorecard.check("  holder dies: sooner than baseline by", format_args!("{gain:.1}×"), "at least 5×", gain >= 5.0);
+    scorecard.note("  holder dies: requests failed", format_args!("{failed_requests}, at {REQUESTS_A_SECOND} a second"));
+    Ok(())
+}
+
+async fn cut_power(
+    fixture: &Fixture,
+    name: &str,
+    survivors: &[&Node],
+    numbers: &[u8],
+    results: &mut Results,
+) -> Result<()> {
+    let victim = boot_web_node(&fixture.cluster, name).await?;
+    let (victim_first, victim_last) = ([&[&victim], survivors].concat(), [survivors, &[&victim]].concat());
     let start = async |(&number, place): (&u8, u32)| {
         sleep(STAGGER * place).await;
+        // In the second every node has an address, so the leader has nobody to hand over to.
         let (mut holder, mut leader_too) = (
-            Deployment::new(fixture, number, &nodes, 1).await?,
-            Deployment::new(fixture, 100 + number, &nodes, 2).await?,
+            Deployment::new(fixture, number, &victim_first, 1).await?,
+            Deployment::new(fixture, 2 * MOST_TRIALS + number, &victim_first, u8::MAX).await?,
         );
-        // In the second, both replicas' nodes have an address, so the leader has nobody to hand over to.
-        let (leader_elsewhere, leader_first) = ([a, b, &victim], [&victim, a]);
         let (baseline, ..) = tokio::try_join!(
             Baseline::start(&fixture.cluster, number),
-            holder.start(&leader_elsewhere),
-            leader_too.start(&leader_first)
+            holder.start(&victim_last),
+            leader_too.start(&victim_first)
         )?;
         Ok::<_, anyhow::Error>((holder, leader_too, baseline))
     };
@@ -83,5 +121,5 @@ async fn cut_power(fixture: &Fixture, name: &str, numbers: &[u8], results: &mut 
         results.failed_requests += load.stop().await?.failed;
         tokio::try_join!(holder.stop(), leader_too.stop())?;
     }
-    Ok(())
+    forget(fixture, name).await
 }

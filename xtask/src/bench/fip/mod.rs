@@ -16,13 +16,16 @@ use stanchion_lab::{Cluster, Node};
 
 use super::Scorecard;
 
+/// Each trial takes four of the numbers below 200 that set deployments apart.
+const MOST_TRIALS: u8 = 50;
+
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Run these parts alone
     #[arg(long, value_enum)]
     only: Vec<Part>,
     /// Of each kind
-    #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u8).range(1..=100))]
+    #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u8).range(1..=i64::from(MOST_TRIALS)))]
     trials: u8,
     /// How long to look for false moves
     #[arg(long, default_value_t = 10)]

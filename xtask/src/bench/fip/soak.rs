@@ -1,10 +1,11 @@
-//! Nothing happens, on a busy machine: false moves, requests to the cloud, and memory.
+//! Nothing happens but restarts of kubelets, on a busy machine: false moves, requests to the cloud, and memory.
 
 use std::fs;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use futures::FutureExt;
 use stanchion_lab::hetzner::{Server, boot_web_node};
 
 use super::deployment::Deployment;
@@ -12,6 +13,8 @@ use super::{Fixture, Scorecard};
 use crate::bench::peak_memory;
 
 const SERVERS: u8 = 50;
+/// The nodes take turns, the leader's too.
+const KUBELET_RESTARTS_EVERY: Duration = Duration::from_secs(20);
 
 pub async fn measure(fixture: &Fixture, length: Duration, burners: usize, scorecard: &mut Scorecard) -> Result<()> {
     let ([a, b], c) = (&fixture.nodes, boot_web_node(&fixture.cluster, "c").await?);
@@ -25,7 +28,10 @@ pub async fn measure(fixture: &Fixture, length: Duration, burners: usize, scorec
         let burning = Arc::downgrade(&burning);
         std::thread::spawn(move || while std::hint::black_box(&burning).strong_count() > 0 {});
     }
-    tokio::time::sleep(length).await;
+    let restarts = length.as_secs() / KUBELET_RESTARTS_EVERY.as_secs();
+    for (node, _) in [a, b, &c].into_iter().cycle().zip(0..restarts) {
+        tokio::try_join!(node.restart_kubelet(), tokio::time::sleep(KUBELET_RESTARTS_EVERY).map(Ok))?;
+    }
     drop(burning);
 
     let (calls, ticks) = (deployment.cloud.calls(), processor_ticks()?);
@@ -36,8 +42,9 @@ pub async fn measure(fixture: &Fixture, length: Duration, burners: usize, scorec
     ensure!(peaks.len() == 3, "a replica has ended");
     let peak = peaks.into_iter().fold(0.0, f64::max);
     scorecard.check("Processors busy", format_args!("{busy:.0}%"), "at least 90%", busy >= 90.0);
+    scorecard.note("Kubelet restarts", restarts);
     scorecard.check("False moves", moves, "0", moves == 0);
-    scorecard.check("Requests to the cloud an hour", format_args!("{hourly:.0}"), "at most 150", hourly <= 150.0);
+    scorecard.check("Requests to the cloud an hour", format_args!("{hourly:.0}"), "under 200", hourly < 200.0);
     scorecard.check("Most memory of a replica", format_args!("{peak:.1} MiB"), "under 40 MiB", peak < 40.0);
     deployment.stop().await
 }

@@ -12,11 +12,11 @@ const fn key(name: &'static str, aliases: &'static [&'static str], help: &'stati
 }
 
 /// Their values add up over file, variables and flags.
-pub const LISTS: [&str; 2] = ["hcloud_floating_ips", "aws_elastic_ips"];
+pub const LISTS: [&str; 5] = ["hcloud_floating_ips", "hcloud_alias_ips", "aws_elastic_ips", "service_addresses", "service_namespaces"];
 
 /// The settings that choose the addresses. If one is misspelt, the controller would fall back to discovery.
-pub(super) const SCOPES: [&str; 4] =
-    ["hcloud_floating_ips", "floating_ip_label_selector", "aws_elastic_ips", "aws_elastic_ip_tag_selector"];
+pub(super) const SCOPES: [&str; 5] =
+    ["hcloud_floating_ips", "hcloud_alias_ips", "floating_ip_label_selector", "aws_elastic_ips", "aws_elastic_ip_tag_selector"];
 
 pub const KEYS: &[Key] = &[
     key("hcloud_api_token", &["hetzner_cloud_api_token"], "A token that may read and write. Default: HCLOUD_TOKEN"),
@@ -32,6 +32,10 @@ pub const KEYS: &[Key] = &[
         &[],
         "With none listed or selected, manage those that are unassigned or on a node",
     ),
+    key("hcloud_alias_ips", &["hcloud_alias_ip"], "Private addresses to manage as alias IPs; repeat it or use commas"),
+    key("hcloud_network", &[], "The name or ID of their network. Default: the one that has a subnet with them"),
+    key("service_addresses", &[], "The managed addresses that LoadBalancer Services may get. Default: none"),
+    key("service_namespaces", &["service_namespace"], "The namespaces whose Services may get one. Default: all"),
     key("aws_elastic_ips", &["aws_elastic_ip"], "Elastic IPs to manage instead; repeat it or use commas"),
     key("aws_elastic_ip_tag_selector", &[], "With none listed, manage the Elastic IPs whose tags match"),
     key("namespace", &[], "Of the Lease and the pods. Default: the pod's own, or else fip-controller"),
@@ -41,7 +45,7 @@ pub const KEYS: &[Key] = &[
     key("pod_label_selector", &[], "Addresses go to nodes that run such a pod. Default: this pod's labels"),
     key("node_address_type", &["kubernetes_node_address_type"], "external or internal; all addresses are tried anyway"),
     key("lease_name", &[], "Default: fip"),
-    key("lease_duration", &[], "Seconds until a dead leader is replaced. Default: 15"),
+    key("lease_duration", &[], "Seconds until a leader that stops renewing is replaced. Default: 15"),
     key("lease_renew_deadline", &[], "Seconds that a leader acts without renewing. Default: 10, or 2/3 of less"),
     key("probe_port", &[], "The port to probe on each node. Default: the kubelet's"),
     key("probe_path", &[], "Probe with an HTTP GET of this path, not only by connecting"),

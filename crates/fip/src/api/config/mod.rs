@@ -1,5 +1,6 @@
 //! The settings, checked. `docs/floating-ips.md` is their reference.
 
+mod addresses;
 mod error;
 mod keys;
 mod sources;
@@ -9,13 +10,13 @@ use std::net::IpAddr;
 use std::num::NonZeroU16;
 use std::time::Duration;
 
-use ipnet::IpNet;
 use kube::core::Selector;
 use stanchion_control::lease::Timing;
 use stanchion_hetzner::{Backoff, DEFAULT_ENDPOINT};
 use stanchion_input::{go, is_plain_name};
 use tracing::Level;
 
+pub use addresses::Aliases;
 pub use error::Error;
 pub use keys::{KEYS, Key, LISTS};
 pub use sources::Sources;
@@ -30,6 +31,10 @@ const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 pub struct Config {
     pub provider: Provider,
     pub scope: Scope,
+    pub aliases: Aliases,
+    pub service_addresses: Vec<IpAddr>,
+    /// Empty means all.
+    pub service_namespaces: Vec<String>,
     pub namespace: Option<String>,
     pub node_name: Option<String>,
     pub pod_name: Option<String>,
@@ -50,7 +55,7 @@ pub enum Provider {
     Aws,
 }
 
-/// Which addresses are ours.
+/// Which floating or Elastic IPs are ours.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Scope {
     Listed(Vec<IpAddr>),
@@ -85,7 +90,8 @@ impl Config {
             "external" | "internal" => Ok(()),
             _ => Err("write external or internal"),
         })?;
-        let (provider, scope) = cloud(settings)?;
+        let aliases = settings.aliases()?;
+        let (provider, scope) = cloud(settings, &aliases)?;
         let interface = settings.parse("configure_interface", |name| match provider {
             Provider::Aws => Err("AWS translates an Elastic IP itself, so remove this"),
             _ if name.len() > 15 || name.contains(['/', ' ']) || go::parse_bool(name).is_ok() => {
@@ -94,8 +100,11 @@ impl Config {
             _ => Ok(name.to_owned()),
         })?;
         Ok(Self {
+            service_addresses: settings.service_addresses(&provider, &scope, &aliases)?,
+            service_namespaces: settings.service_namespaces()?,
             provider,
             scope,
+            aliases,
             namespace: settings.parse("namespace", object_name)?,
             node_name: text("node_name"),
             pod_name: text("pod_name"),
@@ -120,24 +129,22 @@ impl Settings {
         self.get(key).map(|setting| parse(&setting.text).map_err(|remedy| setting.invalid(remedy))).transpose()
     }
 
-    fn addresses(&self, key: &str) -> Result<Vec<IpAddr>, Error> {
-        let mut addresses = Vec::new();
+    /// The items of a list, from all sources and without repeats.
+    fn list<T: PartialEq>(&self, key: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<Vec<T>, Error> {
+        let mut items = Vec::new();
         for setting in self.all(key) {
             for word in setting.text.split([',', ' ', '\n', '\r', '\t']).filter(|word| !word.is_empty()) {
-                let is_one_address = |network: &IpNet| matches!(network, IpNet::V6(_)) || network.prefix_len() == 32;
-                let ip = word.parse().ok().or_else(|| Some(word.parse().ok().filter(is_one_address)?.addr()));
-                let remedy = || format!("{word:?} is not an address like 203.0.113.10 or 2001:db8::1");
-                let ip = ip.ok_or_else(|| setting.invalid(remedy()))?;
-                if !addresses.contains(&ip) {
-                    addresses.push(ip);
+                let item = parse(word).map_err(|remedy| setting.invalid(remedy))?;
+                if !items.contains(&item) {
+                    items.push(item);
                 }
             }
         }
-        Ok(addresses)
+        Ok(items)
     }
 
     fn scope(&self, list: &str, selector: &str) -> Result<Option<Scope>, Error> {
-        match self.addresses(list)? {
+        match self.list(list, addresses::parse)? {
             listed if listed.is_empty() => Ok(self.parse(selector, checked_selector)?.map(Scope::Selected)),
             listed => Ok(Some(Scope::Listed(listed))),
         }
@@ -150,11 +157,13 @@ impl Setting {
     }
 }
 
-fn cloud(settings: &Settings) -> Result<(Provider, Scope), Error> {
+fn cloud(settings: &Settings, aliases: &Aliases) -> Result<(Provider, Scope), Error> {
     let at_hetzner = settings.scope("hcloud_floating_ips", "floating_ip_label_selector")?;
     let discovery = settings.parse("floating_ip_autodiscovery", go::parse_bool)?;
     let scope = match (at_hetzner, settings.scope("aws_elastic_ips", "aws_elastic_ip_tag_selector")?) {
         (Some(_), Some(_)) => return Err(Error::TwoClouds),
+        (None, Some(_)) if !aliases.ips.is_empty() => return Err(Error::TwoClouds),
+        (None, None) if !aliases.ips.is_empty() && discovery != Some(true) => Scope::Listed(Vec::new()),
         (None, Some(scope)) => return Ok((Provider::Aws, scope)),
         (Some(scope), None) => scope,
         (None, None) => match (discovery, &settings.suspect_setting) {

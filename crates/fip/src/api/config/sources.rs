@@ -110,7 +110,7 @@ impl Settings {
         // Most variables are for other programs, so only a near miss gets a warning.
         for name in others.keys() {
             let (key, distance) = nearest(name);
-            let is_about_addresses = ["FLOATING", "ELASTIC_IP", "FIP_LABEL", "HCLOUD_FIPS"]
+            let is_about_addresses = ["FLOATING", "ELASTIC_IP", "FIP_LABEL", "HCLOUD_FIPS", "ALIAS_IP"]
                 .iter()
                 .any(|word| name.to_uppercase().contains(word));
             if is_about_addresses || distance <= key.len() / 8 {

@@ -28,9 +28,11 @@ pub fn evaluate(picture: &Picture) -> Option<Section> {
             let why = format!("{holder} leads and has not reported: it is starting, or is hcloud-fip-controller");
             section.findings.push(State::Unknown.of(&subject, "Unreported", why));
         }
-        let Record { addresses, skipped, foreign, problems, .. } = record.unwrap_or_default();
+        let Record { addresses, skipped, foreign, problems, refused_services, .. } = record.unwrap_or_default();
         section.findings.extend(problems.iter().map(|problem| State::Attention.of(&subject, "Problem", problem)));
         section.findings.extend(addresses.iter().filter_map(of_address));
+        let refused = |(name, why): (&String, &String)| State::Attention.of(format!("Service {name}"), "NoAddress", why);
+        section.findings.extend(refused_services.iter().map(refused));
         let no_server = |(node, why)| State::Note.of(format!("node {node}"), NO_SERVER, format!("skipped: {why}"));
         section.findings.extend(skipped.iter().map(no_server));
         let leave =
@@ -46,16 +48,18 @@ pub fn evaluate(picture: &Picture) -> Option<Section> {
     (!section.leaders.is_empty()).then_some(section)
 }
 
-fn of_address(AddressStatus { address, health, waiting, moving, .. }: &AddressStatus) -> Option<Finding> {
+fn of_address(AddressStatus { address, health, detail, waiting, moving, .. }: &AddressStatus) -> Option<Finding> {
     let (state, message) = match (health, waiting, moving) {
         (Health::ShouldMove(reason), Some(why), _) => (State::Attention, format!("should move as {reason}, but {why}")),
         (_, _, Some(intent)) => (State::Progress, format!("moving to {} as {}", intent.to, intent.reason)),
         (Health::ShouldMove(reason), ..) => (State::Progress, format!("about to move as {reason}")),
         (Health::Blocked, ..) => (State::Attention, "blocked by the cloud's operator; no move will help".to_owned()),
+        (Health::Unanswered, ..) => (State::Attention, detail.clone().unwrap_or_default()),
+        (Health::Unconfirmed, ..) => (State::Note, detail.clone().unwrap_or_default()),
         (Health::Unknown, ..) => (State::Unknown, "the leader cannot tell its health".to_owned()),
         (Health::Unprobed, ..) => (State::Note, "its node has passed no probe, so failover would be slow".to_owned()),
         // One that is not found is among the record's problems.
-        (Health::Healthy | Health::NotFound, ..) => return None,
+        (Health::Healthy | Health::Unused | Health::NotFound, ..) => return None,
     };
     Some(state.of(address, &health.word(), message))
 }

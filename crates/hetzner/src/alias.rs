@@ -1,0 +1,67 @@
+//! Moves an alias IP between the servers of a private network.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use crate::client::parse;
+use crate::{Client, Error, NetworkId, Result, Server, ServerId};
+
+impl Client {
+    /// Takes the address off `from`, and then puts it on `to`, since no two servers may have it. After an error it may
+    /// be on either, or on none. The servers keep their other aliases.
+    pub async fn move_alias(&self, network: NetworkId, ip: IpAddr, from: Option<ServerId>, to: ServerId) -> Result<()> {
+        if let Some(from) = from.filter(|&from| from != to) {
+            // It is taken off only if it has somewhere to go.
+            self.retrying(|| self.aliases(to, network)).await?.ok_or(Error::NotInNetwork { server: to.0 })?;
+            self.set_alias(from, network, ip, false).await?;
+        }
+        self.set_alias(to, network, ip, true).await
+    }
+
+    /// The server that has the alias now, if any.
+    pub async fn alias_holder(&self, network: NetworkId, ip: IpAddr) -> Result<Option<ServerId>> {
+        Ok(self.servers().await?.into_iter().find(|server| server.has_alias(network, ip)).map(|server| server.id))
+    }
+
+    /// The call replaces the server's whole list, so each attempt reads the list first, and ours take turns.
+    async fn set_alias(&self, server: ServerId, network: NetworkId, ip: IpAddr, is_wanted: bool) -> Result<()> {
+        let lock = Arc::clone(self.server_locks.lock().entry(server).or_default());
+        let _guard = lock.lock().await;
+        let attempt = || async {
+            let Some(mut aliases) = self.aliases(server, network).await? else {
+                return if is_wanted { Err(Error::NotInNetwork { server: server.0 }) } else { Ok(None) };
+            };
+            if aliases.contains(&ip) == is_wanted {
+                return Ok(None);
+            }
+            aliases.retain(|&alias| alias != ip);
+            aliases.extend(is_wanted.then_some(ip));
+            let path = format!("servers/{}/actions/change_alias_ips", server.0);
+            self.send(self.post(&path, &json!({"network": network.0, "alias_ips": aliases}))).await.map(Some)
+        };
+        match self.retrying(attempt).await? {
+            Some(reply) => self.await_action(parse(&reply)).await,
+            None => Ok(()),
+        }
+    }
+
+    /// `None` if the server is gone, or is not in the network. A list that cannot be read whole is an error, since
+    /// writing it back would lose the rest.
+    async fn aliases(&self, server: ServerId, network: NetworkId) -> Result<Option<Vec<IpAddr>>> {
+        let reply = match self.send(self.get(&format!("servers/{}", server.0), &[])).await {
+            Err(Error::Api(error)) if error.code == "not_found" => return Ok(None),
+            reply => parse(&reply?),
+        };
+        // The list that is read during an action may be about to change.
+        if reply.get("server").and_then(Server::decode).is_some_and(|server| server.locked) {
+            return Err(Error::Locked { server: server.0 });
+        }
+        let unreadable = || Error::bad_reply("lacks the server's alias IPs");
+        let networks = reply.pointer("/server/private_net").and_then(Value::as_array).ok_or_else(unreadable)?;
+        let ours = networks.iter().find(|it| it.get("network").and_then(Value::as_i64) == Some(network.0));
+        let read = |entry: &Value| serde_json::from_value(entry.get("alias_ips")?.clone()).ok();
+        ours.map(|entry| read(entry).ok_or_else(unreadable)).transpose()
+    }
+}
