@@ -1,4 +1,4 @@
-//! Keeps floating IPs on healthy nodes. `docs/floating-ips.md` is the manual.
+//! Keeps floating IPs on healthy nodes. `docs/floating-ips.md` and `docs/floating-ip-services.md` are the manual.
 //!
 //! ```text
 //! api (settings) ──> run (election, loop, status)

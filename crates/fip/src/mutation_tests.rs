@@ -41,7 +41,14 @@ fn planned(config: &PlanConfig, inventory: &Inventory, nodes: &[Node], pod_nodes
     planned_with(config, inventory, nodes, pod_nodes, record, &[])
 }
 
-fn planned_with(config: &PlanConfig, inventory: &Inventory, nodes: &[Node], pod_nodes: &PodNodes, record: &Record, services: &[Service]) -> Plan {
+fn planned_with(
+    config: &PlanConfig,
+    inventory: &Inventory,
+    nodes: &[Node],
+    pod_nodes: &PodNodes,
+    record: &Record,
+    services: &[Service],
+) -> Plan {
     let plan = plan(Picture {
         now: Timestamp::UNIX_EPOCH,
         config,
@@ -214,7 +221,9 @@ async fn no_damage_to_a_reply_of_hetzner_crashes_the_planner() {
         let inventory = cloud.inventory(&Scope::WholeProject, &aliases).await.ok()?;
         Some(planned(&plan_config(), &inventory, &nodes, &PodNodes::default(), &Record::default()).moves.len())
     };
-    for (request, list) in [("GET /servers", "/servers"), ("GET /floating_ips", "/floating_ips"), ("GET /networks", "/networks")] {
+    for (request, list) in
+        [("GET /servers", "/servers"), ("GET /floating_ips", "/floating_ips"), ("GET /networks", "/networks")]
+    {
         project.inject(request, 1, hetzner::Fault::Rewrite(|reply| REPLY.lock().unwrap().clone_from(reply)));
         assert_eq!(moves().await, Some(2));
         let mut damages = Vec::new();

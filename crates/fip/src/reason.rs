@@ -28,7 +28,10 @@ pub enum Reason {
 impl Reason {
     /// The address still works where it is.
     pub fn is_planned(self) -> bool {
-        matches!(self, Self::NodeLeaving | Self::NodeNotSelected | Self::NodeExcluded | Self::PodGone | Self::EndpointGone)
+        matches!(
+            self,
+            Self::NodeLeaving | Self::NodeNotSelected | Self::NodeExcluded | Self::PodGone | Self::EndpointGone
+        )
     }
 
     /// Only a probe says so.

@@ -103,6 +103,13 @@ pub struct LastMove {
     /// How many moves after failed probes have followed closely on each other.
     #[serde(default)]
     pub flaps: u32,
+    /// How many moves after a Service's endpoints count as recent.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub endpoint_moves: u32,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 impl Record {

@@ -14,7 +14,8 @@ impl Client {
     pub async fn move_alias(&self, network: NetworkId, ip: IpAddr, from: Option<ServerId>, to: ServerId) -> Result<()> {
         if let Some(from) = from.filter(|&from| from != to) {
             // It is taken off only if it has somewhere to go.
-            self.retrying(|| self.aliases(to, network)).await?.ok_or(Error::NotInNetwork { server: to.0 })?;
+            let target = self.retrying(|| self.server(to)).await?;
+            aliases(target.as_ref(), network)?.ok_or(Error::NotInNetwork { server: to.0 })?;
             self.set_alias(from, network, ip, false).await?;
         }
         self.set_alias(to, network, ip, true).await
@@ -30,7 +31,12 @@ impl Client {
         let lock = Arc::clone(self.server_locks.lock().entry(server).or_default());
         let _guard = lock.lock().await;
         let attempt = || async {
-            let Some(mut aliases) = self.aliases(server, network).await? else {
+            let found = self.server(server).await?;
+            // The list that is read during an action may be about to change.
+            if found.as_ref().and_then(Server::decode).is_some_and(|server| server.locked) {
+                return Err(Error::Locked { server: server.0 });
+            }
+            let Some(mut aliases) = aliases(found.as_ref(), network)? else {
                 return if is_wanted { Err(Error::NotInNetwork { server: server.0 }) } else { Ok(None) };
             };
             if aliases.contains(&ip) == is_wanted {
@@ -47,21 +53,22 @@ impl Client {
         }
     }
 
-    /// `None` if the server is gone, or is not in the network. A list that cannot be read whole is an error, since
-    /// writing it back would lose the rest.
-    async fn aliases(&self, server: ServerId, network: NetworkId) -> Result<Option<Vec<IpAddr>>> {
-        let reply = match self.send(self.get(&format!("servers/{}", server.0), &[])).await {
-            Err(Error::Api(error)) if error.code == "not_found" => return Ok(None),
-            reply => parse(&reply?),
-        };
-        // The list that is read during an action may be about to change.
-        if reply.get("server").and_then(Server::decode).is_some_and(|server| server.locked) {
-            return Err(Error::Locked { server: server.0 });
+    /// `None` if it has been deleted.
+    async fn server(&self, server: ServerId) -> Result<Option<Value>> {
+        match self.send(self.get(&format!("servers/{}", server.0), &[])).await {
+            Err(Error::Api(error)) if error.code == "not_found" => Ok(None),
+            reply => Ok(Some(parse(&reply?).get("server").cloned().unwrap_or_default())),
         }
-        let unreadable = || Error::bad_reply("lacks the server's alias IPs");
-        let networks = reply.pointer("/server/private_net").and_then(Value::as_array).ok_or_else(unreadable)?;
-        let ours = networks.iter().find(|it| it.get("network").and_then(Value::as_i64) == Some(network.0));
-        let read = |entry: &Value| serde_json::from_value(entry.get("alias_ips")?.clone()).ok();
-        ours.map(|entry| read(entry).ok_or_else(unreadable)).transpose()
     }
+}
+
+/// `None` if the server is gone, or is not in the network. A list that cannot be read whole is an error, since writing
+/// it back would lose the rest.
+fn aliases(server: Option<&Value>, network: NetworkId) -> Result<Option<Vec<IpAddr>>> {
+    let Some(server) = server else { return Ok(None) };
+    let unreadable = || Error::bad_reply("lacks the server's alias IPs");
+    let networks = server.get("private_net").and_then(Value::as_array).ok_or_else(unreadable)?;
+    let ours = networks.iter().find(|it| it.get("network").and_then(Value::as_i64) == Some(network.0));
+    let read = |entry: &Value| serde_json::from_value(entry.get("alias_ips")?.clone()).ok();
+    ours.map(|entry| read(entry).ok_or_else(unreadable)).transpose()
 }

@@ -63,7 +63,9 @@ pub enum ErrorKind {
 impl Error {
     pub fn kind(&self) -> ErrorKind {
         match self {
-            Self::InvalidEndpoint | Self::InvalidToken | Self::Https(_) | Self::NotInNetwork { .. } => ErrorKind::Refused,
+            Self::InvalidEndpoint | Self::InvalidToken | Self::Https(_) | Self::NotInNetwork { .. } => {
+                ErrorKind::Refused
+            }
             Self::Locked { .. } => ErrorKind::Transient,
             Self::NotPermitted => ErrorKind::NotPermitted,
             Self::Api(error) => error.kind(),

@@ -11,9 +11,13 @@ impl Cloud {
         match (self, address.kind) {
             (Self::Hetzner(client), AddressKind::Alias { network }) => {
                 let from = address.server.as_ref().map(|id| hetzner_id(&id.0)).transpose()?;
-                Ok(client.move_alias(NetworkId(network), address.network.addr(), from, hetzner_id(&server.id.0)?).await?)
+                Ok(client
+                    .move_alias(NetworkId(network), address.network.addr(), from, hetzner_id(&server.id.0)?)
+                    .await?)
             }
-            (Self::Hetzner(client), _) => Ok(client.assign(hetzner_id(&address.id.0)?, hetzner_id(&server.id.0)?).await?),
+            (Self::Hetzner(client), _) => {
+                Ok(client.assign(hetzner_id(&address.id.0)?, hetzner_id(&server.id.0)?).await?)
+            }
             (Self::Aws(client, permit), _) => {
                 // AWS would displace an address that the instance was given after the last listing.
                 let all = permitted(permit, client.elastic_ips()).await?;

@@ -62,7 +62,8 @@ impl EventQueue {
             ["v1", "Service", &update.namespace, &update.name, &update.uid].map(|it| Some(it.to_owned()));
         let service = ObjectReference { api_version, kind, namespace, name, uid, ..ObjectReference::default() };
         let (reason, message) = (condition.reason.clone().into(), unsigned(condition).to_owned());
-        let _ = self.sender.try_send((service, LogEvent { node: None, is_warning: !condition.is_true(), reason, message }));
+        let _ =
+            self.sender.try_send((service, LogEvent { node: None, is_warning: !condition.is_true(), reason, message }));
     }
 
     /// Sends Events until `end` resolves and none is left.

@@ -35,11 +35,16 @@ pub async fn patch_node(nodes: &Api<Node>, writer: &Writer, patch: &NodePatch) -
 }
 
 /// A strategic merge leaves other controllers' conditions as they are.
-pub async fn update_service(client: &kube::Client, writer: &Writer, update: &ServiceUpdate) -> Result<(), RequestError> {
+pub async fn update_service(
+    client: &kube::Client,
+    writer: &Writer,
+    update: &ServiceUpdate,
+) -> Result<(), RequestError> {
     let status = match &update.condition {
         None => json!({"conditions": [{"type": ALLOCATED_CONDITION, "$patch": "delete"}]}),
         Some(condition) => {
-            let ports: Vec<_> = update.ports.iter().map(|it| json!({"port": it.number, "protocol": it.protocol})).collect();
+            let ports: Vec<_> =
+                update.ports.iter().map(|it| json!({"port": it.number, "protocol": it.protocol})).collect();
             let ingress: Vec<_> = update.addresses.iter().map(|ip| json!({"ip": ip, "ports": ports})).collect();
             let condition = json!({
                 "type": condition.kind,

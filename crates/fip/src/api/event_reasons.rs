@@ -1,4 +1,4 @@
-//! The reasons of the Events that the controller writes on nodes.
+//! The reasons of the Events that the controller writes on nodes. Those on Services repeat their condition's.
 
 pub const MOVED: &str = "FloatingIPMoved";
 pub const STUCK: &str = "FloatingIPStuck";

@@ -147,7 +147,15 @@ fn aws_inventory(addresses: Vec<aws::ElasticIp>, hosts: Vec<aws::AddressHost>, s
             address.instance_id.or(address.interface_id).map(ServerId),
             address.border_group,
         );
-        Some(Address { id, kind: AddressKind::Elastic, network: ip.into(), hosts: vec![ip], server, zone, blocked: false })
+        Some(Address {
+            id,
+            kind: AddressKind::Elastic,
+            network: ip.into(),
+            hosts: vec![ip],
+            server,
+            zone,
+            blocked: false,
+        })
     };
     let server = |host: aws::AddressHost| Server {
         power: match host.state.as_str() {

@@ -17,6 +17,7 @@ use stanchion_control::task::Task;
 use stanchion_control::write::RequestError;
 use tokio::sync::{Notify, watch};
 
+use crate::api::annotations::LONGEST_ANNOTATION;
 use crate::api::keys::{ADDRESS_ANNOTATION, ALLOCATED_CONDITION, LOAD_BALANCER_CLASS, SHARE_ANNOTATION};
 use crate::service::{Endpoint, EndpointState, Family, Port, Service};
 
@@ -101,7 +102,8 @@ async fn follow(client: kube::Client, report: watch::Sender<ServiceState>, chang
             }
         }
         let with_endpoints = |service: &Service| {
-            let own = known_slices.iter().filter(|((at, _), (owner, _))| *at == service.namespace && *owner == service.name);
+            let own =
+                known_slices.iter().filter(|((at, _), (owner, _))| *at == service.namespace && *owner == service.name);
             let endpoints = own.flat_map(|(_, (_, endpoints))| endpoints).cloned();
             Service { endpoints: known_names.contains(&service.name).then(|| endpoints.collect()), ..service.clone() }
         };
@@ -155,7 +157,9 @@ async fn watch_until_error<K: Resource + Clone + Debug + DeserializeOwned + Send
         match event {
             Event::Init => listed.clear(),
             Event::InitApply(object) => listed.extend(keep(&object).map(|kept| (key(&object), kept))),
-            Event::InitDone => _ = report.send_replace(Listing { objects: Some(std::mem::take(&mut listed)), error: None }),
+            Event::InitDone => {
+                _ = report.send_replace(Listing { objects: Some(std::mem::take(&mut listed)), error: None })
+            }
             Event::Apply(object) => set(&object, keep(&object)),
             Event::Delete(object) => set(&object, None),
         }
@@ -179,7 +183,9 @@ fn family(name: &str) -> Option<Family> {
 /// `None` for one that has nothing to do with external addresses.
 pub(crate) fn service(object: &core::Service) -> Option<Service> {
     let (spec, status) = (object.spec.as_ref()?, object.status.as_ref());
-    let annotation = |key| object.annotations().get(key).filter(|text| !text.trim().is_empty()).cloned();
+    // Enough is kept of one that is too long to show that it is.
+    let kept = |text: &String| text.chars().take(LONGEST_ANNOTATION + 1).collect::<String>();
+    let annotation = |key| object.annotations().get(key).filter(|text| !text.trim().is_empty()).map(kept);
     let ingress = status.and_then(|it| it.load_balancer.as_ref()?.ingress.as_deref()).unwrap_or_default();
     let mut conditions = status.and_then(|it| it.conditions.as_deref()).unwrap_or_default().iter();
     let port = |number, protocol: Option<&str>| Port { number, protocol: protocol.unwrap_or("TCP").to_owned() };

@@ -9,14 +9,13 @@ use stanchion_control::condition::Condition;
 
 use super::input::PlanConfig;
 use super::view::ClusterView;
-use crate::api::keys::{ADDRESS_ANNOTATION, ALLOCATED_CONDITION, SHARE_ANNOTATION};
+use crate::api::annotations::{InvalidAnnotation, parse_request, parse_sharing};
+use crate::api::keys::{ALLOCATED_CONDITION, SHARE_ANNOTATION};
 use crate::service::{Family, Port, Service};
 
 const ALLOCATED: &str = "AddressAllocated";
 /// The message of a condition ends with this and the Lease, which tells one deployment's Services from another's.
 const SIGNATURE: &str = " (controller ";
-/// Of a tenant's text that is repeated in a message.
-const LONGEST_QUOTE: usize = 60;
 
 /// One write to the status of one Service.
 #[derive(Clone, Debug, PartialEq)]
@@ -48,8 +47,8 @@ enum Refusal {
     NoAddresses,
     #[error("the setting service_namespaces does not list the namespace {0}")]
     Namespace(String),
-    #[error("{ADDRESS_ANNOTATION} has {0:?}: write an address like 203.0.113.10, or one of each family with a comma")]
-    Unreadable(String),
+    #[error("{0}")]
+    Invalid(InvalidAnnotation),
     #[error("it asks for {0}, but its spec.ipFamilies lacks {family}", family = Family::of(*.0))]
     OtherFamily(IpAddr),
     #[error("it asks for {0}, which the setting service_addresses does not list")]
@@ -80,7 +79,7 @@ impl Refusal {
             Self::NoAddresses => no_addresses,
             Self::Namespace(_) => namespace,
             Self::NotListed(_) => not_listed,
-            Self::Unreadable(_) | Self::OtherFamily(_) => "InvalidAddress",
+            Self::Invalid(_) | Self::OtherFamily(_) => "InvalidRequest",
             Self::NotManaged(_) => "AddressNotManaged",
             Self::Taken { .. } | Self::PortTaken { .. } => "AddressConflict",
             Self::Exhausted(_) => "NoFreeAddress",
@@ -182,7 +181,8 @@ impl<'a> Pool<'a> {
             Some(refusal) if addresses.is_empty() => (refusal.reason(), refusal.to_string()),
             Some(refusal) => (refusal.reason(), format!("it has {listed}, but {refusal}")),
         };
-        let mut condition = Condition::new(ALLOCATED_CONDITION, refusals.is_empty(), reason, message + &signature(config));
+        let mut condition =
+            Condition::new(ALLOCATED_CONDITION, refusals.is_empty(), reason, message + &signature(config));
         let (before, has_same_addresses) = (service.condition.as_ref(), addresses == service.addresses);
         let since = before.filter(|it| has_same_addresses && it.status == condition.status);
         condition.last_transition_time = since.and_then(|it| it.last_transition_time).or(Some(self.view.picture.now));
@@ -210,6 +210,7 @@ impl<'a> Pool<'a> {
             return Err(Refusal::Namespace(service.namespace.clone()));
         }
         let is_managed = |ip: &IpAddr| self.view.addresses.iter().any(|address| address.network.contains(ip));
+        parse_sharing(&service.shares_with).map_err(Refusal::Invalid)?;
         let requested = requested(service)?.into_iter().find(|&ip| Family::of(ip) == family);
         match (requested, self.kept_by(service, family)) {
             (None, Some(kept)) => Ok(kept),
@@ -241,24 +242,12 @@ fn update(service: &Service, addresses: Vec<IpAddr>, condition: Option<Condition
     }
 }
 
-fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|letter: char| letter == ',' || letter.is_whitespace()).filter(|word| !word.is_empty())
-}
-
 fn requested(service: &Service) -> Result<Vec<IpAddr>, Refusal> {
-    let unreadable = || Refusal::Unreadable(service.requested.chars().take(LONGEST_QUOTE).collect());
-    let mut addresses = Vec::<IpAddr>::new();
-    for word in words(&service.requested) {
-        let ip = word.parse().map_err(|_| unreadable())?;
-        if addresses.iter().any(|&earlier| Family::of(earlier) == Family::of(ip)) {
-            return Err(unreadable());
-        }
-        if !service.families.contains(&Family::of(ip)) {
-            return Err(Refusal::OtherFamily(ip));
-        }
-        addresses.push(ip);
+    let addresses = parse_request(&service.requested).map_err(Refusal::Invalid)?;
+    match addresses.iter().find(|&&ip| !service.families.contains(&Family::of(ip))) {
+        Some(&ip) => Err(Refusal::OtherFamily(ip)),
+        None => Ok(addresses),
     }
-    Ok(addresses)
 }
 
 fn check_sharing(service: &Service, ip: IpAddr, users: &[(IpAddr, &Service)]) -> Result<(), Refusal> {
@@ -278,10 +267,8 @@ fn check_sharing(service: &Service, ip: IpAddr, users: &[(IpAddr, &Service)]) ->
     Ok(())
 }
 
-/// Whether `service` names `other` as `NAME` or `NAMESPACE/NAME`, where the name may be `*`.
 fn agrees(service: &Service, other: &Service) -> bool {
-    words(&service.shares_with).any(|word| {
-        let (namespace, name) = word.split_once('/').unwrap_or((&service.namespace, word));
-        namespace == other.namespace && (name == "*" || name == other.name)
+    parse_sharing(&service.shares_with).unwrap_or_default().into_iter().any(|(namespace, name)| {
+        namespace.unwrap_or(&service.namespace) == other.namespace && (name == "*" || name == other.name)
     })
 }

@@ -7,7 +7,7 @@ use super::allocation;
 use super::input::Picture;
 use super::view::NodeView;
 use crate::picture::{Address, Answers, PortProbe, Streak};
-use crate::service::{Endpoint, EndpointState, Family, Service};
+use crate::service::{EndpointState, Family, Service};
 
 /// How many Services of one address have their node ports probed.
 const MOST_PROBED: usize = 8;
@@ -17,74 +17,89 @@ pub const LASTING_FAILURES: u32 = 20;
 
 /// The Services to which this deployment has given an address.
 pub struct Backends<'a> {
-    pub services: Vec<&'a Service>,
+    backends: Vec<Backend<'a>>,
     family: Family,
     answers: &'a Answers,
+}
+
+/// One Service, with the nodes of its endpoints in the address's family.
+struct Backend<'a> {
+    service: &'a Service,
+    /// Those with a ready endpoint or, if there is none, with one that serves while it terminates.
+    serving: BTreeSet<&'a str>,
+    starting: BTreeSet<&'a str>,
+    /// It has an endpoint that serves, or its endpoints have not been read.
+    can_answer: bool,
+}
+
+impl<'a> Backend<'a> {
+    fn of(service: &'a Service, family: Family) -> Self {
+        let endpoints =
+            |state| service.endpoints.iter().flatten().filter(move |it| it.family == family && it.state == state);
+        let nodes = |state| endpoints(state).filter_map(|it| it.node.as_deref()).collect();
+        let best =
+            [EndpointState::Ready, EndpointState::Terminating].into_iter().find(|&it| endpoints(it).next().is_some());
+        Self {
+            service,
+            serving: best.map(nodes).unwrap_or_default(),
+            starting: nodes(EndpointState::NotReady),
+            can_answer: best.is_some() || service.endpoints.is_none(),
+        }
+    }
+
+    /// Its policy is `Local`, and only other nodes can serve it.
+    fn is_unserved_on(&self, entry: &NodeView<'_>) -> bool {
+        self.service.is_local && !self.serving.is_empty() && !self.serving.contains(entry.node.name.as_str())
+    }
+
+    fn is_starting_on(&self, entry: &NodeView<'_>) -> bool {
+        self.starting.contains(entry.node.name.as_str())
+    }
 }
 
 impl<'a> Backends<'a> {
     pub fn of(picture: Picture<'a>, address: &Address) -> Self {
         let is_here = |ip| address.network.contains(ip) && picture.config.service_addresses.contains(ip);
-        let all = picture.services.unwrap_or_default().iter();
+        let (all, family) = (picture.services.unwrap_or_default().iter(), Family::of(address.network.addr()));
         let services = all.filter(|it| it.addresses.iter().any(is_here) && allocation::is_served(picture.config, it));
-        Self { services: services.collect(), family: Family::of(address.network.addr()), answers: picture.answers }
+        Self { backends: services.map(|it| Backend::of(it, family)).collect(), family, answers: picture.answers }
     }
 
     pub fn none(picture: Picture<'a>) -> Self {
-        Self { services: Vec::new(), family: Family::V4, answers: picture.answers }
+        Self { backends: Vec::new(), family: Family::V4, answers: picture.answers }
     }
 
-    fn endpoints(&self, service: &'a Service, state: EndpointState) -> impl Iterator<Item = &'a Endpoint> + use<'a> {
-        let family = self.family;
-        service.endpoints.iter().flatten().filter(move |it| it.family == family && it.state == state)
+    pub fn is_empty(&self) -> bool {
+        self.backends.is_empty()
     }
 
-    /// The nodes with a ready endpoint or, if there is none, with one that serves while it terminates.
-    fn serving_nodes(&self, service: &'a Service) -> BTreeSet<&'a str> {
-        let nodes = |state| -> BTreeSet<_> { self.endpoints(service, state).filter_map(|it| it.node.as_deref()).collect() };
-        Some(nodes(EndpointState::Ready)).filter(|it| !it.is_empty()).unwrap_or_else(|| nodes(EndpointState::Terminating))
+    pub fn services(&self) -> impl Iterator<Item = &'a Service> {
+        self.backends.iter().map(|backend| backend.service)
     }
 
-    /// The Services with the policy `Local` that another node could serve, and this one cannot.
-    fn unserved(&self, node: &str) -> impl Iterator<Item = &'a Service> {
-        self.services.iter().copied().filter(move |service| {
-            let nodes = if service.is_local { self.serving_nodes(service) } else { BTreeSet::new() };
-            !nodes.is_empty() && !nodes.contains(node)
-        })
-    }
-
+    /// How many of them another node could serve, and this one cannot.
     pub fn unserved_on(&self, entry: &NodeView<'_>) -> usize {
-        self.unserved(&entry.node.name).count()
+        self.backends.iter().filter(|it| it.is_unserved_on(entry)).count()
     }
 
     /// The same, once the node's endpoints that are not ready have become so.
     pub fn unserved_later_on(&self, entry: &NodeView<'_>) -> usize {
-        let is_starting = |service: &&'a Service| {
-            self.endpoints(service, EndpointState::NotReady).any(|it| it.node.as_ref() == Some(&entry.node.name))
-        };
-        self.unserved(&entry.node.name).filter(|service| !is_starting(service)).count()
+        self.backends.iter().filter(|it| it.is_unserved_on(entry) && !it.is_starting_on(entry)).count()
     }
 
     pub fn has_local_endpoint_on(&self, entry: &NodeView<'_>) -> bool {
-        let endpoints = self.services.iter().filter(|it| it.is_local).flat_map(|it| it.endpoints.iter().flatten());
-        endpoints.into_iter().any(|endpoint| endpoint.node.as_ref() == Some(&entry.node.name))
-    }
-
-    fn can_answer(&self, service: &'a Service) -> bool {
-        let has = |state| self.endpoints(service, state).next().is_some();
-        service.endpoints.is_none() || has(EndpointState::Ready) || has(EndpointState::Terminating)
+        let mut local = self.backends.iter().filter(|it| it.service.is_local);
+        local.any(|it| it.serving.contains(entry.node.name.as_str()) || it.is_starting_on(entry))
     }
 
     pub fn without_endpoints(&self) -> Option<&'a Service> {
-        self.services.iter().copied().find(|service| !self.can_answer(service))
+        self.backends.iter().find(|it| !it.can_answer).map(|it| it.service)
     }
 
     /// The node ports at which the node should answer. Our own node's kube-proxy would answer at the address itself.
     pub fn node_ports(&self, entry: &NodeView<'_>) -> Vec<PortProbe> {
-        let is_unserved = |service: &Service| self.unserved(&entry.node.name).any(|it| it.uid == service.uid);
-        let expected = self.services.iter().take(MOST_PROBED).filter(|it| self.can_answer(it) && !is_unserved(it));
-        let ip = entry.own_address(self.family).filter(|_| entry.target.is_some());
-        expected.filter_map(|service| Some(PortProbe::NodePort(SocketAddr::new(ip?, service.node_port?)))).collect()
+        let expected = self.backends.iter().take(MOST_PROBED).filter(|it| it.can_answer && !it.is_unserved_on(entry));
+        expected.filter_map(|it| node_port(it.service, entry, self.family)).collect()
     }
 
     /// How the node's worst node port does. One without a result has neither passed nor failed. `None` if it has none.
@@ -92,4 +107,10 @@ impl<'a> Backends<'a> {
         let streaks = self.node_ports(entry).into_iter().map(|it| self.answers.get(&it).copied().unwrap_or_default());
         streaks.max_by_key(|streak| (streak.failures, std::cmp::Reverse(streak.passes)))
     }
+}
+
+/// `None` if the node is not probed, or there is no such port.
+pub fn node_port(service: &Service, entry: &NodeView<'_>, family: Family) -> Option<PortProbe> {
+    let ip = entry.own_address(family).filter(|_| entry.target.is_some())?;
+    Some(PortProbe::NodePort(SocketAddr::new(ip, service.node_port?)))
 }

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
-use super::endpoints::Backends;
+use super::endpoints::node_port;
 use super::view::{ClusterView, NodeView};
 use crate::picture::{Address, AddressKind, PortProbe, Streak};
 use crate::reason::Reason;
 use crate::record::Health;
+use crate::service::{Family, Service};
 
 /// On how many nodes besides the holder the node ports of an address are probed.
 const MOST_CANDIDATES: usize = 8;
@@ -25,8 +26,12 @@ pub fn health(view: &ClusterView<'_>, address: &Address, reason_to_move: Option<
     let finding = match backends.without_endpoints() {
         Some(service) => Err((Health::Unanswered, format!("the Service {} has no ready endpoint", service.key()))),
         None if !holder.has_passed() => return (Health::Unprobed, None),
-        None if backends.services.is_empty() => check_address(view, address, &holder),
-        None => check_node_ports(view, backends, &holder),
+        None if !backends.is_empty() => check_node_port(view, backends.answer_of(&holder)),
+        None if other_services(view, address).next().is_some() => {
+            let probe = other_node_port(view, address, &holder);
+            check_node_port(view, probe.map(|it| view.picture.answers.get(&it).copied().unwrap_or_default()))
+        }
+        None => check_address(view, address, &holder),
     };
     finding.map_or_else(|(health, why)| (health, Some(why)), |()| (Health::Healthy, None))
 }
@@ -34,8 +39,8 @@ pub fn health(view: &ClusterView<'_>, address: &Address, reason_to_move: Option<
 type Finding = Result<(), (Health, String)>;
 
 /// A Service that has endpoints and no TCP node port is taken to answer.
-fn check_node_ports(view: &ClusterView<'_>, backends: &Backends<'_>, holder: &NodeView<'_>) -> Finding {
-    match backends.answer_of(holder) {
+fn check_node_port(view: &ClusterView<'_>, answer: Option<Streak>) -> Finding {
+    match answer {
         Some(streak) if !streak.has_passed => Err((
             Health::Unconfirmed,
             "a node port of its Service has not answered on its node: let the controller reach it".to_owned(),
@@ -75,16 +80,22 @@ fn check_address(view: &ClusterView<'_>, address: &Address, holder: &NodeView<'_
     }
 }
 
-/// Whether the cloud, somebody else's Service or a replica of ours makes the node accept the address.
+/// The Services for which kube-proxy answers at the address, though somebody else gave it to them.
+fn other_services<'a>(view: &ClusterView<'a>, address: &Address) -> impl Iterator<Item = &'a Service> {
+    let has_it = |it: &&Service| it.addresses.iter().chain(&it.external_ips).any(|ip| address.network.contains(ip));
+    view.picture.services.unwrap_or_default().iter().filter(has_it).filter(|_| address.kind != AddressKind::Elastic)
+}
+
+fn other_node_port(view: &ClusterView<'_>, address: &Address, holder: &NodeView<'_>) -> Option<PortProbe> {
+    other_services(view, address).find_map(|service| node_port(service, holder, Family::of(address.network.addr())))
+}
+
+/// Whether the cloud or a replica of ours makes the node accept the address.
 fn is_set_up(view: &ClusterView<'_>, address: &Address, entry: &NodeView<'_>) -> bool {
     let (config, pods) = (view.picture.config, view.picture.pod_nodes);
-    let services = view.picture.services.unwrap_or_default().iter();
-    let mut proxied = services.flat_map(|service| service.addresses.iter().chain(&service.external_ips));
     // A replica that cannot add the addresses is not ready. Without a list of replicas, each node is taken to run one.
     let has_replica = pods.are_followed || pods.running.is_empty() || pods.ready.contains(&entry.node.name);
-    address.kind == AddressKind::Elastic
-        || proxied.any(|ip| address.network.contains(ip))
-        || (config.configures_interface && has_replica)
+    address.kind == AddressKind::Elastic || (config.configures_interface && has_replica)
 }
 
 /// The address, at the port on which its node is probed.
@@ -96,7 +107,11 @@ pub fn port_probes(view: &ClusterView<'_>) -> BTreeSet<PortProbe> {
     let mut probes = BTreeSet::new();
     for address in &view.addresses {
         let (backends, holder) = (view.backends(address), view.holder(address));
-        if backends.services.is_empty() {
+        if backends.is_empty() && other_services(view, address).next().is_some() {
+            probes.extend(holder.and_then(|holder| other_node_port(view, address, &holder)));
+            continue;
+        }
+        if backends.is_empty() {
             let unproven = holder.filter(|holder| holder.has_passed() && !is_set_up(view, address, holder));
             let port = unproven.and_then(|holder| port_of(address, &holder));
             probes.extend(port.into_iter().flat_map(|port| [PortProbe::Address(port), PortProbe::OwnNode(port)]));

@@ -122,7 +122,7 @@ fn plan_address(view: &mut ClusterView<'_>, address: &Address, moves: &mut Vec<M
         server: address.server.clone(),
         node: holder.map(|holder| holder.node.name.clone()),
         former_node: view.former_node(address).cloned(),
-        services: view.backends(address).services.iter().take(MOST_SERVICES_NAMED).map(|it| it.key()).collect(),
+        services: view.backends(address).services().take(MOST_SERVICES_NAMED).map(|it| it.key()).collect(),
         health,
         detail,
         moving: attempt.filter(|it| it.is_running || it.may_have_succeeded).map(|attempt| attempt.intent.clone()),
@@ -168,16 +168,18 @@ fn probe_targets(view: &ClusterView<'_>, record: &Record) -> (BTreeSet<SocketAdd
     let addresses = &view.addresses;
     let (holders, others): (Vec<&NodeView<'_>>, Vec<_>) =
         view.nodes.iter().partition(|entry| record.is_holder(Some(&entry.node.name)) || view.is_own(entry));
-    let (mut candidates, peers): (Vec<&NodeView<'_>>, Vec<_>) = (others.into_iter().filter(|entry| entry.node.is_ready))
-        .partition(|entry| addresses.iter().any(|address| view.check_candidate(entry, address).is_ok()));
-    // A node that is down is no spare, and one with the Services' endpoints is the best.
+    let (mut candidates, peers): (Vec<&NodeView<'_>>, Vec<_>) =
+        (others.into_iter().filter(|entry| entry.node.is_ready))
+            .partition(|entry| addresses.iter().any(|address| view.check_candidate(entry, address).is_ok()));
+    // A node that is silent is a poor spare, and one with the Services' endpoints is the best.
     candidates.sort_by_cached_key(|entry| {
-        (view.is_down(entry), addresses.iter().map(|it| view.backends(it).unserved_on(entry)).sum::<usize>())
+        let is_silent = entry.streak.is_some_and(|streak| streak.failures >= view.picture.config.probe_failures);
+        (is_silent, addresses.iter().map(|it| view.backends(it).unserved_on(entry)).sum::<usize>())
     });
-    let targets = |spares: Vec<&NodeView<'_>>| -> Vec<SocketAddr> {
+    let targets = |spares: Vec<&NodeView<'_>>| -> BTreeSet<SocketAddr> {
         holders.iter().chain(&spares).filter_map(|entry| entry.target).collect()
     };
     let all = candidates.iter().chain(peers.iter().take(SPARES)).copied().collect();
     let few = candidates.iter().chain(&peers).take(SPARES).copied().collect();
-    (targets(all).into_iter().collect(), targets(few))
+    (targets(all), targets(few).into_iter().collect())
 }

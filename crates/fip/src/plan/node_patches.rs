@@ -67,7 +67,8 @@ fn patch(view: &ClusterView<'_>, record: &Record, entry: &NodeView<'_>) -> NodeP
         wanted.labels.insert(format!("{LABEL_PREFIX}{}", address.slug()), is_here);
         let name = format!("{HOLD_PREFIX}{}", address.slug());
         let arriving = view.arriving.get(&status.address);
-        let is_needed = (is_here && (arriving.is_some() || !needs_drain(view, address, entry))) || arriving == Some(&node.name);
+        let is_needed =
+            (is_here && (arriving.is_some() || !needs_drain(view, address, entry))) || arriving == Some(&node.name);
         // A drain that began without a hold may not notice a new one. One that was let go to move a Service's only
         // endpoint gets it back once the new endpoint exists, so that a roll evicts the old one after the move.
         let follows_endpoint = is_here && view.backends(address).has_local_endpoint_on(entry);

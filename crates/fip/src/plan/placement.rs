@@ -68,7 +68,7 @@ pub fn choose<'a>(
             entry.streak.is_some_and(|streak| streak.is_recovering),
             (!answer.has_passed || view.has_stopped(answer), view.has_stopped(answer)),
             // A replica that cannot put the addresses on its node's interface is not ready.
-            backends.services.is_empty() && !view.picture.pod_nodes.ready.contains(&entry.node.name),
+            backends.is_empty() && !view.picture.pod_nodes.ready.contains(&entry.node.name),
             view.others_on(entry, address),
             view.is_own(entry),
             server.locked,

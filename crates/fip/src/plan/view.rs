@@ -71,7 +71,13 @@ impl<'a> ClusterView<'a> {
             let target = own.first().filter(|_| config.probe_failures > 0).map(|&ip| SocketAddr::new(ip, port));
             let streak = target.and_then(|target| probes.get(&target).copied());
             let own_addresses = [Family::V4, Family::V6].map(|it| own.iter().copied().find(|&ip| Family::of(ip) == it));
-            NodeView { node, server: matching::server_of(node, &own, &inventory.servers), target, streak, own_addresses }
+            NodeView {
+                node,
+                server: matching::server_of(node, &own, &inventory.servers),
+                target,
+                streak,
+                own_addresses,
+            }
         };
         let in_progress =
             picture.attempts.iter().filter(|(_, attempt)| attempt.is_running || attempt.may_have_succeeded);
@@ -84,7 +90,7 @@ impl<'a> ClusterView<'a> {
             addresses: Vec::new(),
             honours_exclusion: false,
             arriving,
-            backends: backends.filter(|(_, backends)| !backends.services.is_empty()).collect(),
+            backends: backends.filter(|(_, backends)| !backends.is_empty()).collect(),
             no_backends: Backends::none(picture),
         };
         view.addresses = inventory.addresses.iter().filter(|address| !view.is_foreign(address)).collect();
@@ -199,9 +205,9 @@ impl<'a> ClusterView<'a> {
         let needs_no_pod = self.is_for_services(address) && !self.picture.pod_nodes.are_followed;
         let pods = self.picture.pod_nodes.eligible();
         let not_selected = match self.excluded_by_selectors(node) {
-            Some(UnfitReason::NoPod | UnfitReason::Tainted) if needs_no_pod => {
-                (node.is_tainted && !self.backends(address).has_local_endpoint_on(entry)).then_some(UnfitReason::Tainted)
-            }
+            Some(UnfitReason::NoPod | UnfitReason::Tainted) if needs_no_pod => (node.is_tainted
+                && !self.backends(address).has_local_endpoint_on(entry))
+            .then_some(UnfitReason::Tainted),
             other => other,
         };
         let rejection = not_selected.or_else(|| self.check_network(entry, server, address)).or(first([

@@ -98,7 +98,8 @@ impl Candidate {
             never = follow => never,
             never = self.request_handover_if_cut_off(context) => match never {},
         };
-        let leadership = Leadership { lock, grace: grace_period(self.timing), has_replaced_a_holder: lease.has_replaced_a_holder() };
+        let leadership =
+            Leadership { lock, grace: grace_period(self.timing), has_replaced_a_holder: lease.has_replaced_a_holder() };
         // A request to the previous leader is not one to us.
         leadership.store(None).await;
         leadership

@@ -156,6 +156,7 @@ impl<E: Environment> Reconciler<'_, E> {
         let cluster = self.environment.cluster().filter(|_| !awaits_services);
         let mut record = self.record.clone();
         record.problems.clear();
+        record.leader_probe = record.leader_probe.filter(|_| record.leader == self.config.identity);
         match &cluster {
             Some(Ok((nodes, pod_nodes))) => {
                 record = self.follow_plan(nodes, pod_nodes, services.services.as_deref()).unwrap_or(record);
@@ -178,9 +179,6 @@ impl<E: Environment> Reconciler<'_, E> {
         self.start_listing();
         // Until it has something to say, a new leader leaves its predecessor's record alone.
         if (self.inventory.is_some() && cluster.is_some()) || !record.problems.is_empty() {
-            if record.leader != self.config.identity && self.inventory.is_none() {
-                record.leader_probe = None;
-            }
             record.leader.clone_from(&self.config.identity);
             record.leader_node.clone_from(&self.config.own_node);
             if record != self.record {

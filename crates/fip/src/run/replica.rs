@@ -120,7 +120,8 @@ impl Replica {
         let work = async {
             create_namespace_if_missing(&self.context.client, &writer, &self.context.plan_config.lease.namespace).await;
             if writer.is_dry_run() {
-                self.work(LiveEnvironment::without_lease(&self.context, writer.clone()), Predecessor::default(), stop).await;
+                self.work(LiveEnvironment::without_lease(&self.context, writer.clone()), Predecessor::default(), stop)
+                    .await;
             } else {
                 self.run_elections(stop).await;
             }
@@ -177,9 +178,7 @@ impl Replica {
     async fn wait_for_cloud(&self) {
         while !self.context.report.reaches_cloud() {
             sleep(CLOUD_RECHECK).await;
-            self.context
-                .report
-                .set_cloud_error(self.context.read_cloud(&self.context.cloud).await.err().as_ref());
+            self.context.report.set_cloud_error(self.context.read_cloud(&self.context.cloud).await.err().as_ref());
         }
     }
 

@@ -46,9 +46,9 @@ fn a_request_goes_before_a_service_that_takes_any_and_never_displaces_one() {
 #[test]
 fn a_request_that_cannot_be_read_or_met_says_why() {
     for (requested, reason) in [
-        ("203.0.113", "InvalidAddress"),
-        ("203.0.113.1,203.0.113.2", "InvalidAddress"),
-        ("2001:db8::1", "InvalidAddress"),
+        ("203.0.113", "InvalidRequest"),
+        ("203.0.113.1,203.0.113.2", "InvalidRequest"),
+        ("2001:db8::1", "InvalidRequest"),
         ("203.0.113.9", "AddressNotManaged"),
     ] {
         let sim = pool(&[1, 2, 9]);
@@ -64,6 +64,8 @@ fn sharing_takes_the_consent_of_both_and_different_ports() {
     for (first, second, port, outcome) in [
         ("team/dns", "default/web", 53, "1"),
         ("team/*", "x, default/*", 53, "1"),
+        ("team/dns", "*/web", 53, "InvalidRequest"),
+        ("team/dns", &"default/web,".repeat(200), 53, "InvalidRequest"),
         ("", "default/web", 53, "AddressConflict"),
         ("*", "default/web", 53, "AddressConflict"),
         ("team/dns", "web", 53, "AddressConflict"),

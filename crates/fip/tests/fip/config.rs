@@ -195,6 +195,7 @@ fn the_example_is_read_and_the_manual_has_every_key() {
     assert_eq!((example.scope, example.warnings), (listed("203.0.113.10 2001:db8:1:2::1"), vec![]));
     let manual = [
         include_str!("../../../../docs/floating-ips.md"),
+        include_str!("../../../../docs/floating-ip-services.md"),
         include_str!("../../../../docs/from-hcloud-fip-controller.md"),
     ];
     let manual = manual.concat().to_lowercase();

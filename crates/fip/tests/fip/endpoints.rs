@@ -145,3 +145,16 @@ fn a_firewall_on_the_node_ports_draws_nothing_to_the_leader_and_blocks_no_drain(
     });
     assert_eq!(sim.holders(), "b");
 }
+
+#[test]
+fn endpoints_that_never_settle_cannot_spend_the_quota() {
+    let sim = local("a b", "a");
+    sim.run_scenario(async || {
+        for second in 0..600 {
+            sim.place("web", if sim.holders() == "a" { "b" } else { "a" });
+            seconds(1).await;
+            assert!(second >= 20 || sim.assignments().len() > second, "a rollout's moves are not delayed");
+        }
+    });
+    assert!((35..=41).contains(&sim.assignments().len()), "{}", sim.assignments().len());
+}

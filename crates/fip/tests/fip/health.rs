@@ -13,7 +13,8 @@ fn health(sim: &Simulation) -> Health {
 
 /// The address is on `a`, the leader is on `b`, and neither accepts it.
 fn not_set_up() -> Simulation {
-    let sim = Simulation::new("a b", "a").led_from("b");
+    let mut sim = Simulation::new("a b", "a").led_from("b");
+    sim.config.configures_interface = false;
     sim.accept_on("");
     sim
 }
@@ -63,6 +64,8 @@ fn another_controllers_service_counts_and_an_elastic_ip_needs_nothing() {
     let mut service = sim.add_service("web");
     (service.has_class, service.external_ips) = (false, vec![ip(1)]);
     drop(service);
+    assert_eq!(health(&sim), Health::Unconfirmed, "its node port is known, and does not answer");
+    sim.accept_on("a");
     assert_eq!(health(&sim), Health::Healthy);
     let sim = not_set_up();
     sim.state().cloud.addresses[0].kind = AddressKind::Elastic;

@@ -150,7 +150,8 @@ impl Replica<'_> {
             let state = self.sim.state();
             let outcome = |target: &SocketAddr| {
                 let node = &state.nodes.iter().find(|it| it.addresses.contains(&target.ip())).unwrap().name;
-                let is_silent = node != self.name() && (state.silent.contains(node) || state.silent.contains(self.name()));
+                let is_silent =
+                    node != self.name() && (state.silent.contains(node) || state.silent.contains(self.name()));
                 (*target, if is_silent { ProbeOutcome::Failed } else { ProbeOutcome::Passed })
             };
             let round: Vec<_> = self.targets.borrow().iter().map(outcome).collect();
@@ -168,7 +169,8 @@ impl Replica<'_> {
             let lease = EarlyTakeover::new(self.lease.clone(), self.name(), timing(), probes, failures);
             let acquire = async {
                 loop {
-                    if let Ok(lock) = Lock::acquire(lease.clone(), self.name(), timing(), timing().duration() * 2).await {
+                    if let Ok(lock) = Lock::acquire(lease.clone(), self.name(), timing(), timing().duration() * 2).await
+                    {
                         return Rc::new(lock);
                     }
                 }

@@ -12,7 +12,8 @@ use stanchion_fault_injection::FaultInjector;
 use stanchion_fip::cloud::{CloudError, ErrorKind};
 use stanchion_fip::observe::{ClusterState, ProbeHistory, ServiceState};
 use stanchion_fip::picture::{
-    Address, AddressId, AddressKind, Answers, Inventory, Node, PodNodes, PortProbe, Power, ProbeOutcome, Probes, Server, ServerId,
+    Address, AddressId, AddressKind, Answers, Inventory, Node, PodNodes, PortProbe, Power, ProbeOutcome, Probes,
+    Server, ServerId,
 };
 use stanchion_fip::plan::{NodePatch, PlanConfig, ServiceUpdate};
 use stanchion_fip::record::{AddressStatus, Record};
@@ -81,7 +82,7 @@ impl Simulation {
             node_selector: Default::default(),
             probe_port: None,
             probe_failures: 3,
-            configures_interface: false,
+            configures_interface: true,
             service_addresses: Vec::new(),
             service_namespaces: Vec::new(),
         };
@@ -162,7 +163,8 @@ impl Simulation {
     /// At first all nodes accept the addresses.
     pub fn accept_on(&self, nodes: &str) {
         let mut state = self.state();
-        let others = state.nodes.iter().map(|node| node.name.clone()).filter(|name| !nodes.split(' ').any(|it| it == name));
+        let others =
+            state.nodes.iter().map(|node| node.name.clone()).filter(|name| !nodes.split(' ').any(|it| it == name));
         state.not_accepting = others.collect();
     }
 
@@ -291,7 +293,10 @@ impl State {
                 |it: &Address| *name == format!("fip-{}", it.slug()) && it.server == Some(server_id(&node.name));
             // The drain that a Service's only local endpoint needs in order to move.
             let may_drain = node.is_leaving && self.services.iter().any(|service| service.is_local);
-            assert!(hold.is_some() || may_drain || !self.cloud.addresses.iter().any(is_here), "{patch}, which has the address");
+            assert!(
+                hold.is_some() || may_drain || !self.cloud.addresses.iter().any(is_here),
+                "{patch}, which has the address"
+            );
             assert!(hold.is_none() || is_there || may_drain || !node.is_leaving, "{patch}, which is leaving");
             node.holds.retain(|present| present.name != *name);
             node.holds.extend(hold.clone());
@@ -323,7 +328,10 @@ impl Environment for Simulation {
 
     fn services(&self) -> ServiceState {
         let state = self.state();
-        ServiceState { services: Some(state.stale_services.as_ref().unwrap_or(&state.services).as_slice().into()), error: None }
+        ServiceState {
+            services: Some(state.stale_services.as_ref().unwrap_or(&state.services).as_slice().into()),
+            error: None,
+        }
     }
 
     fn answers(&self) -> Answers {
@@ -373,7 +381,9 @@ impl Environment for Simulation {
             return Err(failure);
         }
         if address.kind != AddressKind::Floating {
-            let take_off = || self.state().cloud.addresses.iter_mut().filter(|it| it.id == address.id).for_each(|it| it.server = None);
+            let take_off = || {
+                self.state().cloud.addresses.iter_mut().filter(|it| it.id == address.id).for_each(|it| it.server = None)
+            };
             self.injector.write(take_off).await.map_err(|_| CloudError::new(ErrorKind::Failed, "no answer"))?;
         }
         let apply = || self.state().assign(address, server);

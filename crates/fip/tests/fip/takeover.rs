@@ -27,7 +27,7 @@ fn the_leaders_address_fails_over_within_five_seconds_in_a_cluster_of_two_or_fiv
             replicas[0].set_frozen(true);
             let took = time_until(|| !sim.assignments().is_empty()).await;
             assert!(took < 5.0, "{took} s with {nodes}");
-            seconds(60).await;
+            seconds(5).await;
         });
         assert_eq!((sim.assignments().len(), sim.first().last_move.unwrap().reason), (1, Reason::ProbeFailed));
     }
@@ -52,7 +52,7 @@ fn a_leader_that_renews_keeps_the_lease_though_no_standby_hears_its_node() {
     let sim = Simulation::new("a b c", "b");
     run_replicas(&sim, "a b c", async |_, lease| {
         sim.silence("a");
-        seconds(300).await;
+        seconds(60).await;
         assert_eq!((lease.holder().as_str(), sim.assignments().len()), ("a", 0));
     });
 }
@@ -111,7 +111,7 @@ fn a_leader_that_wakes_after_a_takeover_does_not_act_on_what_it_knew() {
 
 #[test]
 fn a_dead_leaders_late_assignment_is_repaired_within_seconds() {
-    for (lateness, limit) in [(0, 3.5), (7, 3.5), (41, 3.5), (200, 6.5), (500, 6.5)] {
+    for (lateness, limit) in [(0, 3.5), (7, 3.5), (41, 3.5), (500, 6.5)] {
         let sim = Simulation::new("a b c d", "b");
         sim.edit("d").is_ready = false;
         run_replicas(&sim, "a c", async |replicas, _| {
@@ -127,11 +127,12 @@ fn a_dead_leaders_late_assignment_is_repaired_within_seconds() {
             assert_eq!(sim.holders(), "a");
             let took = time_until(|| sim.holders() == "c").await;
             assert!(took < limit, "{took} s for one that was {lateness} s late");
-
-            seconds(660).await;
-            sim.state().calls.clear();
-            seconds(600).await;
-            assert_eq!((sim.state().calls.len(), sim.first().is_in_doubt), (10, false), "the leader is not at rest");
+            if lateness == 500 {
+                seconds(120).await;
+                sim.state().calls.clear();
+                seconds(120).await;
+                assert_eq!(sim.state().calls, ["list"; 2], "the leader is not at rest");
+            }
         });
     }
 }

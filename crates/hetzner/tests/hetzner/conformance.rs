@@ -58,7 +58,11 @@ async fn every_reply_fits_the_openapi_description() {
     let check = async |method: Method, path: &str, id: i64, status: &str| {
         let url = format!("{}{}", project.cloud.endpoint(), path.replace("{id}", &id.to_string()));
         let request = http.request(method.clone(), url).bearer_auth(TOKEN);
-        let response = request.body(json!({"server": project.servers[1], "network": NETWORK, "alias_ips": ["10.0.0.9"]}).to_string()).send().await.unwrap();
+        let response = request
+            .body(json!({"server": project.servers[1], "network": NETWORK, "alias_ips": ["10.0.0.9"]}).to_string())
+            .send()
+            .await
+            .unwrap();
         assert!(response.status().as_str().starts_with(status.trim_end_matches('x')), "{path}: {response:?}");
         let reply: Value = serde_json::from_slice(&response.bytes().await.unwrap()).unwrap();
         let described = &api["paths"][path][method.as_str().to_lowercase()]["responses"][status];

@@ -1,6 +1,8 @@
-//! hcloud-fip-controller's `config.json`, by itself or in a ConfigMap or a Secret.
+//! hcloud-fip-controller's `config.json`, by itself or in a ConfigMap or a Secret, and Services that ask for an address.
 
+use stanchion_fip::api::annotations::{parse_request, parse_sharing};
 use stanchion_fip::api::config::{Config, Scope, Sources};
+use stanchion_fip::api::keys::{ADDRESS_ANNOTATION, LABEL_PREFIX, LOAD_BALANCER_CLASS, SHARE_ANNOTATION};
 use stanchion_input::Document;
 use stanchion_input::tree::{Entry, Node, Value};
 
@@ -9,8 +11,16 @@ use super::{File, Problem};
 
 const NAME: &str = "config.json";
 /// Prefixes of keys that no other program's config is likely to have.
-const DISTINCTIVE_KEYS: [&str; 8] =
-    ["hcloudapi", "hcloudalias", "hcloudfloat", "hetznercloud", "floatingip", "awselasticip", "nodeaddresstype", "leaserenewdeadline"];
+const DISTINCTIVE_KEYS: [&str; 8] = [
+    "hcloudapi",
+    "hcloudalias",
+    "hcloudfloat",
+    "hetznercloud",
+    "floatingip",
+    "awselasticip",
+    "nodeaddresstype",
+    "leaserenewdeadline",
+];
 /// A file with one of these was written for Stanchion, and needs no warnings about what has changed.
 const NEW_KEYS: [&str; 5] = ["probe", "hcloudalias", "serviceaddresses", "awselasticip", "configureinterface"];
 const DIFFERENCES: [(&str, &str); 2] = [
@@ -78,6 +88,41 @@ pub fn check_config_map(file: &File, document: &Document) -> Option<Vec<Problem>
         if problem.field.is_empty() {
             problem.field = format!("{section}.{NAME}");
         }
+    }
+    Some(problems)
+}
+
+/// `None` for a Service that does not mention this job.
+pub fn check_service(document: &Document) -> Option<Vec<Problem>> {
+    let root = Some(document.root()).filter(|_| document.kind() == Some("Service"))?;
+    let spec = |name| root.field("spec")?.field(name)?.text();
+    let annotations = match root.field("metadata").and_then(|it| it.field("annotations")).map(|it| &it.value) {
+        Some(Value::Mapping(entries)) => &**entries,
+        _ => &[],
+    };
+    let ours: Vec<_> = annotations.iter().filter(|entry| entry.key.starts_with(LABEL_PREFIX)).collect();
+    let class = spec("loadBalancerClass");
+    if ours.is_empty() && !class.is_some_and(|class| class.contains("stanchion")) {
+        return None;
+    }
+    let mut problems = Vec::new();
+    for (field, found, needed) in
+        [("type", spec("type"), "LoadBalancer"), ("loadBalancerClass", class, LOAD_BALANCER_CLASS)]
+    {
+        let message = format!("write {needed}, or the Service gets no floating IP");
+        problems.extend((found != Some(needed)).then(|| Problem::error(format!("spec.{field}"), message)));
+    }
+    for Entry { key, node, .. } in ours {
+        let fault = match (&**key, node.text()) {
+            (ADDRESS_ANNOTATION, Some(text)) => parse_request(text).err().map(|error| error.to_string()),
+            (SHARE_ANNOTATION, Some(text)) => parse_sharing(text).err().map(|error| error.to_string()),
+            (ADDRESS_ANNOTATION | SHARE_ANNOTATION, None) if node.is_null() => None,
+            (ADDRESS_ANNOTATION | SHARE_ANNOTATION, None) => Some(format!("{key} must be text, with commas in a list")),
+            _ => Some(format!("{key} is not known: write {ADDRESS_ANNOTATION} or {SHARE_ANNOTATION}")),
+        };
+        problems.extend(
+            fault.map(|fault| Problem { line: Some(node.line), ..Problem::error("metadata.annotations", fault) }),
+        );
     }
     Some(problems)
 }

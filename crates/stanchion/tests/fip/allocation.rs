@@ -36,7 +36,9 @@ pub async fn services_get_addresses_and_keep_them_through_a_restart(fixture: Fix
     fixture.cluster.apply(include_str!("../../../../examples/fip/services/services.yaml")).await?;
     for (name, class) in [("third", "stanchion.dev/fip"), ("foreign", "example.com/other")] {
         let spec = json!({"type": "LoadBalancer", "loadBalancerClass": class, "ports": [{"port": 80}]});
-        services.create(&Default::default(), &serde_json::from_value(json!({"metadata": {"name": name}, "spec": spec}))?).await?;
+        services
+            .create(&Default::default(), &serde_json::from_value(json!({"metadata": {"name": name}, "spec": spec}))?)
+            .await?;
     }
     let theirs = json!({"type": "Theirs", "status": "True", "reason": "A", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
     services.patch_status("third", &options, &Patch::Merge(json!({"status": {"conditions": [theirs]}}))).await?;
@@ -48,7 +50,10 @@ pub async fn services_get_addresses_and_keep_them_through_a_restart(fixture: Fix
 
     let variables = fixture.variables(Some("system:serviceaccount:fip-controller:stanchion-fip"))?;
     let preview = Replica::start("--service-addresses 203.0.113.10 --dry-run", &variables, None)?;
-    eventually("the preview", async || preview.stdout().contains("would patch Service default/web: it has 203.0.113.10")).await?;
+    eventually("the preview", async || {
+        preview.stdout().contains("would patch Service default/web: it has 203.0.113.10")
+    })
+    .await?;
     preview.terminate().await?;
     assert_eq!(versions().await, before);
 
@@ -60,7 +65,10 @@ pub async fn services_get_addresses_and_keep_them_through_a_restart(fixture: Fix
     has(&services, "third", &[], Some("NoFreeAddress")).await?;
     let is_told = |event: &String| event.starts_with("NoFreeAddress: no IPv4 address of the setting service_addresses");
     eventually("the Event", async || events(&client, "third").await.iter().any(is_told)).await?;
-    record_where(&client, fixture.name, "the record", |it| !it.refused_services.is_empty() && it.addresses[0].services.len() == 2).await?;
+    record_where(&client, fixture.name, "the record", |it| {
+        !it.refused_services.is_empty() && it.addresses[0].services.len() == 2
+    })
+    .await?;
     let table = status(&fixture, "").await?;
     assert!(table.contains("203.0.113.10 serves default/dns, default/web.\n"), "{table}");
     assert!(table.contains("Service default/third waits: no IPv4 address"), "{table}");
@@ -84,7 +92,11 @@ pub async fn an_alias_ip_survives_a_kill_in_mid_move_and_other_aliases_stay(fixt
     let (client, ip) = (fixture.cluster.client(), |last| Ipv4Addr::new(10, 0, 0, last));
     let mut servers = Vec::new();
     for (name, number, alias_ips) in [("member-0", 5, vec![ip(50), ip(100)]), ("member-1", 6, vec![ip(60)])] {
-        servers.push(fixture.cloud.add_server(Server { private_ip: Some(ip(number)), alias_ips, ..Server::new(name, number) }));
+        servers.push(fixture.cloud.add_server(Server {
+            private_ip: Some(ip(number)),
+            alias_ips,
+            ..Server::new(name, number)
+        }));
         create_node(&fixture.cluster, name, json!({})).await?;
     }
     let untouched = fixture.add_address(10, None).await?;

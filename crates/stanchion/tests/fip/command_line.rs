@@ -1,6 +1,6 @@
 //! Mistakes that are caught before any cluster or cloud is asked.
 
-use stanchion_lab::program::{command, folder_with, run};
+use stanchion_lab::program::{command, folder_with, run, run_blocking};
 
 use crate::support::STANCHION;
 
@@ -28,4 +28,22 @@ async fn each_mistake_is_named() {
         let stderr = error_of(arguments, file).await;
         assert!(stderr.contains(expected), "{arguments}: {stderr}");
     }
+}
+
+#[test]
+fn check_finds_the_mistakes_in_a_service() -> anyhow::Result<()> {
+    let example = include_str!("../../../../examples/fip/services/services.yaml");
+    for (right, wrong, words) in [
+        ("203.0.113.10", "203.0.113.10/32", "a.yaml:8: error: Service default/web: metadata.annotations: fip."),
+        ("share-with: dns", "share-with: [dns]", "must be text"),
+        ("share-with: dns", "share-with: Team/dns", "write each Service as NAME or NAMESPACE/NAME"),
+        ("share-with: dns", "share: dns", "fip.stanchion.dev/share is not known"),
+        ("stanchion.dev/fip", "stanchion/fip", "spec.loadBalancerClass: write stanchion.dev/fip"),
+        ("type: LoadBalancer", "type: NodePort", "spec.type: write LoadBalancer"),
+    ] {
+        let folder = folder_with(&[("a.yaml", &example.replace(right, wrong))])?;
+        let ended = run_blocking(&mut command(STANCHION, "check a.yaml", folder.path()), b"")?;
+        assert!(ended.code == Some(1) && ended.stdout.contains(words), "{}", ended.stdout);
+    }
+    Ok(())
 }

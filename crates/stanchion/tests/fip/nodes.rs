@@ -244,7 +244,8 @@ impl Fixture {
         let is_settled = |record: &Record| {
             let is_holder = |node: &String| record.is_holder(Some(node));
             record.addresses.iter().all(|it| it.health == Health::Healthy)
-                && (self.nodes.keys().filter(|node| is_holder(node)).count() > 1 || !record.is_holder(record.leader_node.as_deref()))
+                && (self.nodes.keys().filter(|node| is_holder(node)).count() > 1
+                    || !record.is_holder(record.leader_node.as_deref()))
         };
         record_where(&self.client, "fip", "calm", is_settled).await?;
         quiet_period().await;
@@ -256,7 +257,11 @@ impl Fixture {
             is_safe(&record.leader_node) && record.addresses.iter().all(|it| is_safe(&it.node))
         };
         for status in record_where(&self.client, "fip", "the takeover", has_taken_over).await?.addresses {
-            assert_ne!(status.last_move.map(|last| last.reason), Some(Reason::NodeNotReady), "it waited for Kubernetes");
+            assert_ne!(
+                status.last_move.map(|last| last.reason),
+                Some(Reason::NodeNotReady),
+                "it waited for Kubernetes"
+            );
             self.answers(&SocketAddr::new(status.hosts[0], 80).to_string(), &status.node.unwrap()).await?;
         }
         Ok(())

@@ -114,7 +114,9 @@ impl Fixture {
     async fn a_private_address_and_an_ipv6_address_answer(&self) -> Result<()> {
         let service = |name: &str, more: &str| {
             let spec = format!("type: LoadBalancer, loadBalancerClass: stanchion.dev/fip, {more}");
-            format!("{{apiVersion: v1, kind: Service, metadata: {{name: {name}, namespace: default}}, spec: {{{spec}}}}}")
+            format!(
+                "{{apiVersion: v1, kind: Service, metadata: {{name: {name}, namespace: default}}, spec: {{{spec}}}}}"
+            )
         };
         let slice = json!({
             "apiVersion": "discovery.k8s.io/v1",
@@ -182,7 +184,10 @@ impl Fixture {
         let deployments = Api::<Deployment>::namespaced(self.client.clone(), "fip-controller");
         deployments.delete("stanchion-fip", &DeleteParams::background()).await?;
         let pods = Api::<Pod>::namespaced(self.client.clone(), "fip-controller");
-        eventually("its pods to go", async || pods.list(&ListParams::default()).await.is_ok_and(|it| it.items.is_empty())).await?;
+        eventually("its pods to go", async || {
+            pods.list(&ListParams::default()).await.is_ok_and(|it| it.items.is_empty())
+        })
+        .await?;
         let load = Load::start(port_80(LOCAL), "/", 20, wait::DEFAULT_TIMEOUT * 2)?;
         self.roll_out().await?;
         eventually("requests to fail", async || load.so_far().failed > 0).await

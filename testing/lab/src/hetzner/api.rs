@@ -72,7 +72,8 @@ fn invalid(message: &'static str) -> Refusal {
 fn check_aliases(project: &Project, server: i64, request: &Request) -> Outcome<(Change, i64)> {
     let target = project.servers.get(&server).ok_or(NOT_FOUND)?;
     let aliases = request.body.get("alias_ips").and_then(|it| serde_json::from_value::<Vec<Ipv4Addr>>(it.clone()).ok());
-    let aliases = aliases.filter(|it| it.len() <= MOST_ALIASES).ok_or(invalid("alias_ips must be up to 5 addresses"))?;
+    let aliases =
+        aliases.filter(|it| it.len() <= MOST_ALIASES).ok_or(invalid("alias_ips must be up to 5 addresses"))?;
     if request.body.get("network") != Some(&json!(NETWORK)) || target.private_ip.is_none() {
         return Err(Refusal(422, "server_not_attached_to_network", "the server is not in that network"));
     }
@@ -80,8 +81,12 @@ fn check_aliases(project: &Project, server: i64, request: &Request) -> Outcome<(
         return Err(LOCKED);
     }
     let is_taken = |ip: &Ipv4Addr| {
-        let is_arriving = |it: &Action| it.ended.is_none() && matches!(&it.change, Change::SetAliases(new) if new.contains(ip));
-        project.servers.iter().any(|(&id, it)| it.private_ip == Some(*ip) || (id != server && it.alias_ips.contains(ip)))
+        let is_arriving =
+            |it: &Action| it.ended.is_none() && matches!(&it.change, Change::SetAliases(new) if new.contains(ip));
+        project
+            .servers
+            .iter()
+            .any(|(&id, it)| it.private_ip == Some(*ip) || (id != server && it.alias_ips.contains(ip)))
             || project.actions.values().any(is_arriving)
     };
     if aliases.iter().any(is_taken) {

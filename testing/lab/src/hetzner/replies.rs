@@ -34,9 +34,9 @@ pub(super) fn server(project: &Project, id: i64) -> Option<Value> {
         "floating_ips": held.collect::<Vec<_>>(),
         "firewalls": [],
     });
-    let private_net = server
-        .private_ip
-        .map(|ip| json!({"network": NETWORK, "ip": ip, "alias_ips": server.alias_ips, "mac_address": "86:00:00:00:00:01"}));
+    let private_net = server.private_ip.map(
+        |ip| json!({"network": NETWORK, "ip": ip, "alias_ips": server.alias_ips, "mac_address": "86:00:00:00:00:01"}),
+    );
     let datacenter = json!({
         "id": 1,
         "name": "lab1-dc1",

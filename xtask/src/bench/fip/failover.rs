@@ -74,7 +74,8 @@ async fn measure_beside(
     scorecard.check("  holder and leader die", &leader_too, "at most 5 s", leader_too.median() <= 5.0);
     let gain = baseline.median() / holder.median();
     scorecard.check("  holder dies: sooner than baseline by", format_args!("{gain:.1}×"), "at least 5×", gain >= 5.0);
-    scorecard.note("  holder dies: requests failed", format_args!("{failed_requests}, at {REQUESTS_A_SECOND} a second"));
+    scorecard
+        .note("  holder dies: requests failed", format_args!("{failed_requests}, at {REQUESTS_A_SECOND} a second"));
     Ok(())
 }
 

@@ -12,11 +12,17 @@ const fn key(name: &'static str, aliases: &'static [&'static str], help: &'stati
 }
 
 /// Their values add up over file, variables and flags.
-pub const LISTS: [&str; 5] = ["hcloud_floating_ips", "hcloud_alias_ips", "aws_elastic_ips", "service_addresses", "service_namespaces"];
+pub const LISTS: [&str; 5] =
+    ["hcloud_floating_ips", "hcloud_alias_ips", "aws_elastic_ips", "service_addresses", "service_namespaces"];
 
 /// The settings that choose the addresses. If one is misspelt, the controller would fall back to discovery.
-pub(super) const SCOPES: [&str; 5] =
-    ["hcloud_floating_ips", "hcloud_alias_ips", "floating_ip_label_selector", "aws_elastic_ips", "aws_elastic_ip_tag_selector"];
+pub(super) const SCOPES: [&str; 5] = [
+    "hcloud_floating_ips",
+    "hcloud_alias_ips",
+    "floating_ip_label_selector",
+    "aws_elastic_ips",
+    "aws_elastic_ip_tag_selector",
+];
 
 pub const KEYS: &[Key] = &[
     key("hcloud_api_token", &["hetzner_cloud_api_token"], "A token that may read and write. Default: HCLOUD_TOKEN"),

@@ -31,7 +31,8 @@ pub fn evaluate(picture: &Picture) -> Option<Section> {
         let Record { addresses, skipped, foreign, problems, refused_services, .. } = record.unwrap_or_default();
         section.findings.extend(problems.iter().map(|problem| State::Attention.of(&subject, "Problem", problem)));
         section.findings.extend(addresses.iter().filter_map(of_address));
-        let refused = |(name, why): (&String, &String)| State::Attention.of(format!("Service {name}"), "NoAddress", why);
+        let refused =
+            |(name, why): (&String, &String)| State::Attention.of(format!("Service {name}"), "NoAddress", why);
         section.findings.extend(refused_services.iter().map(refused));
         let no_server = |(node, why)| State::Note.of(format!("node {node}"), NO_SERVER, format!("skipped: {why}"));
         section.findings.extend(skipped.iter().map(no_server));
