@@ -54,6 +54,8 @@ pub struct ClusterView<'a> {
     /// Whether the label that excludes a node from external load balancers applies. kubeadm gives it to every
     /// control-plane node, so it is ignored where only such nodes are meant to have addresses.
     honours_exclusion: bool,
+    /// The same for the addresses that [need no pod](Self::needs_no_pod).
+    honours_exclusion_without_pods: bool,
     /// The node that each address is on its way to, by the address's name.
     pub arriving: BTreeMap<String, String>,
     /// Only of the addresses that have Services.
@@ -89,6 +91,7 @@ impl<'a> ClusterView<'a> {
             nodes,
             addresses: Vec::new(),
             honours_exclusion: false,
+            honours_exclusion_without_pods: false,
             arriving,
             backends: backends.filter(|(_, backends)| !backends.is_empty()).collect(),
             no_backends: Backends::none(picture),
@@ -97,7 +100,20 @@ impl<'a> ClusterView<'a> {
         view.honours_exclusion = view.nodes.iter().any(|NodeView { node, server, .. }| {
             server.is_ok() && !node.is_excluded && view.excluded_by_selectors(node).is_none()
         });
+        view.honours_exclusion_without_pods = view.nodes.iter().any(|NodeView { node, server, .. }| {
+            server.is_ok() && !node.is_excluded && !node.is_tainted && config.node_selector.matches(&node.labels)
+        });
         view
+    }
+
+    /// kube-proxy answers for a Service on every node, with or without a replica of this controller.
+    fn needs_no_pod(&self, address: &Address) -> bool {
+        self.is_for_services(address) && !self.picture.pod_nodes.are_followed
+    }
+
+    fn is_excluded(&self, node: &Node, address: &Address) -> bool {
+        let is_honoured = self.honours_exclusion || (self.needs_no_pod(address) && self.honours_exclusion_without_pods);
+        is_honoured && node.is_excluded
     }
 
     /// Whether the address belongs to somebody else: nobody listed or selected it, and its server is not a node and
@@ -160,7 +176,7 @@ impl<'a> ClusterView<'a> {
             (holder.node.is_network_unavailable, Reason::NetworkUnavailable),
             (holder.node.is_leaving, Reason::NodeLeaving),
             (!config.node_selector.matches(&holder.node.labels), Reason::NodeNotSelected),
-            (self.honours_exclusion && holder.node.is_excluded, Reason::NodeExcluded),
+            (self.is_excluded(holder.node, address), Reason::NodeExcluded),
             (has_lost_pod, Reason::PodGone),
             (self.is_down(&holder), Reason::ProbeFailed),
             (self.backends(address).unserved_on(&holder) > 0, Reason::EndpointGone),
@@ -201,8 +217,7 @@ impl<'a> ClusterView<'a> {
             _ => server.takes_ipv4,
         };
         let is_occupied = inventory.is_one_per_server && (server.occupied || self.others_on(entry, address) > 0);
-        // kube-proxy answers for a Service on every node, with or without a replica of this controller.
-        let needs_no_pod = self.is_for_services(address) && !self.picture.pod_nodes.are_followed;
+        let needs_no_pod = self.needs_no_pod(address);
         let pods = self.picture.pod_nodes.eligible();
         let not_selected = match self.excluded_by_selectors(node) {
             Some(UnfitReason::NoPod | UnfitReason::Tainted) if needs_no_pod => (node.is_tainted
@@ -215,7 +230,7 @@ impl<'a> ClusterView<'a> {
             (!has_family, UnfitReason::NoPrimaryIp),
             (is_occupied, UnfitReason::Occupied),
             (node.is_leaving, UnfitReason::Leaving),
-            (self.honours_exclusion && node.is_excluded, UnfitReason::Excluded),
+            (self.is_excluded(node, address), UnfitReason::Excluded),
             (!node.is_ready, UnfitReason::NotReady),
             (node.is_out_of_service, UnfitReason::OutOfService),
             (node.is_network_unavailable, UnfitReason::NetworkUnavailable),

@@ -158,3 +158,13 @@ fn endpoints_that_never_settle_cannot_spend_the_quota() {
     });
     assert!((35..=41).contains(&sim.assignments().len()), "{}", sim.assignments().len());
 }
+
+#[test]
+fn it_avoids_excluded_nodes_even_if_only_they_run_the_controller() {
+    let sim = local("a b c", "a b c");
+    sim.run_pods_on("a b");
+    for node in ["a", "b"] {
+        sim.edit(node).is_excluded = true;
+    }
+    assert_eq!(sim.settled(), "c");
+}

@@ -100,7 +100,7 @@ pub struct Replica<'a> {
 }
 
 impl Replica<'_> {
-    fn name(&self) -> &str {
+    pub fn name(&self) -> &str {
         &self.config.identity
     }
 
@@ -129,6 +129,7 @@ impl Replica<'_> {
     pub fn deliver(&self) {
         let (address, server) = self.delayed.take().unwrap();
         self.sim.state().assign(&address, &server);
+        self.sim.state().late_arrival = Some(Instant::now());
     }
 
     async fn run(&self, delay: u64) {
@@ -266,7 +267,12 @@ impl Environment for Replica<'_> {
             seconds(5).await;
             return Err(CloudError::new(ErrorKind::Failed, "no answer"));
         }
-        self.sim.assign(address, server).await
+        // A pause in the middle makes it late too.
+        let (sent, outcome) = (Instant::now(), self.sim.assign(address, server).await);
+        if sent.elapsed() > PROBE_TIMEOUT {
+            self.sim.state().late_arrival = Some(Instant::now());
+        }
+        outcome
     }
 
     async fn patch_node(&self, patch: &NodePatch) -> Result<(), RequestError> {

@@ -51,6 +51,8 @@ pub struct State {
     /// The servers that have never been nodes.
     outsiders: BTreeSet<String>,
     pub api_is_down: bool,
+    /// When an assignment last took effect long after it was sent.
+    pub late_arrival: Option<Instant>,
     /// How the next assignments and listings end.
     pub assignment_errors: VecDeque<CloudError>,
     pub listing_failure: Option<CloudError>,
@@ -293,8 +295,9 @@ impl State {
                 |it: &Address| *name == format!("fip-{}", it.slug()) && it.server == Some(server_id(&node.name));
             // The drain that a Service's only local endpoint needs in order to move.
             let may_drain = node.is_leaving && self.services.iter().any(|service| service.is_local);
+            let is_unnoticed = self.late_arrival.is_some_and(|at| at.elapsed() < Duration::from_secs(6));
             assert!(
-                hold.is_some() || may_drain || !self.cloud.addresses.iter().any(is_here),
+                hold.is_some() || may_drain || is_unnoticed || !self.cloud.addresses.iter().any(is_here),
                 "{patch}, which has the address"
             );
             assert!(hold.is_none() || is_there || may_drain || !node.is_leaving, "{patch}, which is leaving");

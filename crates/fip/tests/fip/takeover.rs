@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use stanchion_fault_injection::seed;
 use stanchion_fip::reason::Reason;
 use tokio::time::{Instant, sleep};
 
@@ -150,4 +151,42 @@ fn a_leaders_own_request_that_arrives_after_its_next_is_noticed_within_seconds()
         assert_eq!(sim.holders(), "c");
         assert!(time_until(|| sim.holders() == "d").await < 3.5);
     });
+}
+
+#[test]
+fn after_any_mix_of_pauses_partitions_and_late_requests_the_leader_finds_and_holds_the_addresses() {
+    let mut random = seed::rng_or(1);
+    for _ in 0..2 {
+        let sim = Simulation::new("a b c d", "a b");
+        run_replicas(&sim, "a b c", async |replicas, lease| {
+            for _ in 0..12 {
+                let leader = replicas.iter().find(|it| it.name() == lease.holder());
+                let replica = leader.filter(|_| random.u8(..3) > 0).unwrap_or(&replicas[random.usize(..3)]);
+                replica.is_next_request_delayed.set(random.bool() && !replica.has_delayed_request());
+                let holder = sim.holders().split(' ').next().unwrap().to_owned();
+                sim.edit(&holder).is_leaving = random.bool();
+                sleep(Duration::from_millis(random.u64(..800))).await;
+                match random.u8(..3) {
+                    0 => replica.set_frozen(true),
+                    1 => replica.set_paused(true),
+                    _ => {
+                        sim.silence(replica.name());
+                        replica.set_reaching_lease(false);
+                    }
+                }
+                sleep(Duration::from_millis(random.u64(..20_000))).await;
+                replica.set_frozen(false);
+                sim.edit(&holder).is_leaving = false;
+                seconds(random.u64(..8)).await;
+                replicas.iter().filter(|it| it.has_delayed_request()).for_each(|it| it.deliver());
+            }
+            replicas.iter().for_each(|it| it.is_next_request_delayed.set(false));
+            seconds(20).await;
+            let recorded = sim.state().record.addresses.iter().map(|it| it.node.clone().unwrap()).collect::<Vec<_>>();
+            assert_eq!(recorded.join(" "), sim.holders(), "the leader does not know where the addresses are");
+            let mut marks: Vec<_> = recorded.iter().zip(1..).map(|(node, number)| format!("{node}:{number}")).collect();
+            marks.sort();
+            assert_eq!(sim.holds(), marks.join(" "));
+        });
+    }
 }

@@ -1,11 +1,12 @@
 //! Requests to Services through real kube-proxies, with the chart's default and no address on any interface.
 
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
 use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Pod, Service};
 use kube::api::{Api, DeleteParams, ListParams, Patch, PatchParams};
 use kube::{Client, ResourceExt};
 use serde_json::json;
@@ -14,6 +15,7 @@ use stanchion_lab::hetzner::{FakeHetzner, FloatingIp, Options, Server, TOKEN, bo
 use stanchion_lab::load::Load;
 use stanchion_lab::program::{Program, command};
 use stanchion_lab::{Cluster, Lab, RemoteControl, image, wait};
+use tokio::time::timeout;
 
 use crate::support::*;
 
@@ -21,8 +23,8 @@ const IMAGE: &str = "registry.example.com/stanchion:0.1.0";
 const NODES: [&str; 3] = ["a", "b", "c"];
 const CLUSTER: &str = "203.0.113.10";
 const LOCAL: &str = "203.0.113.11";
-/// It is managed, and not for Services.
-const PLAIN: &str = "203.0.113.12";
+/// They are managed and not for Services, and begin on `a` and `b`.
+const PLAIN: [&str; 2] = ["203.0.113.12", "203.0.113.13"];
 const ALIAS: &str = "10.79.0.100";
 const IPV6: &str = "2001:db8:1:2::80";
 
@@ -42,6 +44,7 @@ stanchion_lab::scenarios! {
         let fixture = Fixture::start(&lab).await?;
         required [Fixture::only_an_address_with_a_service_is_healthy(&fixture)];
         in_turn [
+            Fixture::an_address_that_is_set_up_by_hand_counts_only_on_its_own_node(&fixture),
             Fixture::a_private_address_and_an_ipv6_address_answer(&fixture),
             Fixture::a_rollout_and_a_roll_of_all_nodes_fail_no_request_under_either_policy(&fixture),
             Fixture::without_the_controller_the_same_rollout_fails_requests(&fixture),
@@ -66,13 +69,13 @@ impl Fixture {
 
         let cloud = FakeHetzner::start(Options { listen_on: Lab::ADDRESS, ..Options::default() }).await?;
         let servers: Vec<_> = nodes.iter().map(|node| cloud.add_server(Server::of(node))).collect();
-        for ip in [CLUSTER, LOCAL, PLAIN, "2001:db8:1:2::"] {
-            cloud.add_floating_ip(FloatingIp::new(ip.parse::<IpAddr>()?), Some(servers[0])).await?;
+        for (ip, node) in [(CLUSTER, 0), (LOCAL, 0), (PLAIN[0], 0), (PLAIN[1], 1), ("2001:db8:1:2::", 0)] {
+            cloud.add_floating_ip(FloatingIp::new(ip.parse::<IpAddr>()?), Some(servers[node])).await?;
         }
         let settings = json!({
             "HCLOUD_API_TOKEN": TOKEN,
             "HCLOUD_ENDPOINT": cloud.endpoint(),
-            "HCLOUD_FLOATING_IPS": format!("{CLUSTER},{LOCAL},{PLAIN},{IPV6}"),
+            "HCLOUD_FLOATING_IPS": format!("{CLUSTER},{LOCAL},{IPV6},{}", PLAIN.join(",")),
             "HCLOUD_ALIAS_IPS": ALIAS,
             "SERVICE_ADDRESSES": format!("{CLUSTER},{LOCAL},{ALIAS},{IPV6}"),
         });
@@ -96,7 +99,11 @@ impl Fixture {
     }
 
     async fn answers(&self, ip: &str, words: &str) -> Result<()> {
-        let is_answered = async || get(&port_80(ip).to_string(), "/").await.is_ok_and(|reply| reply.contains(words));
+        // A connection that began before kube-proxy knew the address would hang.
+        let is_answered = async || {
+            let reply = timeout(Duration::from_secs(2), get(&port_80(ip).to_string(), "/")).await;
+            matches!(reply, Ok(Ok(reply)) if reply.contains(words))
+        };
         eventually(&format!("an answer at {ip}"), is_answered).await
     }
 
@@ -105,9 +112,31 @@ impl Fixture {
             self.cluster.wait_for_deployment(name).await?;
         }
         let (healthy, unconfirmed) = (Health::Healthy, Health::Unconfirmed);
-        self.has_health(&[(CLUSTER, healthy), (LOCAL, healthy), (PLAIN, unconfirmed), (ALIAS, Health::Unused)]).await?;
+        self.has_health(&[(CLUSTER, healthy), (LOCAL, healthy), (PLAIN[0], unconfirmed), (ALIAS, Health::Unused)])
+            .await?;
         self.answers(CLUSTER, "pair-").await?;
         self.answers(LOCAL, "solo-").await
+    }
+
+    async fn an_address_that_is_set_up_by_hand_counts_only_on_its_own_node(&self) -> Result<()> {
+        let change =
+            async |verb, ip, node| self.remote.shell(node, &format!("ip address {verb} {ip}/32 dev eth0")).await;
+        for (ip, holder) in PLAIN.into_iter().zip(NODES) {
+            change("add", ip, holder).await?;
+        }
+        self.has_health(&PLAIN.map(|ip| (ip, Health::Healthy))).await?;
+        for (ip, holder) in PLAIN.into_iter().zip(NODES) {
+            for node in NODES {
+                change(if node == holder { "delete" } else { "add" }, ip, node).await?;
+            }
+        }
+        // Wherever the leader runs, its node now has an address that is assigned to another.
+        let is_seen_through = |record: &Record| {
+            let statuses = PLAIN.map(|ip| record.status_of(ip).cloned().unwrap_or_default());
+            statuses.iter().all(|it| it.health != Health::Healthy)
+                && statuses.iter().any(|it| it.detail.as_ref().is_some_and(|why| why.contains("the leader's own node")))
+        };
+        record_where(&self.client, "fip", "the leader to doubt its own node's answer", is_seen_through).await.map(drop)
     }
 
     /// The lab's pods have no IPv6, so the endpoint is the web server of a node.
@@ -136,7 +165,7 @@ impl Fixture {
         self.answers(ALIAS, "pair-").await?;
         self.answers(IPV6, "\r\n\r\nb\n").await?;
         // A reboot loses that web server.
-        let services = Api::<k8s_openapi::api::core::v1::Service>::default_namespaced(self.client.clone());
+        let services = Api::<Service>::default_namespaced(self.client.clone());
         Ok(services.delete("six", &DeleteParams::default()).await.map(drop)?)
     }
 

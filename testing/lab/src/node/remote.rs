@@ -75,6 +75,11 @@ impl RemoteControl {
         self.nodes.named(node).await?.kill_container(pod)
     }
 
+    /// Runs a script on the node, and returns what it printed.
+    pub async fn shell(&self, node: &str, script: &str) -> Result<String> {
+        crate::hetzner::shell(&*self.nodes.named(node).await?, script).await
+    }
+
     pub async fn reboot(&self, node: &str) -> Result<()> {
         act(&self.nodes, "reboot", node).await
     }
