@@ -70,8 +70,11 @@ async fn measure_beside(
     }
     let Results { holder, leader_too, baseline, failed_requests } = results;
     scorecard.note(&format!("Power cut to assignment, {size} nodes: baseline"), &baseline);
-    scorecard.check("  holder dies", &holder, "at most 2.5 s", holder.median() <= 2.5);
-    scorecard.check("  holder and leader die", &leader_too, "at most 5 s", leader_too.median() <= 5.0);
+    for (name, times, limit) in [("  holder dies", &holder, 2.5), ("  holder and leader die", &leader_too, 5.0)] {
+        let median = times.median();
+        scorecard.note(name, times);
+        scorecard.check("    median", format_args!("{median:.2} s"), &format!("at most {limit} s"), median <= limit);
+    }
     let gain = baseline.median() / holder.median();
     scorecard.check("  holder dies: sooner than baseline by", format_args!("{gain:.1}×"), "at least 5×", gain >= 5.0);
     scorecard
