@@ -76,7 +76,8 @@ impl<S: Store<Payload = Annotations>> Store for EarlyTakeover<S> {
         if holder != self.identity {
             self.was_held_by_another.store(!holder.is_empty(), Ordering::Relaxed);
         }
-        Ok(stored.map(|Stored { record, payload, version }| Stored { record, payload, version }))
+        let Some(Stored { record, payload, version }) = stored else { return Ok(None) };
+        Ok(Some(Stored { record, payload, version }))
     }
 
     async fn create(&self, record: &lease::Record, payload: &Annotations) -> Result<S::Version, StoreError> {

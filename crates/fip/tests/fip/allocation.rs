@@ -157,9 +157,8 @@ fn no_address_is_given_twice_while_the_watch_lags() {
         let seen = sim.state().services.clone();
         sim.state().stale_services = Some(seen);
         seconds(2).await;
-        let mut asks = sim.add_service("asks");
-        asks.requested = "203.0.113.1".into();
-        let asks = { asks }.clone();
+        sim.add_service("asks").requested = "203.0.113.1".into();
+        let asks = sim.service("asks").clone();
         sim.state().stale_services.as_mut().unwrap().push(asks);
         seconds(30).await;
         sim.state().stale_services = None;
