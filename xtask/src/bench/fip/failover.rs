@@ -17,9 +17,11 @@ use super::baseline::Baseline;
 use super::deployment::{Deployment, assigned_since};
 use super::{Fixture, MOST_TRIALS, Scorecard, Times};
 
-/// So many trials of each kind share one power cut.
-const SIDE_BY_SIDE: usize = 5;
-/// Their starts are this far apart, which spreads the cut evenly over the periods of probes and renewals.
+/// Trials share a power cut until they have this many replicas of each kind. More would queue at the one API server, and
+/// fail each other's writes to the same Nodes.
+const REPLICAS_SIDE_BY_SIDE: usize = 10;
+/// Their starts are this far apart, and each cut comes a little later than the one before. That spreads the cuts evenly
+/// over the periods of probes and renewals.
 const STAGGER: Duration = Duration::from_millis(400);
 const REQUESTS_A_SECOND: u32 = 10;
 
@@ -64,7 +66,7 @@ async fn measure_beside(
     scorecard: &mut Scorecard,
 ) -> Result<()> {
     let (mut results, size) = (Results::default(), survivors.len() + 1);
-    for (numbers, cut) in (first..first + trials).collect::<Vec<_>>().chunks(SIDE_BY_SIDE).zip(1..) {
+    for (numbers, cut) in (first..first + trials).collect::<Vec<_>>().chunks(REPLICAS_SIDE_BY_SIDE / size).zip(1..) {
         println!("Power cut {cut} among {size} nodes");
         cut_power(fixture, &format!("victim-{size}-{cut}"), survivors, numbers, &mut results).await?;
     }
@@ -106,7 +108,8 @@ async fn cut_power(
         Ok::<_, anyhow::Error>((holder, leader_too, baseline))
     };
     let mut trials = try_join_all(numbers.iter().zip(0..).map(start)).await?;
-    sleep(Duration::from_secs(5)).await;
+    let place = numbers.first().map_or(0, |number| number % MOST_TRIALS);
+    sleep(Duration::from_secs(5) + STAGGER / 4 * place.into()).await;
     let mut loads = Vec::new();
     for (holder, leader_too, _) in &trials {
         ensure!(holder.leader().await? != name && leader_too.leader().await? == name, "a leader is out of place");
