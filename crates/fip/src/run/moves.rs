@@ -41,7 +41,7 @@ pub async fn perform(
     is_discovered: bool,
 ) -> Result<MoveOutcome, CloudError> {
     let confirm = async { environment.confirm_lease().await.map_err(ClaimError::Lease) };
-    let claimed = timeout(CLAIM_TIMEOUT, futures::future::try_join(confirm, claim(environment, &planned.claim))).await;
+    let claimed = timeout(CLAIM_TIMEOUT, futures::future::try_join(confirm, claim(environment, planned))).await;
     claimed.unwrap_or(Err(ClaimError::TimedOut)).map_err(|why| CloudError::new(ErrorKind::NotSent, why))?;
     if is_discovered {
         let holder = environment.holder(&planned.address).await?;
@@ -54,14 +54,16 @@ pub async fn perform(
 
 /// Makes sure, on a fresh reading, that the target is not leaving, and puts the hold on it. Since this needs the API
 /// server, nothing moves during its outage.
-async fn claim(environment: &impl Environment, patch: &NodePatch) -> Result<(), ClaimError> {
+async fn claim(environment: &impl Environment, planned: &Move) -> Result<(), ClaimError> {
+    let patch = &planned.claim;
     for _ in 0..CLAIM_ATTEMPTS {
         let read = environment.node(&patch.node).await.map_err(ClaimError::Read)?;
         if !read.can_carry_traffic() || read.is_leaving {
             return Err(ClaimError::Unfit);
         }
         match environment.patch_node(&NodePatch { resource_version: read.resource_version, ..patch.clone() }).await {
-            Err(RequestError::Refused { code: 409, .. }) => {}
+            // An address that is down does not queue behind the other claims on the node that it goes to.
+            Err(RequestError::Refused { code: 409, .. }) if planned.reason.is_planned() => {}
             // The move matters more than the hold, which a later plan writes.
             _ => return Ok(()),
         }

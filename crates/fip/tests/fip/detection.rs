@@ -185,3 +185,15 @@ fn a_node_that_died_earlier_does_not_make_the_leader_doubt_its_own_network() {
     });
     assert_eq!(sim.holders(), "c");
 }
+
+#[test]
+fn many_addresses_fail_over_to_one_node_as_fast_as_one() {
+    let sim = Simulation::new("a b", &["a"; 20].join(" ")).led_from("b");
+    sim.run_scenario(async || {
+        sim.silence("a");
+        seconds(3).await;
+        assert_eq!(sim.holders(), ["b"; 20].join(" "));
+        seconds(1).await;
+    });
+    assert_eq!(sim.holds().matches("b:").count(), 20);
+}
