@@ -126,14 +126,14 @@ async fn report(follower: &Follower<FromFlags<'_>>, target: &Target<'_>, telemet
                 tracing::warn!("{target}: {V2_KEYS_ARE_LEFT_OUT}; move them to v3, or add --ignore-v2-keys");
             }
         }
-        match (std::mem::replace(&mut was_behind, is_behind && has_begun), is_behind && has_begun) {
-            (false, true) => tracing::warn!("{target}: the backup is behind, at revision {}", progress.revision),
-            (true, false) => tracing::info!("{target}: the backup has caught up, at revision {}", progress.revision),
-            _ => {}
+        if std::mem::replace(&mut was_behind, is_behind && has_begun) && !is_behind {
+            tracing::info!("{target}: the backup has caught up, at revision {}", progress.revision);
         }
         let labels = vec![("kind", "command".to_owned()), ("name", target.to_string())];
         telemetry.set_gauge(LAG.0, LAG.1, [(labels, lag.as_secs().try_into().unwrap_or(usize::MAX))]);
-        telemetry.set_not_ready("backup", (is_behind || !has_begun).then(|| "the backup is behind".to_owned()));
+        // This also logs it.
+        let unready = is_behind.then_some(if has_begun { "the backup is behind" } else { "there is no snapshot yet" });
+        telemetry.set_not_ready("backup", unready.map(|why| format!("{target}: {why}")));
         tokio::time::sleep(POLL).await;
     }
 }

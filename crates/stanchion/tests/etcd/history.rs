@@ -228,6 +228,7 @@ async fn random_revisions_are_restored_exactly_through_kills_elections_compactio
     let mut bytes = objects.get(damaged).await?.bytes().await?.to_vec();
     *bytes.iter_mut().nth_back(40).unwrap() ^= 1;
     objects.put(damaged, bytes.into()).await?;
+    let (_, last) = self::ranges(&fixture.run(&format!("backups {BUCKET} -o json")).await?.json()?)[1];
     refusal(last).await?.fails_with(&format!("the nearest that can be restored is revision {} (", damaged_from - 1))?;
     fixture.run(&format!("backups {BUCKET} --check")).await?.says("a gap: a segment is damaged")?;
     assert_eq!(fixture.restored(BUCKET, damaged_from - 1).await?, contents(steady, damaged_from - 1).await?);
