@@ -121,14 +121,18 @@ kinds:
               items:
                 type: object
                 required: [name]
-                properties: {name: *text, status: *text, message: *text, remoteStatus: *anything}
+                properties: {name: *text, status: *text, health: *text, message: *text, remoteStatus: *anything}
             scheduled: {type: boolean}
+            rolloutPolicy: *text
+            configDigest: *text
             receipts:
               type: array
               items: {type: object, properties: {cluster: *text, digest: *text}}
             jobs:
               type: array
-              items: {type: object, properties: {cluster: *text, podTemplate: *text, finished: {type: boolean}}}
+              items:
+                type: object
+                properties: {cluster: *text, podTemplate: *text, finished: {type: boolean}, failed: {type: boolean}}
 
   FederatedStatus:
     schema:
@@ -285,6 +289,10 @@ kinds:
             statusType: *federated-resource
             propagation: *switch
             statusCollection: *switch
+            healthRule:
+              type: string
+              maxLength: 4096
+              description: A CEL expression that is true when the copy, called object, is healthy.
         status:
           type: object
           properties:
@@ -375,3 +383,73 @@ kinds:
         status:
           type: object
           properties: {observedGeneration: *whole}
+
+  RolloutPolicy:
+    columns:
+      - {name: Revision, type: integer, jsonPath: .status.revision}
+      - {name: Stage, type: integer, jsonPath: .status.stage}
+      - *ready
+      - *reason
+    schema:
+      type: object
+      x-kubernetes-validations: [*spec-required]
+      properties:
+        spec:
+          type: object
+          description: Sends edits of the selected federated objects to one stage of clusters after another.
+          # A field that the server dropped could be a misspelt approval. The controller refuses it instead.
+          x-kubernetes-preserve-unknown-fields: true
+          required: [selector, stages]
+          properties:
+            selector:
+              <<: *selector
+              x-kubernetes-preserve-unknown-fields: true
+              description: The labels of the federated objects in this namespace that go out together. {} selects all.
+            stages:
+              type: array
+              minItems: 1
+              maxItems: 50
+              description: A cluster belongs to the first stage that matches it. Those that none matches go last.
+              items:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                properties:
+                  clusters:
+                    type: array
+                    description: The clusters of this stage, by name.
+                    items: {type: object, required: [name], properties: {name: *text}}
+                  clusterSelector:
+                    <<: *selector
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: The clusters of this stage, by the labels of their KubeFedClusters.
+                  soak: {type: string, description: "How long its clusters must be healthy before the stage ends, such as 10m."}
+                  maxConcurrent: {<<: *positive, description: How many of its clusters are updated at a time. All by default.}
+                  approval: {type: boolean, description: Whether the stage waits for `stanchion fed rollout approve`.}
+            progressDeadline: {<<: *duration, description: How long a cluster may be unhealthy before the revision fails. 10m by default.}
+            onFailure:
+              type: string
+              enum: [Halt, Rollback]
+              description: Whether clusters keep a revision that has failed, which is the default, or return to the last complete one.
+            rollbackSecrets: {type: boolean, description: Whether a rollback brings the old Secrets back too.}
+            revisionHistoryLimit: {type: integer, minimum: 2, maximum: 50, description: How many revisions are kept. 10 by default.}
+            paused: {type: boolean, description: "While true, no further cluster gets a revision and none fails."}
+        status:
+          type: object
+          properties:
+            observedGeneration: *whole
+            conditions: *conditions
+            revision: *whole
+            stableRevision: *whole
+            stage: *whole
+            clusters:
+              type: array
+              items:
+                type: object
+                properties: {name: *text, stage: *whole, revision: *whole, state: *text, message: *text}
+            history:
+              type: array
+              items:
+                type: object
+                properties: {revision: *whole, time: *text, outcome: *text, changes: *text, message: *text}
+            observedRequest: *text
+            observedObjects: *labels

@@ -2,6 +2,7 @@
 
 pub mod copy;
 pub mod install;
+pub mod revisions;
 pub mod state;
 pub mod status;
 mod write;

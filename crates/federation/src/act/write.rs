@@ -98,6 +98,17 @@ impl ApiClient {
         }
     }
 
+    /// For an object that only we write. It succeeds if the object is already gone.
+    pub(crate) async fn delete_by_name(&self, kind: &Kind, key: &Key) -> Result<(), RequestError> {
+        match self
+            .write("delete", kind.describe(key), requests(kind, key).delete(key.name(), &DeleteParams::default()))
+            .await
+        {
+            Err(error) if error.code() != NOT_FOUND => Err(error),
+            _ => Ok(()),
+        }
+    }
+
     async fn write(&self, verb: &str, what: String, request: BuiltRequest) -> WriteResult {
         self.writer().write(self.name(), verb, what, self.send(request)).await
     }

@@ -25,10 +25,16 @@ pub enum Error {
     NoSuchCluster(Key),
 
     #[error(
-        "the host serves no type {name:?}{}; `kubectl api-resources` lists those that it does",
+        "the cluster serves no type {name:?}{}; `kubectl api-resources` lists those that it does",
         version.as_ref().map(|version| format!(" at version {version}")).unwrap_or_default()
     )]
     UnknownType { name: String, version: Option<String> },
+    #[error(
+        "the host serves no type {name:?}, and nor does any member that answered{}: install its CRD in a member, \
+         or name a context that has it with --cluster-context",
+        if silent.is_empty() { String::new() } else { format!(" ({} did not)", silent.join(", ")) }
+    )]
+    UnknownEverywhere { name: String, silent: Vec<String> },
     #[error("{name:?} is ambiguous: write {}", candidates.join(" or "))]
     AmbiguousType { name: String, candidates: Vec<String> },
     #[error("{type_name} is not enabled")]
@@ -67,6 +73,22 @@ pub enum Error {
 
     #[error("no removal waits for {0}; `stanchion fed status` shows those that wait")]
     NothingToConfirm(Cause),
+    #[error("the member has no ServiceAccount {0}: give the --cluster-context and --host-cluster-name of the join")]
+    NoAccount(Key),
+
+    #[error("the namespace has several RolloutPolicies: name one of {}", names.join(", "))]
+    SeveralPolicies { names: Vec<String> },
+    #[error("{what}: {state}")]
+    RolloutRefused { what: String, state: String },
+    #[error("only an earlier revision that was complete can be returned to, and {}", match complete.as_slice() {
+        [] => "there is none".to_owned(),
+        numbers => format!("those are {}", numbers.iter().map(u64::to_string).collect::<Vec<_>>().join(", ")),
+    })]
+    NoRevisionToReturnTo { complete: Vec<u64> },
+    #[error(
+        "no controller has taken the request yet. It stands until one does: `stanchion status` shows whether one runs"
+    )]
+    RequestNotTaken,
 }
 
 impl Error {

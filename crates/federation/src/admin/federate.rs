@@ -1,6 +1,7 @@
 //! `federate`: makes federated objects of ordinary ones.
 
 use serde_json::{Value, json};
+use stanchion_input::is_plain_name;
 
 use super::discovery::Catalog;
 use super::template::{is_token_secret, template_of};
@@ -9,6 +10,7 @@ use crate::api::type_config::{FEDERATED_GROUP, FEDERATED_VERSION, TypeSpec};
 use crate::api::{Invalid, Key, Kind, Scope, kind};
 use crate::client::{CONFLICT, parse};
 use crate::observe::Query;
+use crate::plan::references::needed;
 
 /// Kinds that each cluster makes for itself.
 const CLUSTER_LOCAL: [&str; 6] =
@@ -39,21 +41,36 @@ pub struct FederatedObjects {
     objects: Vec<(TypeSpec, Key, Value)>,
     /// Types among them that are not enabled.
     disabled: Vec<TypeSpec>,
+    /// What a workload refers to and the host does not have.
+    pub missing: Vec<String>,
+}
+
+/// What is federated together with the named object.
+#[derive(Clone, Copy)]
+pub enum Companions<'a> {
+    None,
+    /// What a namespace holds, apart from these types or groups.
+    Contents(&'a [String]),
+    /// The ConfigMaps, Secrets, claims and account that a workload refers to.
+    Dependencies,
 }
 
 impl FederatedObjects {
     pub fn objects(&self) -> impl Iterator<Item = &Value> {
         self.objects.iter().map(|(_, _, object)| object)
     }
+
+    pub fn types_to_enable(&self) -> impl Iterator<Item = String> {
+        self.disabled.iter().map(|spec| spec.target.qualified())
+    }
 }
 
 impl Federation {
-    /// `contents` is `Some` to take what a namespace holds too, apart from those types or groups.
     pub async fn read_originals(
         &self,
         type_name: &str,
         key: &Key,
-        contents: Option<&[String]>,
+        companions: Companions<'_>,
     ) -> Result<FederatedObjects> {
         let (catalog, enabled) = (Catalog::read(&self.host, None).await?, self.enabled_types().await?);
         let spec_of = |kind: &Kind| {
@@ -63,7 +80,12 @@ impl Federation {
         let spec = spec_of(catalog.find(type_name)?);
         let absent = || Error::NoSuchObject { object: spec.target.describe(key) };
         let mut originals = vec![(spec.clone(), self.host.get_value(&spec.target, key).await?.ok_or_else(absent)?)];
-        if let Some(skipped) = contents {
+        let mut missing = Vec::new();
+        if let (Companions::Dependencies, Some((_, workload))) = (companions, originals.first()) {
+            let dependencies = self.read_dependencies(key.namespace(), workload, &mut missing).await?;
+            originals.splice(..0, dependencies.into_iter().map(|(kind, object)| (spec_of(kind), object)));
+        }
+        if let Companions::Contents(skipped) = companions {
             if !spec.is_namespace() {
                 return Err(Error::ContentsOfNonNamespace);
             }
@@ -94,7 +116,7 @@ impl Federation {
             }
         }
 
-        let mut federated = FederatedObjects { objects: Vec::new(), disabled: Vec::new() };
+        let mut federated = FederatedObjects { objects: Vec::new(), disabled: Vec::new(), missing };
         for (spec, original) in originals {
             if !enabled.contains(&spec) && !federated.disabled.contains(&spec) {
                 federated.disabled.push(spec.clone());
@@ -103,6 +125,32 @@ impl Federation {
             federated.objects.push((spec, key, object));
         }
         Ok(federated)
+    }
+
+    /// An account's own Secrets for pulling images count too.
+    async fn read_dependencies(
+        &self,
+        namespace: &str,
+        workload: &Value,
+        missing: &mut Vec<String>,
+    ) -> Result<Vec<(&'static Kind, Value)>> {
+        let (mut references, mut found) = (needed(workload), Vec::new());
+        for kind in [&kind::SERVICE_ACCOUNT, &kind::CONFIG_MAP, &kind::SECRET, &kind::CLAIM] {
+            for (_, name) in references.clone().into_iter().filter(|(plural, _)| *plural == kind.plural) {
+                let key = Key::new(namespace, &name);
+                let object = if is_plain_name(&name) { self.host.get_value(kind, &key).await? } else { None };
+                match object {
+                    Some(object) if is_derived(kind, &object) => {}
+                    Some(object) => {
+                        references
+                            .extend(kind.is(&kind::SERVICE_ACCOUNT).then(|| needed(&object)).into_iter().flatten());
+                        found.push((kind, object));
+                    }
+                    None => missing.push(kind.describe(&key)),
+                }
+            }
+        }
+        Ok(found)
     }
 
     /// Tells `done` of each object, and whether it is new. One that exists is left as it is.
@@ -147,6 +195,14 @@ pub fn federate_offline(original: Value, namespace: Option<&str>) -> Result<Valu
     }
     let spec = TypeSpec::of(target, FEDERATED_GROUP, FEDERATED_VERSION);
     Ok(federate(&spec, original, namespace.unwrap_or_default())?.1)
+}
+
+/// The name by which `fed enable` knows the object's type, and whether that is enabled by default.
+pub fn type_name_of(original: &Value) -> Result<(String, bool)> {
+    let (api_version, kind) = (required(original, "apiVersion")?, required(original, "kind")?);
+    let group = api_version.split_once('/').map_or("", |(group, _)| group);
+    let is_default = TypeSpec::defaults().any(|spec| spec.target.name == kind);
+    Ok((format!("{}.{group}", kind.to_lowercase()).trim_end_matches('.').to_owned(), is_default))
 }
 
 /// Whether a controller made the object. Each member's controllers make their own.

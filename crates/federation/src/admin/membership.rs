@@ -18,6 +18,8 @@ use crate::client::{ApiClient, NOT_FOUND};
 use crate::observe::Query;
 
 const TOKEN_POLL: Duration = Duration::from_millis(100);
+/// Kubernetes' annotation on a token Secret.
+pub(super) static OWNER_OF_TOKEN: &str = "kubernetes.io/service-account.name";
 
 pub struct JoinRequest<'a> {
     pub name: &'a str,
@@ -65,8 +67,8 @@ impl InsecureConnection {
 }
 
 /// The host's service account in a member, and its token and roles, under KubeFed's names.
-struct Account {
-    service_account: Key,
+pub(super) struct Account {
+    pub service_account: Key,
     token: Key,
     /// Over all that is propagated.
     role: Key,
@@ -75,7 +77,7 @@ struct Account {
 }
 
 impl Account {
-    fn new(namespace: &str, member: &str, host: &str) -> Result<Self> {
+    pub fn new(namespace: &str, member: &str, host: &str) -> Result<Self> {
         if !is_plain_name(member) {
             return Err(Error::InvalidClusterName(member.to_owned()));
         }
@@ -113,20 +115,7 @@ impl Account {
             grant(&kind::CLUSTER_ROLE, &kind::CLUSTER_ROLE_BINDING, &self.health_role, json!([health, nodes])).await?;
         }
 
-        // Since Kubernetes 1.24 an account gets no such Secret by itself. A requested token would expire.
-        let metadata = json!({"annotations": {"kubernetes.io/service-account.name": name}});
-        let secret = json!({"type": "kubernetes.io/service-account-token", "metadata": metadata});
-        member.ensure(&kind::SECRET, &self.token, secret).await?;
-        let deadline = Instant::now() + DEADLINE * 2;
-        while Instant::now() < deadline {
-            let data =
-                member.get_value(&kind::SECRET, &self.token).await?.and_then(|secret| secret.get("data").cloned());
-            if data.as_ref().is_some_and(|data| data.get("token").is_some()) || member.writer().is_dry_run() {
-                return Ok(data.unwrap_or_default());
-            }
-            sleep(TOKEN_POLL).await;
-        }
-        Err(RequestError::Failed(format!("its controller manager has put no token into the Secret {}", self.token)))
+        issue_token(member, &self.service_account, &self.token).await
     }
 
     /// The namespace stays, since it may hold what is not ours.
@@ -146,6 +135,27 @@ impl Account {
         }
         Ok(())
     }
+}
+
+/// Returns the data of the Secret `token`.
+pub(super) async fn issue_token(
+    member: &ApiClient,
+    account: &Key,
+    token: &Key,
+) -> std::result::Result<Value, RequestError> {
+    // Since Kubernetes 1.24 an account gets no such Secret by itself. A requested token would expire.
+    let metadata = json!({"annotations": {OWNER_OF_TOKEN: account.name()}});
+    let secret = json!({"type": "kubernetes.io/service-account-token", "metadata": metadata});
+    member.ensure(&kind::SECRET, token, secret).await?;
+    let deadline = Instant::now() + DEADLINE * 2;
+    while Instant::now() < deadline {
+        let data = member.get_value(&kind::SECRET, token).await?.and_then(|secret| secret.get("data").cloned());
+        if data.as_ref().is_some_and(|data| data.get("token").is_some()) || member.writer().is_dry_run() {
+            return Ok(data.unwrap_or_default());
+        }
+        sleep(TOKEN_POLL).await;
+    }
+    Err(RequestError::Failed(format!("its controller manager has put no token into the Secret {token}")))
 }
 
 impl Federation {

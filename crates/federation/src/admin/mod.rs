@@ -7,7 +7,9 @@ mod federate;
 mod membership;
 mod objects;
 mod overview;
+mod rollout;
 mod template;
+mod token;
 mod types;
 
 use serde_json::{Value, json};
@@ -20,7 +22,7 @@ use crate::api::{Key, Scope, kind};
 use crate::client::{ApiClient, NOT_FOUND};
 use crate::observe::Query;
 pub use error::Error;
-pub use federate::{FederatedObjects, federate_offline};
+pub use federate::{Companions, FederatedObjects, federate_offline, type_name_of};
 pub use membership::{InsecureConnection, JoinRequest};
 pub use objects::Confirmed;
 pub use overview::{ClusterRow, ForbiddenType, ObjectRow, Overview, UNREPORTED};

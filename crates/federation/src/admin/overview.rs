@@ -8,7 +8,8 @@ use crate::api::cluster::KubeFedCluster;
 use crate::api::dns::{IngressRecord, ServiceRecord};
 use crate::api::federated::Federated;
 use crate::api::preference::Preference;
-use crate::api::status::{Entry, PROPAGATION};
+use crate::api::rollout::RolloutPolicy;
+use crate::api::status::{Code, Entry, PROPAGATION};
 use crate::api::type_config::TypeConfig;
 use crate::api::{DRAIN, Invalid, Kind, Meta, kind};
 use crate::client::{FORBIDDEN, NOT_FOUND};
@@ -21,8 +22,25 @@ pub const UNREPORTED: &str = "Unreported";
 #[serde(rename_all = "camelCase")]
 pub struct Overview {
     pub clusters: Vec<ClusterRow>,
+    /// RolloutPolicies come last.
     pub objects: Vec<ObjectRow>,
     pub forbidden_types: Vec<ForbiddenType>,
+}
+
+impl Overview {
+    pub fn is_down(&self, cluster: &str) -> bool {
+        self.clusters.iter().any(|row| row.name == cluster && !row.ready && row.reason != UNREPORTED)
+    }
+
+    /// Whether the row of a cluster or of a policy says all that this entry of the object does.
+    pub fn explains(&self, object: &ObjectRow, entry: &Entry) -> bool {
+        let is_its_policy = |row: &ObjectRow| {
+            row.is_policy() && row.namespace == object.namespace && Some(&row.name) == object.policy.as_ref()
+        };
+        Code::ClusterNotReady.is(&entry.status) && self.is_down(&entry.name)
+            || Code::is_about_rollout(&entry.status)
+                && self.objects.iter().rev().take_while(|row| row.is_policy()).any(is_its_policy)
+    }
 }
 
 /// An enabled type that the caller may not list, so that its objects are missing from the overview.
@@ -64,9 +82,16 @@ pub struct ObjectRow {
     pub reason: String,
     pub message: String,
     pub clusters: Vec<Entry>,
+    /// The name of its RolloutPolicy.
+    #[serde(skip)]
+    pub policy: Option<String>,
 }
 
 impl ObjectRow {
+    pub fn is_policy(&self) -> bool {
+        self.kind == kind::ROLLOUT_POLICY.name
+    }
+
     pub fn title(&self) -> String {
         let separator = if self.namespace.is_empty() { "" } else { "/" };
         format!("{} {}{separator}{}", self.kind, self.namespace, self.name)
@@ -89,6 +114,7 @@ impl ObjectRow {
             reason: condition.reason,
             message: condition.message,
             clusters: Vec::new(),
+            policy: None,
         }
     }
 }
@@ -131,7 +157,17 @@ impl Federation {
             rows!(&kind::SERVICE_RECORD, namespace, ServiceRecord),
             rows!(&kind::INGRESS_RECORD, namespace, IngressRecord),
         ];
-        objects.extend(others.into_iter().flatten().filter(|row| !row.ready));
+        let read = |json: &str| {
+            let policy = RolloutPolicy::parse(json);
+            let (status, invalid) = (&policy.status, policy.strategy().err());
+            ObjectRow::new(&kind::ROLLOUT_POLICY, &policy.meta, invalid, status.observed_generation, &status.conditions)
+        };
+        let policies = match self.list(&Query::new(&kind::ROLLOUT_POLICY, namespace), read).await {
+            // Each object that a policy keeps back says so itself.
+            Err(Error::Host(error)) if error.code() == FORBIDDEN => Vec::new(),
+            policies => policies?,
+        };
+        objects.extend(others.into_iter().flatten().chain(policies).filter(|row| !row.ready));
         Ok(Overview { clusters: clusters.into_iter().map(cluster_row).collect(), objects, forbidden_types })
     }
 }
@@ -140,7 +176,7 @@ fn object_row(kind: &Kind, object: Federated) -> ObjectRow {
     let (status, invalid) = (object.status, object.spec.as_ref().err());
     let row = ObjectRow::new(kind, &object.meta, invalid, status.observed_generation, &status.conditions);
     let clusters = status.clusters.into_iter().map(|entry| Entry { remote_status: None, ..entry }).collect();
-    ObjectRow { clusters, ..row }
+    ObjectRow { clusters, policy: status.rollout_policy, ..row }
 }
 
 fn cluster_row(cluster: KubeFedCluster) -> ClusterRow {

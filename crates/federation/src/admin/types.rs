@@ -35,14 +35,37 @@ pub fn manifests(spec: &TypeSpec, namespace: &str) -> Vec<Value> {
 }
 
 impl Federation {
-    pub async fn describe_type(&self, name: &str, options: &EnableOptions) -> Result<TypeSpec> {
-        let catalog = Catalog::read(&self.host, options.target_version.as_deref()).await?;
+    /// As `source` serves it. By default that is the host, or else the first member that has the type.
+    pub async fn describe_type(
+        &self,
+        name: &str,
+        options: &EnableOptions,
+        source: Option<&ApiClient>,
+    ) -> Result<TypeSpec> {
         let group = options.federated_group.as_deref().unwrap_or(FEDERATED_GROUP);
         let version = options.federated_version.as_deref().unwrap_or(FEDERATED_VERSION);
         let problem = "write a lower-case domain with at least one dot";
         Invalid::unless(is_plain_name(group) && group.contains('.'), "the federated group", problem)?;
         Invalid::unless(is_plain_name(version), "the federated version", "write a version such as v1beta1")?;
-        Ok(TypeSpec::of(catalog.find(name)?.clone(), group, version))
+        let target_version = options.target_version.as_deref();
+        let target = match Catalog::read(source.unwrap_or(&self.host), target_version).await?.find(name) {
+            Err(Error::UnknownType { .. }) if source.is_none() => self.find_in_members(name, target_version).await?,
+            found => found?.clone(),
+        };
+        Ok(TypeSpec::of(target, group, version))
+    }
+
+    /// Enables those of the named types that are not, and returns them.
+    pub async fn enable_missing(&self, names: &[String]) -> Result<Vec<TypeSpec>> {
+        let (enabled, mut added) = (self.enabled_types().await?, Vec::new());
+        for name in names {
+            let spec = self.describe_type(name, &EnableOptions::default(), None).await?;
+            if !enabled.iter().any(|other| other.target.is(&spec.target)) {
+                self.enable(&spec).await?;
+                added.push(spec);
+            }
+        }
+        Ok(added)
     }
 
     pub async fn enable(&self, spec: &TypeSpec) -> Result<()> {
@@ -72,7 +95,7 @@ impl Federation {
         let spec = match named.and_then(|json| TypeConfig::parse(&json).spec.ok()) {
             Some(spec) => spec,
             None => {
-                let described = self.describe_type(name, options).await?;
+                let described = self.describe_type(name, options, None).await?;
                 let stored = self.enabled_types().await?.into_iter().find(|spec| spec.target.is(&described.target));
                 let absent = || Error::TypeNotEnabled { type_name: described.target.qualified() };
                 stored.or(deletes_crd.then(|| described.clone())).ok_or_else(absent)?

@@ -66,6 +66,7 @@ impl Crd {
             &kind::SERVICE_RECORD,
             &kind::INGRESS_RECORD,
             &kind::DNS_ENDPOINT,
+            &kind::ROLLOUT_POLICY,
         ];
         kinds.into_iter().map(|kind| Self::new(kind, &kind.name)).collect()
     }

@@ -9,7 +9,7 @@ pub fn digest(value: &impl Serialize) -> u64 {
 }
 
 /// A digest as a status stores it. The default matches nothing.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "String", from = "String")]
 pub struct Digest(u64);
 

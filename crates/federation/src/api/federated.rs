@@ -1,23 +1,26 @@
 //! Federated\<Type>: a template, where it goes, and how it differs there.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::fmt;
+use std::sync::{Arc, OnceLock};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::Selector;
-use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use super::status::Status;
-use super::{ABANDON, DELETE_OPTIONS, Invalid, Meta, ORPHAN, Object, SYNC_FINALIZER, Spec, decode};
+use stanchion_control::condition::{Condition, find};
+
+use super::status::{Code, PROPAGATION, Status};
+use super::{ABANDON, DELETE_OPTIONS, Digest, Invalid, Meta, ORPHAN, Object, SYNC_FINALIZER, Spec, decode};
 
 pub type Federated = Object<FederatedSpec, Status>;
 
 const IDENTITY: [&str; 4] = ["/metadata/name", "/metadata/namespace", "/metadata/generateName", "/kind"];
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct FederatedSpec {
     /// Kept as text, which takes a fraction of the memory of a tree.
     pub template: Arc<str>,
@@ -29,6 +32,25 @@ pub struct FederatedSpec {
     pub size: usize,
     /// What is ignored, and why.
     pub warnings: Vec<String>,
+    source: Arc<Source>,
+}
+
+/// What a revision needs to store a spec.
+#[derive(Debug)]
+struct Source {
+    /// The JSON of the fields other than the template, each with a comma after it.
+    fields: Box<str>,
+    digest: OnceLock<Digest>,
+}
+
+impl FederatedSpec {
+    pub fn to_json(&self) -> String {
+        format!(r#"{{{}"template":{}}}"#, self.source.fields, self.template)
+    }
+
+    pub fn digest(&self) -> Digest {
+        *self.source.digest.get_or_init(|| Digest::of(&(&self.source.fields, &*self.template)))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -49,6 +71,15 @@ pub enum Target {
     Selected(Selector),
 }
 
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Named(name) => f.write_str(name),
+            Self::Selected(selector) => write!(f, "{{{selector}}}"),
+        }
+    }
+}
+
 #[derive(Debug, Deserialize)]
 pub struct Edit {
     #[serde(default, deserialize_with = "null_as_default")]
@@ -58,7 +89,7 @@ pub struct Edit {
     pub value: Value,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Operation {
     Add,
@@ -116,9 +147,11 @@ impl Spec for FederatedSpec {
 
     fn read(json: &str, _: &Meta) -> Result<Self, Invalid> {
         let raw: RawSpec = decode("spec", json)?;
-        let mut warnings = Vec::new();
-        for field in decode::<BTreeMap<String, IgnoredAny>>("spec", json)?.into_keys() {
-            if !["template", "placement", "overrides", "retainReplicas"].contains(&field.as_str()) {
+        let (mut warnings, mut fields) = (Vec::new(), String::new());
+        for (field, value) in decode::<BTreeMap<String, &RawValue>>("spec", json)? {
+            if ["placement", "overrides", "retainReplicas"].contains(&field.as_str()) {
+                fields.push_str(&format!(r#""{field}":{value},"#));
+            } else if field != "template" {
                 // Read as "no clusters", a misspelt `placement` would delete every copy.
                 let problem = "no such field, and spec.placement is missing: correct the spelling or add a placement";
                 Invalid::unless(raw.placement.is_some(), &format!("spec.{field}"), problem)?;
@@ -138,6 +171,7 @@ impl Spec for FederatedSpec {
             retain_replicas: raw.retain_replicas.unwrap_or(false),
             size: json.len(),
             warnings,
+            source: Arc::new(Source { fields: fields.into(), digest: OnceLock::new() }),
         })
     }
 }
@@ -159,13 +193,16 @@ fn read_placement(raw: RawPlacement) -> Result<Placement, Invalid> {
     }
     Ok(Placement {
         clusters: raw.clusters.map(|clusters| clusters.into_iter().map(|cluster| cluster.name).collect()),
-        selector: raw.cluster_selector.map(|selector| read_selector("spec.placement", selector)).transpose()?,
+        selector: raw
+            .cluster_selector
+            .map(|selector| read_selector("spec.placement.clusterSelector", selector))
+            .transpose()?,
     })
 }
 
-fn read_selector(parent: &str, selector: LabelSelector) -> Result<Selector, Invalid> {
+pub(super) fn read_selector(field: &str, selector: LabelSelector) -> Result<Selector, Invalid> {
     let problem = "each operator must be In or NotIn, with values, or Exists or DoesNotExist";
-    let invalid = || Invalid::new(format!("{parent}.clusterSelector.matchExpressions"), problem);
+    let invalid = || Invalid::new(format!("{field}.matchExpressions"), problem);
     let lacks_values =
         selector.match_expressions.iter().flatten().any(|expression| {
             expression.operator.ends_with("In") && expression.values.as_ref().is_none_or(Vec::is_empty)
@@ -182,7 +219,7 @@ fn read_overrides(raw: Vec<RawOverride>, warnings: &mut Vec<String>) -> Result<V
         let target = match (entry.cluster_name.filter(|name| !name.is_empty()), entry.cluster_selector) {
             (Some(name), None) if names.insert(name.clone()) => Target::Named(name),
             (Some(name), None) => return Err(Invalid::new(field, format!("{name} has two entries: merge them"))),
-            (None, Some(selector)) => Target::Selected(read_selector(&field, selector)?),
+            (None, Some(selector)) => Target::Selected(read_selector(&format!("{field}.clusterSelector"), selector)?),
             (Some(_), Some(_)) => return Err(Invalid::new(field, "write clusterName or clusterSelector, not both")),
             (None, None) => {
                 warnings.push(format!("{field} is ignored: it has neither clusterName nor clusterSelector"));
@@ -220,12 +257,21 @@ impl Federated {
         let is_same = (&self.meta.uid, self.meta.generation) == (&earlier.meta.uid, earlier.meta.generation);
         if let (true, Ok(spec), Ok(earlier)) = (is_same, &mut self.spec, &earlier.spec) {
             (spec.template, spec.overrides) = (Arc::clone(&earlier.template), Arc::clone(&earlier.overrides));
+            spec.source = Arc::clone(&earlier.source);
         }
     }
 
     /// Roughly how many bytes a copy has.
     pub fn size(&self) -> usize {
         self.spec.as_ref().map_or(0, |spec| spec.size)
+    }
+
+    /// Whether its status shows that its present spec was sent to all its clusters, whatever they made of it.
+    pub fn is_propagated(&self) -> bool {
+        let (status, waits) = (&self.status, |code: &str| Code::Pending.is(code) || Code::is_about_rollout(code));
+        status.observed_generation == self.meta.generation
+            && !status.clusters.iter().any(|entry| waits(&entry.status))
+            && (!status.applied.is_empty() || find(&status.conditions, PROPAGATION).is_some_and(Condition::is_true))
     }
 
     pub fn has_sync_finalizer(&self) -> bool {

@@ -18,6 +18,7 @@ pub static CONFIG: Kind = Kind::new(CORE, "v1beta1", "KubeFedConfig", "kubefedco
 pub static TYPE_CONFIG: Kind = Kind::new(CORE, "v1beta1", "FederatedTypeConfig", "federatedtypeconfigs");
 pub static PREFERENCE: Kind =
     Kind::new("scheduling.kubefed.io", "v1alpha1", "ReplicaSchedulingPreference", "replicaschedulingpreferences");
+pub static ROLLOUT_POLICY: Kind = Kind::new("stanchion.dev", "v1alpha1", "RolloutPolicy", "rolloutpolicies");
 pub static DOMAIN: Kind = Kind::new(DNS, "v1alpha1", "Domain", "domains");
 pub static SERVICE_RECORD: Kind = Kind::new(DNS, "v1alpha1", "ServiceDNSRecord", "servicednsrecords");
 pub static INGRESS_RECORD: Kind = Kind::new(DNS, "v1alpha1", "IngressDNSRecord", "ingressdnsrecords");

@@ -9,6 +9,8 @@ pub mod federated;
 pub mod kind;
 mod object;
 pub mod preference;
+pub mod revision;
+pub mod rollout;
 pub mod state;
 pub mod status;
 pub mod type_config;
@@ -38,6 +40,15 @@ pub const DELETE_OPTIONS: &str = "kubefed.io/deleteoption";
 pub const ABANDON: &str = "stanchion.dev/abandon-clusters";
 /// On a KubeFedCluster: scheduled replicas and DNS move away from it.
 pub const DRAIN: &str = "stanchion.dev/drain";
+
+/// On a RolloutPolicy: the latest [`rollout::Request`], in JSON.
+pub const ROLLOUT_REQUEST: &str = "stanchion.dev/rollout-request";
+/// In the pod template of a copy. It changes with the ConfigMaps and Secrets that the pods read, and so restarts them.
+pub const CONFIG_DIGEST: &str = "stanchion.dev/config-digest";
+/// A label on the Secrets that store revisions.
+pub const ROLLOUT_LABEL: &str = "stanchion.dev/rollout";
+/// An annotation on those Secrets: the namespace and name of their policy.
+pub const ROLLOUT_POLICY: &str = "stanchion.dev/rollout-policy";
 
 /// Our name in `metadata.managedFields`.
 pub const FIELD_MANAGER: &str = "stanchion";

@@ -28,6 +28,12 @@ pub struct Status {
     /// Whether the copies were placed by a ReplicaSchedulingPreference.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub scheduled: bool,
+    /// The name of the policy that stages its edits. It holds them back if policies cannot be read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout_policy: Option<String>,
+    /// The annotation that a policy has put into its pod template. It stays without one, or the pods would restart.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub config_digest: Option<Digest>,
 }
 
 impl Status {
@@ -68,13 +74,27 @@ pub struct Entry {
     /// A [`Code`], or empty for success.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub status: String,
+    /// Of a copy that has been written, unless it is healthy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub health: Option<Health>,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub message: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub remote_status: Option<Value>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Health {
+    Progressing,
+    Unhealthy,
+}
+
 impl Entry {
+    /// Its code or its health. `None` if the copy works.
+    pub fn state(&self) -> Option<String> {
+        Some(self.status.clone()).filter(|code| !code.is_empty()).or(self.health.map(|health| format!("{health:?}")))
+    }
+
     /// What `fed confirm` must name, if the removal of this copy waits for it.
     pub fn paused_by(&self) -> Option<Cause> {
         Cause::quoted_in(&self.message).filter(|_| Code::RemovalPaused.is(&self.status))
@@ -96,6 +116,8 @@ pub struct JobRun {
     pub pod_template: Digest,
     /// Whether it was seen to complete or fail.
     pub finished: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub failed: bool,
 }
 
 /// Why one cluster is not as it should be.
@@ -121,6 +143,9 @@ pub enum Code {
     JobGone,
     Pending,
     RemovalPaused,
+    RolloutBlocked,
+    RolloutFailed,
+    WaitingForRollout,
 }
 
 impl Code {
@@ -133,7 +158,13 @@ impl Code {
     pub fn is_specific_to_object(status: &str) -> bool {
         use Code::*;
         let general = [CachedRetrievalFailed, ClusterNotReady, Pending, RemovalPaused, WaitingForRemoval];
-        !status.is_empty() && !general.iter().any(|code| code.is(status))
+        !status.is_empty() && !general.iter().any(|code| code.is(status)) && !Self::is_about_rollout(status)
+    }
+
+    /// Whether an entry's status says that a policy keeps the cluster at another version.
+    pub fn is_about_rollout(status: &str) -> bool {
+        !status.is_empty()
+            && [Self::RolloutBlocked, Self::RolloutFailed, Self::WaitingForRollout].iter().any(|code| code.is(status))
     }
 }
 
@@ -147,12 +178,29 @@ pub enum Reason {
     AmbiguousPlacement,
     FinalizerFailed,
     InvalidSpec,
+    // Only Ready has these.
+    Progressing,
+    RolloutBlocked,
+    RolloutFailed,
+    Unhealthy,
+    WaitingForRollout,
 }
 
 impl Reason {
     /// Whether a condition's reason is this one.
     pub fn is(self, reason: &str) -> bool {
         self.to_string() == reason
+    }
+
+    /// Whether a condition's reason only sums up the entries of the status.
+    pub fn sums_up_entries(reason: &str) -> bool {
+        [Self::CheckClusters, Self::Progressing, Self::Unhealthy].iter().any(|known| known.is(reason))
+            || Self::is_about_rollout(reason)
+    }
+
+    /// Whether a condition's reason is one of those that the object's policy reports, once for all its objects.
+    pub fn is_about_rollout(reason: &str) -> bool {
+        [Self::RolloutBlocked, Self::RolloutFailed, Self::WaitingForRollout].iter().any(|known| known.is(reason))
     }
 }
 

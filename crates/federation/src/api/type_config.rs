@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use stanchion_control::cel;
 use stanchion_control::condition::Condition;
 use stanchion_input::is_plain_name;
 
@@ -26,6 +27,9 @@ pub struct TypeSpec {
     pub propagation: Switch,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status_collection: Option<Switch>,
+    /// In CEL: whether the copy, `object`, is healthy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub health_rule: Option<String>,
 }
 
 impl TypeSpec {
@@ -42,7 +46,14 @@ impl TypeSpec {
             group: kind::TYPE_CONFIG.group.clone(),
             ..Kind::new("", "v1alpha1", "FederatedServiceStatus", "federatedservicestatuses")
         });
-        Self { target, federated, status_type, propagation: Switch::Enabled, status_collection: None }
+        Self {
+            target,
+            federated,
+            status_type,
+            propagation: Switch::Enabled,
+            status_collection: None,
+            health_rule: None,
+        }
     }
 
     /// KubeFed's default types, and CronJob.
@@ -122,6 +133,9 @@ impl Spec for TypeSpec {
         let is_namespaced = spec.is_namespace() || spec.target.is_namespaced();
         let problem = if is_namespaced { "it must be Namespaced" } else { "it must be Cluster" };
         Invalid::unless(spec.federated.is_namespaced() == is_namespaced, "spec.federatedType.scope", problem)?;
+        if let Some(rule) = &spec.health_rule {
+            cel::check(rule).map_err(|error| Invalid::new("spec.healthRule", error.to_string()))?;
+        }
         Ok(spec)
     }
 }

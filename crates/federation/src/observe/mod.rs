@@ -10,6 +10,7 @@ mod items;
 pub(crate) mod member;
 pub(crate) mod pods;
 mod read;
+pub(crate) mod revisions;
 pub(crate) mod takeover;
 mod watch;
 

@@ -4,8 +4,11 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::copy_health::{CopyHealth, assess};
 use super::fields::{self, Ownership};
+use super::render::config_digest_of;
 use crate::api::status::Problem;
+use crate::api::type_config::TypeSpec;
 use crate::api::{Digest, JOB_FINALIZER, MANAGED, Meta, ORIGIN, ResourceVersion, Uid};
 
 /// The conditions after which a Job starts no more pods.
@@ -54,6 +57,8 @@ pub struct ObservedCopy {
     pub terminating: bool,
     /// It is a StatefulSet whose claims are deleted with it.
     pub deletes_claims: bool,
+    /// It is a StatefulSet that deletes the claims of the replicas that it gives up.
+    pub deletes_claims_when_scaled: bool,
     pub has_job_finalizer: bool,
     pub is_finished_job: bool,
     pub ownership: Ownership,
@@ -61,22 +66,39 @@ pub struct ObservedCopy {
     pub ready_replicas: u64,
     /// In JSON, if it is collected.
     pub status: Option<Box<str>>,
+    pub generation: i64,
+    pub health: CopyHealth,
+    /// In JSON, while it is a workload that is not healthy.
+    pub pod_selector: Option<Box<str>>,
+    pub config_digest: Option<Digest>,
+}
+
+/// What the pods of one generation of a copy showed.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Diagnosis {
+    pub copy: Uid,
+    pub generation: i64,
+    pub cause: CopyHealth,
 }
 
 impl ObservedCopy {
-    pub fn parse(json: &str, with_status: bool) -> Self {
+    pub fn parse(json: &str, types: &TypeSpec) -> Self {
         // Only an object nested too deeply for a tree is no Value, and its metadata can still be read.
         let meta = Meta::of(json);
         let object: Value = serde_json::from_str(json).unwrap_or_default();
         let count = |pointer| object.pointer(pointer).and_then(Value::as_u64);
-        let status = object.get("status").filter(|status| with_status && status.is_object());
+        let status = object.get("status").filter(|status| types.collects_status() && status.is_object());
         let mut conditions = object.pointer("/status/conditions").and_then(Value::as_array).into_iter().flatten();
-        let retention = object.pointer("/spec/persistentVolumeClaimRetentionPolicy/whenDeleted");
+        let retention = object.pointer("/spec/persistentVolumeClaimRetentionPolicy");
+        let deletes_claims = |when: &str| retention.is_some_and(|policy| policy[when] == "Delete");
+        let health = assess(types, &object);
+        let has_pods = health != CopyHealth::Healthy && object.pointer("/spec/template/spec/containers").is_some();
         Self {
             managed: meta.labels.get(MANAGED).and_then(|value| value.parse().ok()),
             origin: Origin::of(&meta, &object),
             terminating: meta.is_deleting(),
-            deletes_claims: retention.is_some_and(|policy| policy == "Delete"),
+            deletes_claims: deletes_claims("whenDeleted"),
+            deletes_claims_when_scaled: deletes_claims("whenScaled"),
             has_job_finalizer: meta.has_finalizer(JOB_FINALIZER),
             is_finished_job: conditions
                 .any(|it| it["status"] == "True" && JOB_ENDINGS.iter().any(|ending| it["type"] == *ending)),
@@ -86,6 +108,10 @@ impl ObservedCopy {
             replicas: count("/spec/replicas"),
             ready_replicas: count("/status/readyReplicas").unwrap_or(0),
             status: status.map(|status| status.to_string().into()),
+            generation: meta.generation,
+            health,
+            pod_selector: object.pointer("/spec/selector").filter(|_| has_pods).map(|it| it.to_string().into()),
+            config_digest: config_digest_of(&object),
         }
     }
 
@@ -146,7 +172,7 @@ mod tests {
             "managedFields": writers.iter().map(entry).collect::<Vec<_>>(),
         }});
         crate::api::drop_nulls(&mut object);
-        ObservedCopy::parse(&object.to_string(), false).origin
+        ObservedCopy::parse(&object.to_string(), &TypeSpec::defaults().next().unwrap()).origin
     }
 
     #[test]

@@ -27,10 +27,16 @@ pub fn warnings(object: &Federated, status: &Status) -> Vec<Warning> {
     let is_about_namespace = |new: &Condition| {
         Reason::NamespaceNotFederated.is(&new.reason) || Reason::ComputePlacementFailed.is(&new.reason)
     };
+    // The message of an unhealthy object changes with each pod.
+    let is_news = |old: &Condition, new: &Condition| match Reason::Unhealthy.is(&new.reason) {
+        true => old.reason != new.reason,
+        false => old.message != new.message,
+    };
     if let Some(new) = find(&status.conditions, READY)
         && !new.is_true()
-        && !Reason::CheckClusters.is(&new.reason)
-        && old.is_none_or(|old| old.message != new.message && !is_about_namespace(new))
+        && ![Reason::CheckClusters, Reason::Progressing].iter().any(|reason| reason.is(&new.reason))
+        && !Reason::is_about_rollout(&new.reason)
+        && old.is_none_or(|old| is_news(old, new) && !is_about_namespace(new))
     {
         warn(&new.reason, new.message.clone());
     }

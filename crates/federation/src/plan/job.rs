@@ -5,6 +5,7 @@
 //! The record is dropped only when the watch shows the Job being deleted unfinished.
 
 use super::copy::{Observation, ObservedCopy};
+use super::copy_health::CopyHealth;
 use super::render::DesiredCopy;
 use crate::api::Digest;
 use crate::api::status::{Code, JobRun, Problem, Status};
@@ -12,17 +13,24 @@ use crate::api::status::{Code, JobRun, Problem, Status};
 /// What the watch last showed of a Job. The status may not have it yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum JobEnd {
-    Finished,
+    Completed,
+    Failed,
     DeletedUnfinished,
 }
 
 /// After an event of the watch, where `new` is `None` for a deletion.
 pub fn end_of(old: Option<&ObservedCopy>, new: Option<&ObservedCopy>) -> Option<JobEnd> {
-    match (new.or(old)?.is_finished_job, new) {
-        (true, _) => Some(JobEnd::Finished),
+    let job = new.or(old)?;
+    match (job.is_finished_job, new) {
+        (true, _) if has_failed(job) => Some(JobEnd::Failed),
+        (true, _) => Some(JobEnd::Completed),
         (false, None) => Some(JobEnd::DeletedUnfinished),
         (false, Some(_)) => None,
     }
+}
+
+pub fn has_failed(job: &ObservedCopy) -> bool {
+    job.is_finished_job && matches!(job.health, CopyHealth::Unhealthy(_))
 }
 
 /// A Job's pod template cannot be changed, so another template is another Job.
@@ -32,10 +40,13 @@ pub fn pod_template(desired: &DesiredCopy) -> Digest {
 
 /// The run that is on record. KubeFed and Stanchion 0.1.0 kept none, so their copy counts as a run of `template`.
 fn recorded(status: &Status, cluster: &str, template: Option<Digest>, end: Option<JobEnd>) -> Option<JobRun> {
-    let finished = end == Some(JobEnd::Finished);
+    let (finished, failed) = (matches!(end, Some(JobEnd::Completed | JobEnd::Failed)), end == Some(JobEnd::Failed));
     let implied = template.filter(|_| finished || status.proves_copy_in(cluster));
-    let implied = implied.map(|pod_template| JobRun { cluster: cluster.to_owned(), pod_template, finished });
-    status.job_in(cluster).map(|run| JobRun { finished: run.finished || finished, ..run.clone() }).or(implied)
+    let implied = implied.map(|pod_template| JobRun { cluster: cluster.to_owned(), pod_template, finished, failed });
+    status
+        .job_in(cluster)
+        .map(|run| JobRun { finished: run.finished || finished, failed: run.failed || failed, ..run.clone() })
+        .or(implied)
 }
 
 pub enum PastRun {
@@ -80,7 +91,12 @@ pub fn record(
             let is_current = copy.has_job_finalizer || is_applied.unwrap_or(stored.is_none());
             let earlier = stored.map(|run| run.pod_template);
             let pod_template = template.filter(|_| is_current).or(earlier).or(template.map(|_| Digest::default()))?;
-            Some(JobRun { cluster: cluster.to_owned(), pod_template, finished: copy.is_finished_job })
+            Some(JobRun {
+                cluster: cluster.to_owned(),
+                pod_template,
+                finished: copy.is_finished_job,
+                failed: has_failed(copy),
+            })
         }
         Observation::Known(None) => recorded(status, cluster, template, end)
             .filter(|run| run.finished || end != Some(JobEnd::DeletedUnfinished)),

@@ -31,6 +31,13 @@ pub fn presentable(message: &str, target: &Kind) -> String {
     message
 }
 
+/// The first few, and how many more there are.
+pub fn some_of(items: &[String], separator: &str) -> String {
+    const NAMED: usize = 3;
+    let named = items.get(..NAMED).unwrap_or(items).join(separator);
+    if items.len() > NAMED { format!("{named}{separator}and {} more", items.len() - NAMED) } else { named }
+}
+
 /// Go prints pointers, which differ at each attempt and would make each a new status.
 fn without_addresses(message: &str) -> String {
     let mut pieces = message.split("(0x");

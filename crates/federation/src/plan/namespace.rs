@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use super::SyncState;
 use super::placement::{Deletion, NamespacePlacement};
+use super::staging::{PolicyView, Staging};
 use crate::api::Scope;
 use crate::api::federated::Federated;
 use crate::api::type_config::TypeSpec;
 
-/// What is known of one namespace's FederatedNamespace.
+/// What is known of one namespace's FederatedNamespace and RolloutPolicies.
 pub struct NamespaceView {
     /// Of the cache of FederatedNamespaces. `None` if their type is not enabled.
     pub cache: Option<SyncState>,
@@ -16,6 +17,9 @@ pub struct NamespaceView {
     pub object: Option<Arc<Federated>>,
     pub deletion: Deletion,
     pub scope: Scope,
+    pub policies: PolicyView,
+    /// That of the FederatedNamespace.
+    pub staging: Staging,
 }
 
 impl NamespaceView {

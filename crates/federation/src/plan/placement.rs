@@ -2,6 +2,8 @@
 
 use kube::core::SelectorExt;
 
+use super::render::{DesiredCopy, render};
+use super::staging::{Staging, Version};
 use crate::api::federated::{Federated, FederatedSpec, Placement};
 use crate::api::preference::{Share, ShareState};
 use crate::api::state::Cause;
@@ -27,6 +29,9 @@ pub struct PlanInput<'a> {
     pub replica_plan: ReplicaPlan<'a>,
     /// Ours, which is treated like a system namespace.
     pub own_namespace: &'a str,
+    pub staging: &'a Staging,
+    /// That of the FederatedNamespace.
+    pub namespace_staging: &'a Staging,
 }
 
 /// The FederatedNamespace of the object's namespace.
@@ -98,6 +103,10 @@ impl Placement {
         self.selector.is_some() && self.clusters.as_ref().is_some_and(Vec::is_empty)
     }
 
+    pub fn includes(&self, cluster: Cluster) -> bool {
+        self.choose(cluster) == Choice::In
+    }
+
     fn choose(&self, cluster: Cluster) -> Choice {
         match (&self.clusters, self.by_selector(cluster)) {
             (_, Choice::In) if self.is_ambiguous() => Choice::Ambiguous,
@@ -117,6 +126,42 @@ impl Placement {
 }
 
 impl<'a> PlanInput<'a> {
+    /// For an object that no other bears on.
+    pub fn alone(types: &'a TypeSpec, object: &'a Federated, own_namespace: &'a str) -> Self {
+        let (namespace, replica_plan, staging) = (NamespacePlacement::NotNeeded, ReplicaPlan::None, &Staging::None);
+        Self { types, object, namespace, replica_plan, own_namespace, staging, namespace_staging: staging }
+    }
+
+    /// The spec that the cluster follows, which under a policy may be an earlier one.
+    fn spec_for(&self, cluster: Cluster) -> Option<&'a FederatedSpec> {
+        if let Version::Recorded(spec, _) = self.staging.version(cluster) { Some(spec) } else { self.spec().ok() }
+    }
+
+    /// `None` if the spec is invalid. `replicas` is the cluster's share of them.
+    pub fn render(&self, cluster: Cluster, replicas: Option<u64>) -> Option<Result<DesiredCopy, Problem>> {
+        let config = self.staging.config_digest(self.object, cluster);
+        let copy = render(&self.types.target, &self.object.meta.key(), self.spec_for(cluster)?, cluster, replicas);
+        Some(copy.map(|copy| copy.with_config_digest(config)))
+    }
+
+    /// Whether the cluster would have a copy if there were no stages.
+    pub fn is_placed_by_host(&self, cluster: Cluster) -> bool {
+        let unstaged = Self { staging: &Staging::None, namespace_staging: &Staging::None, ..*self };
+        !self.object.meta.is_deleting() && matches!(unstaged.eligible(cluster), DesiredState::Present(_))
+    }
+
+    /// What the status says if a policy keeps the host's version from that cluster.
+    pub fn held_back(&self, cluster: Cluster) -> Option<Problem> {
+        if self.staging.is_behind(self.object, cluster) && !self.is_system_namespace() {
+            return self.staging.explanation();
+        }
+        let unstaged = Self { namespace_staging: &Staging::None, ..*self };
+        let awaits_namespace = unstaged.by_namespace(cluster) == Ok(Choice::In)
+            && self.by_namespace(cluster) != Ok(Choice::In)
+            && !matches!(self.namespace_staging, Staging::Unknown(_));
+        awaits_namespace.then(|| self.namespace_staging.explanation()).flatten()
+    }
+
     pub fn spec(&self) -> Result<&'a FederatedSpec, Invalid> {
         let meta = &self.object.meta;
         if self.types.is_namespace() && meta.name != meta.namespace {
@@ -130,9 +175,11 @@ impl<'a> PlanInput<'a> {
         self.types.is_namespace() && (SYSTEM_NAMESPACES.contains(&name) || name == self.own_namespace)
     }
 
-    /// Whether the FederatedNamespace or the preference is yet to be read.
+    /// Whether the FederatedNamespace, the preference or the policy is yet to be read.
     pub fn is_starting(&self) -> bool {
-        matches!(self.namespace, NamespacePlacement::Starting) || matches!(self.replica_plan, ReplicaPlan::Starting)
+        [self.staging, self.namespace_staging].iter().any(|staging| matches!(staging, Staging::Starting))
+            || matches!(self.namespace, NamespacePlacement::Starting)
+            || matches!(self.replica_plan, ReplicaPlan::Starting)
     }
 
     pub fn desired(&self, cluster: Cluster, deletion: Deletion) -> DesiredState {
@@ -143,6 +190,7 @@ impl<'a> PlanInput<'a> {
             _ if object.orphans() || !object.has_sync_finalizer() => DesiredState::Released,
             Deletion::Unchecked => DesiredState::Undecided,
             Deletion::WithCrd => DesiredState::Released,
+            Deletion::Alone if !matches!(self.staging.version(cluster), Version::Latest) => self.placed(cluster),
             _ if object.delete_options().is_err() => DesiredState::Untouched,
             Deletion::Alone | Deletion::WithNamespace => {
                 let with_namespace = deletion == Deletion::WithNamespace
@@ -168,6 +216,13 @@ impl<'a> PlanInput<'a> {
 
     /// What would be wanted if the object were not being deleted.
     pub fn placed(&self, cluster: Cluster) -> DesiredState {
+        let is_outside_namespace = || matches!(self.by_namespace(cluster), Ok(Choice::NotListed | Choice::NotMatched));
+        match self.staging.version(cluster) {
+            Version::Undecided => return DesiredState::Undecided,
+            Version::Removed => return DesiredState::Absent(Vec::new()),
+            Version::Unrecorded if !is_outside_namespace() => return DesiredState::Untouched,
+            Version::Latest | Version::Unrecorded | Version::Recorded(..) => {}
+        }
         match (self.eligible(cluster), self.replica_plan) {
             (DesiredState::Present(_), ReplicaPlan::Planned { shares, .. }) => {
                 match shares.iter().find(|share| share.name == cluster.name) {
@@ -189,7 +244,7 @@ impl<'a> PlanInput<'a> {
 
     /// The intersection of the object's placement with its namespace's, before any division of replicas.
     pub fn eligible(&self, cluster: Cluster) -> DesiredState {
-        let Ok(spec) = self.spec() else { return DesiredState::Untouched };
+        let Some(spec) = self.spec_for(cluster) else { return DesiredState::Untouched };
         let own = match self.replica_plan {
             ReplicaPlan::None if self.has_lost_its_preference() => Choice::Ambiguous,
             ReplicaPlan::None => spec.placement.choose(cluster),
@@ -231,6 +286,13 @@ impl<'a> PlanInput<'a> {
     }
 
     fn by_namespace(&self, cluster: Cluster) -> Result<Choice, DesiredState> {
+        let is_federated = matches!(self.namespace, NamespacePlacement::Found(_) | NamespacePlacement::Deleting);
+        match self.namespace_staging.version(cluster) {
+            Version::Undecided if is_federated => return Err(DesiredState::Undecided),
+            Version::Unrecorded if is_federated => return Err(DesiredState::Untouched),
+            Version::Recorded(spec, _) if is_federated => return Ok(spec.placement.choose(cluster)),
+            _ => {}
+        }
         match self.namespace {
             NamespacePlacement::NotNeeded => Ok(Choice::In),
             NamespacePlacement::Starting => Err(DesiredState::Undecided),

@@ -11,7 +11,7 @@ use super::placement::Cluster;
 use crate::api::federated::{FederatedSpec, Target};
 use crate::api::kind;
 use crate::api::status::{Code, Problem};
-use crate::api::{Digest, Invalid, JOB_FINALIZER, Key, Kind, MANAGED, ORIGIN, decode, digest};
+use crate::api::{CONFIG_DIGEST, Digest, Invalid, JOB_FINALIZER, Key, Kind, MANAGED, ORIGIN, decode, digest};
 
 const REPLICAS: &str = "/spec/replicas";
 
@@ -45,6 +45,26 @@ impl DesiredCopy {
             && let Ok(annotations) = metadata_map(&mut self.body, "annotations")
         {
             annotations.insert(ORIGIN.into(), value.into());
+        }
+        self
+    }
+
+    pub fn with_config_digest(mut self, config: Option<Digest>) -> Self {
+        let pod = self.body.pointer_mut("/spec/template");
+        if let Some((config, pod)) = config.zip(pod)
+            && let Ok(annotations) = metadata_map(pod, "annotations")
+        {
+            annotations.insert(CONFIG_DIGEST.into(), String::from(config).into());
+            self.digest = digest(&(self.digest, config));
+        }
+        self
+    }
+
+    /// With at least that many replicas.
+    pub fn with_least_replicas(mut self, least: u64) -> Self {
+        if let Some(replicas) = self.body.pointer_mut(REPLICAS).filter(|it| it.as_u64().is_some_and(|it| it < least)) {
+            *replicas = least.into();
+            self.digest = digest(&(self.digest, least));
         }
         self
     }
@@ -100,6 +120,10 @@ impl DesiredCopy {
         }
         is_kept(&self.body, Some(created))
     }
+}
+
+pub fn config_digest_of(workload: &Value) -> Option<Digest> {
+    Some(workload.pointer("/spec/template/metadata/annotations")?.get(CONFIG_DIGEST)?.as_str()?.to_owned().into())
 }
 
 /// `scheduled` is this cluster's share of the replicas, if a preference divides them.

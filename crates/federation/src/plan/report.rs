@@ -5,12 +5,17 @@ use serde_json::{Value, json};
 use stanchion_control::condition::{Condition, READY};
 
 use super::copy::Observation;
-use super::job;
+use super::copy_health::CopyHealth;
+use super::job::{self, JobEnd};
 use super::placement::{DesiredState, PlanInput};
-use super::render::render;
+use super::readiness::{unpropagated, unready};
+use super::rollout::Verdict;
+use super::staging::Version;
 use super::step::{ClusterInput, Step, awaiting_contents, next_step, paused};
 use crate::api::drop_nulls;
-use crate::api::status::{AppliedDigest, Code, Entry, JobRun, PROPAGATED, PROPAGATION, Problem, Reason, Status};
+use crate::api::status::{
+    AppliedDigest, Code, Entry, Health, JobRun, PROPAGATED, PROPAGATION, Problem, Reason, Status,
+};
 
 #[derive(Clone, Copy)]
 pub struct Policy {
@@ -45,9 +50,10 @@ pub fn report(
     now: Timestamp,
 ) -> Report {
     let (object, stored) = (input.object, &input.object.status);
-    let mut status =
-        Status { observed_generation: object.meta.generation, scheduled: input.is_scheduled(), ..Status::default() };
-    let (mut is_provisional, mut is_awaited) = (false, false);
+    let (rollout_policy, config_digest) = input.staging.marks(object);
+    let (observed_generation, scheduled) = (object.meta.generation, input.is_scheduled());
+    let mut status = Status { observed_generation, scheduled, rollout_policy, config_digest, ..Status::default() };
+    let (mut is_provisional, mut is_awaited) = (false, input.staging.keeps_deleted_object());
     for target in targets {
         let name = target.cluster.name;
         let outcome = match outcome(input, target, policy.adopts) {
@@ -59,7 +65,7 @@ pub fn report(
         is_provisional |= outcome == Outcome::Pending;
         is_awaited |= outcome != Outcome::Uninvolved && !is_abandoned;
         status.jobs.extend(input.types.is_job().then(|| job_run(input, target, &outcome)).flatten());
-        status.clusters.extend(entry(input, target, outcome, policy));
+        status.clusters.extend(entry(input, target, staged_outcome(input, target, outcome), policy));
 
         let has_copy = match &target.observation {
             Observation::Known(copy) => copy.is_some(),
@@ -72,20 +78,20 @@ pub fn report(
     let has_left = |run: &&JobRun| targets.iter().all(|target| target.cluster.name != run.cluster);
     status.jobs.extend(stored.jobs.iter().filter(has_left).cloned());
 
-    let failing = status.clusters.iter().filter(|entry| !entry.status.is_empty());
-    let failing: Vec<_> = failing.map(|entry| format!("{}: {}", entry.name, entry.status)).collect();
-    let in_clusters = (!failing.is_empty()).then(|| Problem::new(Reason::CheckClusters, failing.join(", ")));
-    let problem = input.problem().or(host_problem).or(in_clusters);
+    let problem = input.problem().or(host_problem);
     let note = match () {
         () if input.is_system_namespace() => "every cluster has this namespace; it only decides where its contents go",
         () if status.clusters.is_empty() => "no joined cluster is selected",
         () => "",
     };
-    let condition = |kind, success| match &problem {
+    let condition = |kind, success, in_clusters: Option<_>| match problem.as_ref().or(in_clusters.as_ref()) {
         Some(problem) => Condition::new(kind, false, problem.code, &problem.message),
         None => Condition::new(kind, true, success, note),
     };
-    let conditions = [condition(PROPAGATION, ""), condition(READY, PROPAGATED)];
+    let conditions = [
+        condition(PROPAGATION, "", unpropagated(&status.clusters)),
+        condition(READY, PROPAGATED, unready(&status.clusters)),
+    ];
     status.conditions = conditions.map(|condition| condition.with_times_from(&stored.conditions, now)).into();
     let is_finished = object.meta.is_deleting() && (object.orphans() || !is_awaited);
     if is_provisional && input.is_starting() && stored.observed_generation == object.meta.generation {
@@ -95,6 +101,64 @@ pub fn report(
     Report { status, is_provisional, is_finished }
 }
 
+/// Whether work in that cluster is under way, so that a status would be provisional.
+pub fn is_pending(input: &PlanInput, target: &ClusterInput, adopts: bool) -> bool {
+    outcome(input, target, adopts) == Outcome::Pending
+}
+
+/// How the version that the cluster is to have is doing there, for a rollout.
+pub fn verdict(input: &PlanInput, target: &ClusterInput, adopts: bool) -> Verdict {
+    let about = |why: &str| format!("{} {}: {why}", input.types.target.name, input.object.meta.name);
+    let is_withheld = target.desired == DesiredState::Untouched
+        && matches!(input.staging.version(target.cluster), Version::Recorded(..));
+    match outcome(input, target, adopts) {
+        Outcome::Pending => Verdict::Pending,
+        Outcome::Failed(problem) if problem.code == Code::ClusterNotReady => Verdict::Blocked(problem.message),
+        Outcome::Failed(problem) if problem.code == Code::RemovalPaused => Verdict::Blocked(about(&problem.message)),
+        Outcome::Failed(problem) => Verdict::Unhealthy(about(&problem.message)),
+        _ if is_withheld => {
+            let unavailable = "it is not written until its namespace and its preference include this cluster";
+            Verdict::Blocked(about(input.problem().as_ref().map_or(unavailable, |problem| &problem.message)))
+        }
+        Outcome::Uninvolved | Outcome::Kept => Verdict::Healthy,
+        Outcome::InPlace => match health(input, target) {
+            None => Verdict::Healthy,
+            Some((Health::Unhealthy, why)) if input.types.is_job() => Verdict::Failed(about(&why)),
+            Some((_, why)) => Verdict::Unhealthy(about(&why)),
+        },
+    }
+}
+
+/// Of a copy that is as it should be. `None` if it is healthy.
+fn health(input: &PlanInput, target: &ClusterInput) -> Option<(Health, String)> {
+    let Some(copy) = target.observation.copy() else {
+        let has_failed = input.object.status.job_in(target.cluster.name).is_some_and(|run| run.failed)
+            || target.job_end == Some(JobEnd::Failed);
+        return has_failed.then(|| (Health::Unhealthy, "the Job failed, and has been deleted since".into()));
+    };
+    let (health, why) = match &copy.health {
+        CopyHealth::Healthy => return None,
+        CopyHealth::Progressing(why) => (Health::Progressing, why),
+        CopyHealth::Unhealthy(why) => (Health::Unhealthy, why),
+    };
+    Some(match &target.pod_cause {
+        // A Job tries again after a pod has failed.
+        Some(CopyHealth::Unhealthy(cause)) if !input.types.is_job() => (Health::Unhealthy, format!("{why}; {cause}")),
+        Some(CopyHealth::Unhealthy(cause) | CopyHealth::Progressing(cause)) => (health, format!("{why}; {cause}")),
+        Some(CopyHealth::Healthy) | None => (health, why.to_string()),
+    })
+}
+
+/// A cluster that a policy keeps at another version does not have what the host has, however well it is doing.
+fn staged_outcome(input: &PlanInput, target: &ClusterInput, outcome: Outcome) -> Outcome {
+    let Some(problem) = input.held_back(target.cluster) else { return outcome };
+    match outcome {
+        Outcome::Uninvolved if !input.is_placed_by_host(target.cluster) => outcome,
+        Outcome::Failed(Problem { code, .. }) if code != Code::ClusterNotReady => outcome,
+        _ => Outcome::Failed(problem),
+    }
+}
+
 fn outcome(input: &PlanInput, target: &ClusterInput, adopts: bool) -> Outcome {
     let (object, name) = (input.object, target.cluster.name);
     let is_deleting = object.meta.is_deleting();
@@ -102,6 +166,7 @@ fn outcome(input: &PlanInput, target: &ClusterInput, adopts: bool) -> Outcome {
     let may_have_copy = is_selected || target.last.applied.is_some() || object.status.records_copy_in(name);
     let failure = target.last.failure.as_deref().filter(|(generation, _)| *generation == object.meta.generation);
     let was_paused = object.status.entry(name).is_some_and(|entry| entry.paused_by().is_some());
+    let failure = failure.filter(|(_, problem)| problem.code != Code::Pending);
     let unfinished = || failure.map_or(Outcome::Pending, |(_, problem)| Outcome::Failed(problem.clone()));
     match (&target.desired, &target.observation) {
         // Once the object and its CRD are gone, nothing would take the label off.
@@ -137,12 +202,21 @@ fn outcome(input: &PlanInput, target: &ClusterInput, adopts: bool) -> Outcome {
 fn entry(input: &PlanInput, target: &ClusterInput, outcome: Outcome, policy: Policy) -> Option<Entry> {
     let (object, name) = (input.object, target.cluster.name);
     let stored = object.status.entry(name);
+    let current = stored.filter(|_| object.status.observed_generation == object.meta.generation);
+    let is_undiagnosed =
+        target.pod_cause.is_none() && target.observation.copy().is_some_and(|it| it.pod_selector.is_some());
+    let unhealthy = matches!(outcome, Outcome::InPlace).then(|| health(input, target)).flatten();
     let problem = match outcome {
         Outcome::Uninvolved => return None,
         Outcome::Kept if stored.is_none() || matches!(target.observation, Observation::Starting) => {
             return stored.cloned();
         }
-        Outcome::Pending if stored.is_some() && object.status.observed_generation == object.meta.generation => {
+        Outcome::Pending if current.is_some() => return stored.cloned(),
+        Outcome::InPlace if is_undiagnosed && current.is_some_and(|it| it.health.is_some()) => return stored.cloned(),
+        Outcome::Kept if stored.is_some_and(|it| it.health.is_some()) => return stored.cloned(),
+        Outcome::Failed(Problem { code: Code::ClusterNotReady, .. })
+            if current.is_some_and(|it| outlasts_outage(input, target, it)) =>
+        {
             return stored.cloned();
         }
         Outcome::Pending => Some(Problem::new(Code::Pending, "work in this cluster is under way")),
@@ -150,14 +224,23 @@ fn entry(input: &PlanInput, target: &ClusterInput, outcome: Outcome, policy: Pol
         Outcome::Failed(problem) => Some(problem),
     };
     let (status, message) = problem.map(|problem| (problem.code.to_string(), problem.message)).unwrap_or_default();
+    let (health, message) = unhealthy.map_or((None, message), |(health, why)| (Some(health), why));
     let remote_status = remote_status(target).filter(|_| policy.inlines_status);
-    Some(Entry { name: name.to_owned(), status, message, remote_status })
+    Some(Entry { name: name.to_owned(), status, health, message, remote_status })
+}
+
+/// Whether an entry stands while its cluster is down, because nothing waits to be done there. The KubeFedCluster
+/// reports the outage, so that it costs no write for each object.
+fn outlasts_outage(input: &PlanInput, target: &ClusterInput, entry: &Entry) -> bool {
+    let is_wanted =
+        matches!(target.desired, DesiredState::Present(_) | DesiredState::Untouched | DesiredState::Undecided);
+    let was_waiting = Code::Pending.is(&entry.status) || Code::is_about_rollout(&entry.status);
+    is_wanted && !was_waiting && !input.object.meta.is_deleting()
 }
 
 fn job_run(input: &PlanInput, target: &ClusterInput, outcome: &Outcome) -> Option<JobRun> {
-    let spec = input.spec().ok().filter(|_| matches!(target.desired, DesiredState::Present(_)));
-    let key = input.object.meta.key();
-    let desired = spec.and_then(|spec| render(&input.types.target, &key, spec, target.cluster, None).ok());
+    let is_wanted = matches!(target.desired, DesiredState::Present(_));
+    let desired = is_wanted.then(|| input.render(target.cluster, None)?.ok()).flatten();
     let is_applied = match outcome {
         Outcome::InPlace => Some(true),
         Outcome::Failed(problem) if problem.code == Code::UpdateFailed => Some(false),
@@ -168,8 +251,12 @@ fn job_run(input: &PlanInput, target: &ClusterInput, outcome: &Outcome) -> Optio
 }
 
 /// The `clusterStatus` of an object such as FederatedServiceStatus. `None` until every cluster has been listed.
-pub fn collected_statuses(targets: &[ClusterInput]) -> Option<Value> {
+/// What is `stored` of a cluster that is down stands.
+pub fn collected_statuses(targets: &[ClusterInput], stored: Option<&Value>) -> Option<Value> {
     let collect = |target: &ClusterInput| {
+        if matches!(target.observation, Observation::Failed(Problem { code: Code::ClusterNotReady, .. })) {
+            return stored?.as_array()?.iter().find(|entry| entry["clusterName"] == target.cluster.name).cloned();
+        }
         let mut entry = json!({"clusterName": target.cluster.name, "status": remote_status(target)?});
         drop_nulls(&mut entry);
         Some(entry)

@@ -2,10 +2,11 @@
 
 use super::contents::Contents;
 use super::copy::{LastSync, Observation, ObservedCopy, Origin};
+use super::copy_health::CopyHealth;
 use super::deletion_guard::deletes_data;
 use super::job::{self, JobEnd, PastRun};
 use super::placement::{Cluster, DesiredState, PlanInput};
-use super::render::{DesiredCopy, render};
+use super::render::DesiredCopy;
 use crate::api::federated::Federated;
 use crate::api::status::{Code, Problem};
 use crate::api::{Digest, MANAGED};
@@ -24,12 +25,23 @@ pub struct ClusterInput<'a> {
     pub awaits_contents: bool,
     /// Of a Namespace or a CRD, after [`Step::ListContents`].
     pub contents: Option<Contents>,
+    /// What the pods of a copy that is not healthy show, once they have been listed.
+    pub pod_cause: Option<CopyHealth>,
 }
 
 impl<'a> ClusterInput<'a> {
     pub fn new(cluster: Cluster<'a>, desired: DesiredState, observation: Observation) -> Self {
         let last = LastSync::default();
-        Self { cluster, desired, observation, last, job_end: None, awaits_contents: false, contents: None }
+        Self {
+            cluster,
+            desired,
+            observation,
+            last,
+            job_end: None,
+            awaits_contents: false,
+            contents: None,
+            pod_cause: None,
+        }
     }
 
     /// The digest from our last write there.
@@ -71,13 +83,14 @@ impl Step {
 
 /// `adopts` is whether an unlabelled object may be taken over.
 pub fn next_step(input: &PlanInput, target: &ClusterInput, adopts: bool) -> Step {
-    let (DesiredState::Present(replicas), Ok(spec)) = (&target.desired, input.spec()) else {
+    let DesiredState::Present(replicas) = target.desired else {
         let copy = target.observation.copy().filter(|copy| copy.is_managed());
         return copy.map_or(Step::Done, |copy| removal_step(input, target, copy));
     };
-    let desired = match render(&input.types.target, &input.object.meta.key(), spec, target.cluster, *replicas) {
-        Ok(desired) => desired,
-        Err(problem) => return Step::Wait(problem),
+    let desired = match input.render(target.cluster, replicas) {
+        Some(Ok(desired)) => desired,
+        Some(Err(problem)) => return Step::Wait(problem),
+        None => return Step::Done,
     };
     if input.types.is_job()
         && let Some(step) = job_step(input, target, &desired)
@@ -88,7 +101,9 @@ pub fn next_step(input: &PlanInput, target: &ClusterInput, adopts: bool) -> Step
         let desired = desired.with_origin(Origin::Created);
         return Step::Create(if input.types.is_job() { desired.with_job_finalizer() } else { desired });
     };
-    let desired = desired.with_origin(copy.origin);
+    let keeps_claims = copy.deletes_claims_when_scaled && input.staging.is_rolled_back(target.cluster.name);
+    let desired =
+        desired.with_least_replicas(copy.replicas.filter(|_| keeps_claims).unwrap_or(0)).with_origin(copy.origin);
     match copy.managed {
         Some(false) => wait(Code::ManagedLabelFalse, format!("the object there is labelled {MANAGED}=false")),
         None if !adopts => wait(

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use stanchion_control::event::Events;
 use stanchion_control::telemetry::Telemetry;
 
@@ -28,6 +29,8 @@ pub struct Options {
     pub settings: Settings,
     /// Whether `settings` came from a file, and apply in any case.
     pub ignores_config: bool,
+    /// Times the soaks and deadlines of rollouts: `Timestamp::now`, or a simulator's.
+    pub clock: fn() -> Timestamp,
 }
 
 impl Options {

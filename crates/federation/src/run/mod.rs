@@ -5,6 +5,7 @@
 //!             ├─ propagator         one per type: its objects and their finalizers
 //!             │   ├─ sync           one per type and cluster: a watch, a queue, and the writes to copies
 //!             │   └─ status_writer  the objects' statuses, after the writes to members
+//!             ├─ rollout            the RolloutPolicies: their revisions, and which cluster follows which
 //!             └─ scheduler, dns, deletion_guard, type_status, metrics
 //! ```
 //!
@@ -20,6 +21,7 @@ mod deletion_guard;
 mod dns;
 mod metrics;
 mod propagator;
+mod rollout;
 mod runtime;
 mod scheduler;
 mod status_writer;

@@ -74,6 +74,7 @@ impl Propagator {
             }
             state.objects.keys().iter().for_each(|key| state.enqueue(key, Priority::Resync));
             state.members.read().values().for_each(|copies| copies.resync_copies(&state.spec));
+            context.rollouts.resync(None);
             return context.preferences.resync(None);
         };
         let priority = match (old, new) {
@@ -99,6 +100,7 @@ impl Propagator {
         }
         state.enqueue(key, priority);
         context.preferences.enqueue(key);
+        context.rollouts.resync(Some(key.namespace()));
         if state.spec.is_namespace() {
             context.resync(Some(key.namespace()));
         }
@@ -150,6 +152,7 @@ impl Propagator {
             tracing::info!("{object} is being deleted with its CRD, so its copies stay");
         }
         state.deletions.set(object, Some(deletion));
+        context.rollouts.resync(Some(&object.meta.namespace));
         if state.spec.is_namespace() {
             context.resync(Some(&object.meta.namespace));
         }
@@ -172,5 +175,6 @@ impl Propagator {
 /// Whether the user asks for the same. Beginning a deletion raises the generation too.
 fn is_same_request(old: &Federated, new: &Federated) -> bool {
     let (old, new) = (&old.meta, &new.meta);
-    (&old.uid, old.generation, &old.annotations) == (&new.uid, new.generation, &new.annotations)
+    (&old.uid, old.generation, &old.annotations, &old.labels)
+        == (&new.uid, new.generation, &new.annotations, &new.labels)
 }

@@ -102,7 +102,13 @@ async fn plan(context: &Context, key: &Key, spec: &PreferenceSpec, previous: &Pr
     };
     let object = match state.objects.get(key) {
         _ if !state.objects.is_live() => return None,
-        Some(object) if !object.meta.is_deleting() => object,
+        // Clusters that a staged deletion has yet to reach keep their shares.
+        Some(object)
+            if !object.meta.is_deleting()
+                || context.with_input(&state, &object, |it| it.staging.keeps_deleted_object()) =>
+        {
+            object
+        }
         _ => return ignored(UnreadyReason::TargetNotFound, format!("there is no {kind} {key}")),
     };
     if lacks_selector(spec, &object) {

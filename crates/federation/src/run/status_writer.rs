@@ -1,6 +1,7 @@
 //! The statuses and Events of one type's objects, and the end of their deletion.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -17,7 +18,7 @@ use crate::api::{Key, Kind, SYNC_FINALIZER};
 use crate::client::{CONFLICT, NOT_FOUND, parse};
 use crate::observe::{Cache, Change};
 use crate::plan::events::{Warning, warnings};
-use crate::plan::report::{Policy, Report, collected_statuses, report};
+use crate::plan::report::{Policy, Report, collected_statuses, is_pending, report};
 
 const WORKERS: usize = 4;
 /// How long a status waits for a slow cluster before it is written with that cluster as Pending.
@@ -33,7 +34,15 @@ struct StatusWriter<'a> {
     policy: Policy,
     /// The objects, such as FederatedServiceStatus, into which the copies' statuses are collected.
     collection: Option<(&'a Kind, Cache<Value>)>,
-    provisional_since: Mutex<HashMap<Key, Instant>>,
+    waits: Mutex<HashMap<Key, Wait>>,
+}
+
+/// A status that waits for work in some cluster.
+#[derive(Clone, Copy)]
+struct Wait {
+    since: Instant,
+    /// How many of the fleet's members have been seen to be done.
+    done: usize,
 }
 
 pub async fn run(context: &Context, state: &TypeState) {
@@ -46,7 +55,7 @@ pub async fn run(context: &Context, state: &TypeState) {
         state,
         policy: Policy { adopts: settings.adopts, inlines_status },
         collection: collection.map(|kind| (kind, Cache::new(move |json| collected(json).unwrap_or(json!([]))))),
-        provisional_since: Mutex::default(),
+        waits: Mutex::default(),
     };
     let name = format!("fed/{}/statuses", spec.target.qualified());
     let serve = state.statuses.serve(&name, WORKERS, &context.telemetry, |item| writer.reconcile(item));
@@ -75,12 +84,19 @@ impl StatusWriter<'_> {
             return Action::AwaitChange;
         };
         let polls = state.spec.is_namespace() && object.meta.is_deleting() && object.has_sync_finalizer();
+        // A deletion can finish while a cluster is pending, if it is abandoned.
+        if !object.meta.is_deleting()
+            && self.awaits_a_member(&object)
+            && let Some(left) = self.grace_left(&key)
+        {
+            return Action::Requeue(left);
+        }
         let (report, collected) = self.plan(&object);
-        if report.is_provisional && !report.is_finished {
-            let since = *self.provisional_since.lock().entry(key.clone()).or_insert_with(Instant::now);
-            if let Some(left) = GRACE.checked_sub(since.elapsed()).filter(|left| !left.is_zero()) {
-                return Action::Requeue(left);
-            }
+        if report.is_provisional
+            && !report.is_finished
+            && let Some(left) = self.grace_left(&key)
+        {
+            return Action::Requeue(left);
         }
         self.forget(&key);
 
@@ -109,18 +125,42 @@ impl StatusWriter<'_> {
 
     fn forget(&self, key: &Key) {
         self.state.status_priorities.lock().remove(key);
-        self.provisional_since.lock().remove(key);
+        self.waits.lock().remove(key);
+    }
+
+    fn grace_left(&self, key: &Key) -> Option<Duration> {
+        let since = self.waits.lock().entry(key.clone()).or_insert(Wait { since: Instant::now(), done: 0 }).since;
+        GRACE.checked_sub(since.elapsed()).filter(|left| !left.is_zero())
+    }
+
+    /// Each member that finishes queues the status. Planning it whole each time would take the square of their number.
+    fn awaits_a_member(&self, object: &Arc<Federated>) -> bool {
+        let Self { context, state, .. } = self;
+        let (key, fleet) = (object.meta.key(), context.fleet());
+        let Some(Wait { since, done }) = self.waits.lock().get(&key).copied() else { return false };
+        let pending = context.with_input(state, object, |input| {
+            fleet.members.iter().enumerate().skip(done).find(|(_, member)| {
+                let target = context.cluster_input(state, input, member, state.observe(member, object));
+                is_pending(input, &target, self.policy.adopts)
+            })
+        });
+        pending.inspect(|(done, _)| _ = self.waits.lock().insert(key, Wait { since, done: *done })).is_some()
     }
 
     /// Also returns the copies' statuses, if they are collected apart and are known.
-    fn plan(&self, object: &Federated) -> (Report, Option<Value>) {
+    fn plan(&self, object: &Arc<Federated>) -> (Report, Option<Value>) {
         let Self { context, state, .. } = self;
         let fleet = context.fleet();
         context.with_input(state, object, |input| {
             let target = |member| context.cluster_input(state, input, member, state.observe(member, object));
             let targets: Vec<_> = fleet.members.iter().map(target).collect();
             let report = report(input, &targets, self.policy, state.intake_problems.get(object), Timestamp::now());
-            (report, self.collection.as_ref().and_then(|_| collected_statuses(&targets)))
+            (
+                report,
+                self.collection
+                    .as_ref()
+                    .and_then(|(_, cache)| collected_statuses(&targets, cache.get(&object.meta.key()).as_deref())),
+            )
         })
     }
 
@@ -146,8 +186,8 @@ impl StatusWriter<'_> {
         let stored = state.objects.read(&json);
         let is_whole = stored.status == *status;
         // An edit that came with the reply must come through the watch, which announces it.
-        if (stored.meta.generation, &stored.meta.annotations, stored.has_sync_finalizer())
-            == (object.meta.generation, &object.meta.annotations, object.has_sync_finalizer())
+        if (stored.meta.generation, &stored.meta.annotations, &stored.meta.labels, stored.has_sync_finalizer())
+            == (object.meta.generation, &object.meta.annotations, &object.meta.labels, object.has_sync_finalizer())
         {
             state.objects.offer(&json, stored);
         }

@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use super::cluster_health::HealthMonitor;
 use super::context::{Context, Fleet, Member, MemberTasks, TypeState};
 use super::controller::{JOB, RETRY};
-use super::{deletion_guard, dns, metrics, propagator, scheduler, sync, type_status};
+use super::{deletion_guard, dns, metrics, propagator, rollout, scheduler, sync, type_status};
 use crate::act::install;
 use crate::api::{DRAIN, kind};
 use crate::client::FORBIDDEN;
@@ -78,6 +78,8 @@ struct Supervisor {
     monitors: BTreeMap<String, HealthMonitor>,
     types: BTreeMap<String, RunningType>,
     dns: dns::Watches,
+    /// Planning for many objects would delay the other work of the supervisor's task.
+    rollouts: Option<Task>,
     has_begun: bool,
 }
 
@@ -89,6 +91,9 @@ struct RunningType {
 
 impl Supervisor {
     fn refresh(&mut self, context: &Arc<Context>, has_defaults: bool) {
+        if self.rollouts.as_ref().is_none_or(Task::has_ended) {
+            self.rollouts = Some(Task::spawn(rollout::run(Arc::clone(context))));
+        }
         let caches = [
             ("KubeFedClusters", context.clusters.sync_state()),
             ("FederatedTypeConfigs", context.type_configs.sync_state()),

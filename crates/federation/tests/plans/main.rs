@@ -2,17 +2,19 @@
 
 #![allow(clippy::unwrap_used, clippy::panic, clippy::indexing_slicing)]
 
+mod copy_health;
 mod deletion_guard;
 mod dns;
 mod mutation;
 mod placement;
 mod render;
+mod rollout;
 mod schedule;
 
 use serde_json::{Value, json};
 use stanchion_federation::api::federated::Federated;
 use stanchion_federation::api::type_config::TypeSpec;
-use stanchion_federation::plan::placement::{NamespacePlacement, PlanInput, ReplicaPlan};
+use stanchion_federation::plan::placement::PlanInput;
 
 fn yaml(text: &str) -> Value {
     stanchion_input::parse("test", text.as_bytes()).unwrap()[0].decode().unwrap()
@@ -28,11 +30,5 @@ fn types(kind: &str) -> TypeSpec {
 }
 
 fn input<'a>(types: &'a TypeSpec, object: &'a Federated) -> PlanInput<'a> {
-    PlanInput {
-        types,
-        object,
-        namespace: NamespacePlacement::NotNeeded,
-        replica_plan: ReplicaPlan::None,
-        own_namespace: "system",
-    }
+    PlanInput::alone(types, object, "system")
 }

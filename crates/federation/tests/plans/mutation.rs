@@ -11,6 +11,7 @@ use stanchion_federation::api::crd::Crd;
 use stanchion_federation::api::dns::{ClusterDns, Domain, IngressRecord, ServiceRecord};
 use stanchion_federation::api::federated::Federated;
 use stanchion_federation::api::preference::{Preference, PreferenceSpec};
+use stanchion_federation::api::rollout::RolloutPolicy;
 use stanchion_federation::api::type_config::{TypeConfig, TypeSpec};
 use stanchion_federation::api::{Invalid, Labels, Scope, decode};
 use stanchion_federation::plan::copy::{Observation, ObservedCopy};
@@ -111,6 +112,7 @@ fn plan(kind: &str, json: &str, observed: &Arc<ObservedCopy>) -> Result<(), Inva
             assert!(Crd::of_type(&types).iter().all(|crd| crd.manifest()["spec"].is_object()));
             propagate(&input(&types, &placed()), None);
         }
+        "RolloutPolicy" => crate::rollout::run_to_the_end(RolloutPolicy::parse(json).strategy().map_err(Clone::clone)?),
         "Domain" => {
             let Domain { domain } = decode("domain", json)?;
             dns::service_endpoints(&placed().meta.key(), &Default::default(), &domain, &entries, &resolved);
@@ -142,9 +144,11 @@ fn plan(kind: &str, json: &str, observed: &Arc<ObservedCopy>) -> Result<(), Inva
 type Mutator = fn(&Value, &mut dyn FnMut(&Value));
 
 fn damage(objects: Vec<Value>, mutate: Mutator) {
-    let (observed, mut planned) = (Arc::new(ObservedCopy::parse(&copy().to_string(), true)), 0);
+    let (observed, mut planned) = (Arc::new(ObservedCopy::parse(&copy().to_string(), &types("Deployment"))), 0);
     for object in &objects {
-        let is_ours = object.get("apiVersion").is_none_or(|it| it.as_str().unwrap().contains("fed"));
+        let is_ours = object
+            .get("apiVersion")
+            .is_none_or(|it| ["fed", "stanchion"].iter().any(|word| it.as_str().unwrap().contains(word)));
         let Some(kind) = object["kind"].as_str().filter(|_| is_ours) else { continue };
         mutate(object, &mut |damaged| match plan(kind, &damaged.to_string(), &observed) {
             Ok(()) => planned += 1,
@@ -172,7 +176,7 @@ fn damage_to_any_field_of_a_sample_is_planned_or_located() {
 fn no_damage_to_a_copy_in_a_member_gets_it_deleted() {
     let (types, object) = (types("Deployment"), object("{placement: {clusterSelector: {}}, retainReplicas: true}"));
     every_field(&copy(), |damaged| {
-        let observed = ObservedCopy::parse(&damaged.value.to_string(), true);
+        let observed = ObservedCopy::parse(&damaged.value.to_string(), &types);
         assert!(!matches!(propagate(&input(&types, &object), Some(Arc::new(observed))), Step::Delete));
         assert!(fields::claim(&damaged.value).is_object());
         assert!(fields::as_merge_patch(&damaged.value, json!({"spec": {}})).is_object());

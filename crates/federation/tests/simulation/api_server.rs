@@ -46,8 +46,8 @@ impl ApiServer {
         }
         let (path, is_status) = object_path(head.uri.path());
         // The controller then leaves its large core CRDs to an administrator, which makes each run much faster.
-        if path.starts_with("customresourcedefinitions/") && path.ends_with(".kubefed.io") && !path.contains(".types.")
-        {
+        let is_core = path.ends_with(".kubefed.io") && !path.contains(".types.") || path.ends_with(".stanchion.dev");
+        if path.starts_with("customresourcedefinitions/") && is_core {
             return Err(StatusCode::FORBIDDEN);
         }
         if !self.is_served(&path) {

@@ -1,8 +1,9 @@
 //! Runs the controller beside a scenario, and has the words for what the scenario does.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use jiff::Timestamp;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use serde_json::{Value, json};
 use stanchion_control::telemetry::Telemetry;
@@ -33,16 +34,35 @@ pub struct Fixture {
     world: Arc<Mutex<World>>,
     injector: FaultInjector,
     is_running: watch::Sender<bool>,
+    pub members: Vec<&'static str>,
+    pub telemetry: Telemetry,
 }
 
 /// Runs `scenario` with the namespace `shop` on the host, and with Namespace and `kinds` enabled.
 pub async fn simulate(injector: FaultInjector, kinds: &[&Kind], scenario: impl AsyncFnOnce(&Fixture)) {
-    let fixture = Fixture { world: Arc::new(Mutex::new(World::new())), injector, is_running: watch::Sender::new(true) };
+    simulate_with(&MEMBERS, injector, kinds, scenario).await;
+}
+
+pub async fn simulate_with(
+    members: &[&'static str],
+    injector: FaultInjector,
+    kinds: &[&Kind],
+    scenario: impl AsyncFnOnce(&Fixture),
+) {
+    let (world, is_running) = (Arc::new(Mutex::new(World::new(members))), watch::Sender::new(true));
+    let fixture = Fixture { world, injector, is_running, members: members.to_vec(), telemetry: Telemetry::default() };
     fixture.install(kinds);
     tokio::select! {
         () = fixture.injector.supervise(async || fixture.control().await) => {}
         () = Box::pin(scenario(&fixture)) => {}
     }
+}
+
+/// Follows the paused clock.
+fn now() -> Timestamp {
+    static START: LazyLock<std::time::Instant> = LazyLock::new(std::time::Instant::now);
+    // Each run's clock starts at the real time of its start, which may be before START.
+    Timestamp::UNIX_EPOCH + (Instant::now().into_std() + Duration::from_hours(1) - *START)
 }
 
 /// One run without faults.
@@ -64,7 +84,7 @@ impl Fixture {
             create(format!("federatedtypeconfigs/{SYSTEM}/{}", target.qualified()), spec.manifest(SYSTEM));
         }
         create(format!("secrets/{SYSTEM}/token"), json!({"data": {"token": "YQ=="}}));
-        for name in MEMBERS {
+        for name in &self.members {
             let spec = json!({"apiEndpoint": name, "secretRef": {"name": "token"}});
             let cluster = json!({"metadata": {"labels": {"tier": "production"}}, "spec": spec});
             create(format!("kubefedclusters/{SYSTEM}/{name}"), cluster);
@@ -81,15 +101,16 @@ impl Fixture {
 
     /// One controller after the other, as the scenario stops and starts them.
     async fn control(&self) {
-        let members = MEMBERS.map(|name| self.server(name));
+        let members: Vec<_> = self.members.iter().map(|name| self.server(name)).collect();
         let connector: Connector = Arc::new(move |spec, _| {
             Ok(members.iter().find(|member| Some(member.cluster) == spec.endpoint.host()).unwrap().clone().client())
         });
         let mut settings = Settings::defaults(Scope::Cluster).unwrap();
         // Idle probes would be most of a run's requests.
         (settings.health.period, settings.health.failure_threshold) = (Duration::from_secs(30), 1);
-        let options = Options { namespace: SYSTEM.into(), max_removals: LIMIT, settings, ignores_config: true };
-        let (mut is_running, telemetry) = (self.is_running.subscribe(), Telemetry::default());
+        let options =
+            Options { namespace: SYSTEM.into(), max_removals: LIMIT, settings, ignores_config: true, clock: now };
+        let (mut is_running, telemetry) = (self.is_running.subscribe(), self.telemetry.clone());
         loop {
             drop(is_running.wait_for(|is_running| *is_running).await);
             tokio::select! {
@@ -164,9 +185,9 @@ impl Fixture {
 
     /// Places `shop` in both members, where Kubernetes then puts its own objects into it.
     pub async fn federate_shop(&self) {
-        self.federate(SHOP, on(&MEMBERS), json!({}));
+        self.federate(SHOP, on(&self.members), json!({}));
         self.settle().await;
-        for member in MEMBERS {
+        for member in &self.members {
             for path in ["serviceaccounts/shop/default", "configmaps/shop/kube-root-ca.crt"] {
                 self.cluster(member).create(path, json!({}), "kube-controller-manager");
             }
@@ -186,12 +207,16 @@ impl Fixture {
         self.world().given_up = prefixes.iter().map(ToString::to_string).collect();
     }
 
+    /// For commands. Their writes get no faults.
+    pub fn federation(&self) -> Federation {
+        let server = ApiServer { injector: FaultInjector::default(), ..self.server(HOST) };
+        let host = ApiClient::new(HOST, server.client(), Writer::live(Telemetry::default(), || true));
+        Federation { host, namespace: SYSTEM.into() }
+    }
+
     /// `stanchion fed confirm`. Returns the copies with data that it names.
     pub async fn confirm(&self, cause: &str) -> Vec<String> {
-        let injects_faults = std::mem::take(&mut self.world().injects_faults);
-        let federation = Federation { host: self.host_client(), namespace: SYSTEM.into() };
-        let confirmed = federation.confirm(&cause.parse().unwrap()).await.unwrap();
-        self.world().injects_faults = injects_faults;
+        let confirmed = self.federation().confirm(&cause.parse().unwrap()).await.unwrap();
         self.settle().await;
         let state = self.cluster(HOST).get(&format!("configmaps/{SYSTEM}/stanchion-fed"));
         assert!(!state["data"].to_string().contains("confirmed."), "a confirmation was left standing");
@@ -215,7 +240,11 @@ impl Fixture {
     pub fn status(&self, path: &str) -> String {
         let status = self.field(HOST, path, "/status");
         let entry = |entry: &Value| {
-            let code = entry["status"].as_str().map(|code| format!("={code}")).unwrap_or_default();
+            let code = entry["status"]
+                .as_str()
+                .or(entry["health"].as_str())
+                .map(|code| format!("={code}"))
+                .unwrap_or_default();
             format!(" {}{code}", entry["name"].as_str().unwrap())
         };
         let entries: String = status["clusters"].as_array().into_iter().flatten().map(entry).collect();

@@ -83,7 +83,7 @@ fn a_job_that_ends_during_an_outage_of_the_member_is_not_made_again() {
             start(fixture, ttl).await;
             fixture.set_reachable("east", false);
             fixture.settle_slowly().await;
-            assert_eq!(fixture.status(OBJECT), "CheckClusters: east=ClusterNotReady");
+            assert_eq!(fixture.status(OBJECT), "Progressing: east=Progressing");
             finish_and_clean_up(fixture);
             fixture.set_reachable("east", true);
             fixture.settle_slowly().await;
@@ -112,7 +112,7 @@ fn only_a_job_that_was_deleted_unfinished_or_federated_anew_is_made_again() {
         start(fixture, None).await;
         fixture.cluster("east").delete(COPY);
         fixture.settle().await;
-        assert_eq!((runs(fixture), fixture.status(OBJECT)), (2, "Propagated: east".into()));
+        assert_eq!((runs(fixture), fixture.status(OBJECT)), (2, "Progressing: east=Progressing".into()));
 
         finish_and_clean_up(fixture);
         for clusters in [&[][..], &["east"]] {
@@ -126,5 +126,17 @@ fn only_a_job_that_was_deleted_unfinished_or_federated_anew_is_made_again() {
         fixture.federate(OBJECT, on(&["east"]), job("v1", None));
         fixture.settle().await;
         assert_eq!(runs(fixture), 3);
+    });
+}
+
+#[test]
+fn a_failed_job_stays_unhealthy_after_the_member_has_deleted_it() {
+    simulate_once(&[&kind::JOB], async |fixture| {
+        start(fixture, Some(0)).await;
+        fixture.cluster("east").merge(COPY, &json!({"status": {"conditions": [{"type": "Failed", "status": "True"}]}}));
+        fixture.cluster("east").delete(COPY);
+        fixture.settle().await;
+        fixture.assert_restart_writes_nothing().await;
+        assert_eq!((runs(fixture), fixture.status(OBJECT)), (1, "Unhealthy: east=Unhealthy".into()));
     });
 }

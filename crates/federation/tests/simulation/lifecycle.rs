@@ -60,7 +60,7 @@ fn a_slow_first_list_moves_no_replica_and_changes_no_status() {
         fixture.cluster(HOST).create(preference, json!({"spec": spec}), "kubectl");
         fixture.federate("federateddeployments/shop/web", on(&MEMBERS), json!({}));
         fixture.settle().await;
-        assert_eq!(fixture.status("federateddeployments/shop/web"), "Propagated: east west");
+        assert_eq!(fixture.status("federateddeployments/shop/web"), "Progressing: east=Progressing west=Progressing");
 
         let attempts = fixture.world().attempts;
         fixture.while_stopped(|| fixture.world().member_list_delay = Duration::from_secs(20)).await;

@@ -1,10 +1,11 @@
-//! The three clusters, and what must hold after every write of the controller.
+//! The clusters, and what must hold after every write of the controller.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde_json::Value;
 use stanchion_federation::api::SYNC_FINALIZER;
+use stanchion_federation::api::revision::SECRET_PREFIX;
 
 use crate::store::{Change, Store, is_deleting, parts};
 
@@ -40,8 +41,8 @@ pub struct World {
 }
 
 impl World {
-    pub fn new() -> Self {
-        let stores = [HOST].into_iter().chain(MEMBERS).map(|name| (name, Store::new())).collect();
+    pub fn new(members: &[&'static str]) -> Self {
+        let stores = [HOST].iter().chain(members).map(|name| (*name, Store::new())).collect();
         Self { stores, ..Self::default() }
     }
 
@@ -56,7 +57,8 @@ impl World {
             let (name, uid) = (format!("{cluster}:{path}"), |it: &Value| it["metadata"]["uid"].to_string());
             let mut require = |holds: bool, what| self.violations.extend((!holds).then(|| format!("{name}: {what}")));
             if cluster == HOST {
-                require(is_deleting(old) || !new.is_null() && !is_deleting(new), "deleted on the host");
+                let is_revision = parts(path)[2].starts_with(SECRET_PREFIX);
+                require(is_revision || is_deleting(old) || !new.is_null() && !is_deleting(new), "deleted on the host");
             } else if old.is_null() {
                 let object = self.stores[HOST].get(&federated_path(path));
                 require(object["metadata"]["finalizers"][0] == SYNC_FINALIZER, "created before the finalizer");

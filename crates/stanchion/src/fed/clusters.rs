@@ -120,6 +120,26 @@ impl Unjoin {
 }
 
 #[derive(Args)]
+pub struct RotateToken {
+    #[command(flatten)]
+    member: MemberFlags,
+}
+
+impl RotateToken {
+    pub async fn run(self, host: &HostFlags) -> Result<()> {
+        let (name, federation) = (&self.member.name, host.federation().await?);
+        let member = host.server(name, connect(self.member.config(host)?)?);
+        let announce = |pause| {
+            let pause = format_duration(pause);
+            terminal::note(format_args!("The host has the new token. Waiting {pause} for the controller to read it"));
+        };
+        federation.rotate_token((name, &self.member.host_name(host)?), &member, announce).await?;
+        host.done(format_args!("Cluster {name} has a new token, and the old one is revoked"));
+        Ok(())
+    }
+}
+
+#[derive(Args)]
 pub struct Drain {
     cluster: String,
     /// Wait until everything has moved. The controller goes on either way

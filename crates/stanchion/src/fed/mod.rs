@@ -2,6 +2,7 @@
 
 mod clusters;
 mod objects;
+mod rollout;
 mod run;
 mod status;
 mod types;
@@ -38,10 +39,15 @@ enum Command {
     Run(run::Run),
     /// Show each object in each cluster, and why it is not there
     Status(status::Status),
+    /// Follow, approve, pause or take back a staged rollout
+    #[command(subcommand)]
+    Rollout(rollout::Rollout),
     /// Register a member cluster, and make an account for the host in it
     Join(clusters::Join),
     /// Remove a member cluster and the host's account in it. Its copies stay
     Unjoin(clusters::Unjoin),
+    /// Give the host a new token for a member, and revoke the old one
+    RotateToken(clusters::RotateToken),
     /// Move scheduled replicas and DNS away from a cluster
     Drain(clusters::Drain),
     /// Let replicas and DNS return to a cluster
@@ -116,6 +122,8 @@ impl Fed {
         match self.command {
             Command::Run(command) => command.run(host).await,
             Command::Status(command) => command.run(host).await,
+            Command::Rollout(command) => command.run(host).await,
+            Command::RotateToken(command) => command.run(host).await,
             Command::Join(command) => command.run(host).await,
             Command::Unjoin(command) => command.run(host).await,
             Command::Drain(command) => command.run(host).await,

@@ -1,10 +1,11 @@
 //! `fed federate`, `orphaning-deletion`, `abandon` and `confirm`
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
-use stanchion_federation::admin::{Confirmed, Federation, federate_offline};
+use stanchion_federation::admin::{Companions, Confirmed, Error, Federation, federate_offline, type_name_of};
 use stanchion_federation::api::Key;
 use stanchion_federation::api::state::Cause;
 
@@ -37,14 +38,17 @@ pub struct Federate {
     /// Print the federated objects, and create nothing
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Manifests>,
-    /// Print federated objects for those in a file, without asking any cluster; - is stdin. May be repeated.
+    /// Print federated objects for those in a file, and name the types that they need; - is stdin. May be repeated.
     /// Objects that name no namespace get that of --namespace
     #[arg(short, long, value_name = "FILE", required_unless_present = "type_name")]
-    #[arg(conflicts_with_all = ["type_name", "contents"])]
+    #[arg(conflicts_with_all = ["type_name", "contents", "with_dependencies"])]
     filename: Vec<PathBuf>,
     /// Federate all that the namespace holds, too
     #[arg(short, long, go_bool = false)]
     contents: bool,
+    /// Federate the ConfigMaps, Secrets, claims and account that the workload refers to, too
+    #[arg(long, go_bool = false, conflicts_with = "contents")]
+    with_dependencies: bool,
     /// Types or groups that --contents leaves out
     #[arg(short, long, value_delimiter = ',', value_name = "NAMES")]
     skip_api_resources: Vec<String>,
@@ -56,24 +60,59 @@ pub struct Federate {
 impl Federate {
     pub async fn run(self, host: &HostFlags) -> Result<()> {
         if !self.filename.is_empty() {
-            let mut objects = Vec::new();
-            for document in read_files(&self.filename)? {
-                let object = federate_offline(document.decode()?, self.object_args.namespace.as_deref());
-                objects.push(object.map_err(|error| document.error("", error.to_string()))?);
-            }
-            return print_yaml(&objects);
+            return self.convert_files(host).await;
         }
         let federation = host.federation().await?;
         let (type_name, key) = self.object_args.find(&federation).context("name a TYPE and an object")?;
-        let contents = self.contents.then_some(self.skip_api_resources.as_slice());
-        let federated = federation.read_originals(type_name, &key, contents).await?;
+        let companions = match (self.contents, self.with_dependencies) {
+            (true, _) => Companions::Contents(&self.skip_api_resources),
+            (_, true) => Companions::Dependencies,
+            _ => Companions::None,
+        };
+        let federated = federation.read_originals(type_name, &key, companions).await?;
+        for object in &federated.missing {
+            terminal::note(format_args!("Warning: it refers to {object}, which the host does not have"));
+        }
         if self.output.is_some() {
+            self.provide_types(host, federated.types_to_enable().map(|name| (name, false)).collect()).await?;
             return print_yaml(federated.objects());
         }
         let done = |name, is_new| {
             host.done(format_args!("{name} {}", if is_new { "created" } else { "exists, and is left as it is" }))
         };
         Ok(federation.create_federated(&federated, self.enable_type, done).await?)
+    }
+
+    /// No cluster is asked, except for --enable-type.
+    async fn convert_files(&self, host: &HostFlags) -> Result<()> {
+        let (mut objects, mut types) = (Vec::new(), BTreeMap::new());
+        for document in read_files(&self.filename)? {
+            let (original, locate) = (document.decode()?, |error: Error| document.error("", error.to_string()));
+            types.extend([type_name_of(&original).map_err(locate)?]);
+            objects.push(federate_offline(original, self.object_args.namespace.as_deref()).map_err(locate)?);
+        }
+        self.provide_types(host, types).await?;
+        print_yaml(&objects)
+    }
+
+    /// Enables or names the types that the printed objects need. Each comes with whether it is enabled by default.
+    async fn provide_types(&self, host: &HostFlags, types: BTreeMap<String, bool>) -> Result<()> {
+        if self.enable_type {
+            for spec in host.federation().await?.enable_missing(&Vec::from_iter(types.into_keys())).await? {
+                if !host.dry_run {
+                    terminal::note(format_args!("{} is enabled, as {}", spec.target.qualified(), spec.federated.name));
+                }
+            }
+            return Ok(());
+        }
+        let needed = types.iter().filter(|(_, is_default)| !**is_default);
+        let commands: String = needed.map(|(name, _)| format!("\n  stanchion fed enable {name}")).collect();
+        if !commands.is_empty() {
+            terminal::note(format_args!(
+                "These objects need more types. Add --enable-type, or before you apply them run:{commands}"
+            ));
+        }
+        Ok(())
     }
 }
 

@@ -92,6 +92,7 @@ impl Job {
             max_removals: self.max_removals,
             settings: self.config.as_deref().map_or_else(|| Ok(Settings::defaults(scope)?), read_settings)?,
             ignores_config: self.config.is_some(),
+            clock: jiff::Timestamp::now,
         })
     }
 }

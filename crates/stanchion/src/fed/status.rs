@@ -60,12 +60,12 @@ fn text(overview: &Overview) -> String {
     let names = || overview.clusters.iter().map(|cluster| cluster.name.as_str());
     let object_row = |object: &ObjectRow| {
         let cell = |cluster| match object.clusters.iter().find(|entry| entry.name == cluster) {
-            Some(entry) if entry.status.is_empty() => "ok",
-            Some(entry) => &entry.status,
-            None => "-",
+            Some(entry) if entry.status.is_empty() && overview.is_down(cluster) => "unknown".to_owned(),
+            Some(entry) => entry.state().unwrap_or_else(|| "ok".to_owned()),
+            None => "-".to_owned(),
         };
         let state = if object.ready { "Ready" } else { &object.reason };
-        [&object.title(), state].into_iter().chain(names().map(cell)).map(str::to_owned).collect()
+        [object.title(), state.to_owned()].into_iter().chain(names().map(cell)).collect()
     };
     if !overview.objects.is_empty() {
         let header: Vec<_> = ["OBJECT", "STATE"].into_iter().chain(names()).collect();
@@ -79,10 +79,12 @@ fn text(overview: &Overview) -> String {
 fn explanations(overview: &Overview) -> Vec<String> {
     let mut subjects: BTreeMap<(&str, &str), Vec<String>> = BTreeMap::new();
     for object in overview.objects.iter().filter(|object| !object.ready) {
-        if !Reason::CheckClusters.is(&object.reason) {
+        if object.is_policy() || !Reason::sums_up_entries(&object.reason) {
             subjects.entry(("", &object.message)).or_default().push(object.title());
         }
-        for entry in object.clusters.iter().filter(|entry| !entry.message.is_empty()) {
+        for entry in
+            object.clusters.iter().filter(|entry| !entry.message.is_empty() && !overview.explains(object, entry))
+        {
             subjects.entry((&entry.name, &entry.message)).or_default().push(object.title());
         }
     }

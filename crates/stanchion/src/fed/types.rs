@@ -8,6 +8,7 @@ use serde::Deserialize;
 use stanchion_federation::admin::{EnableOptions, manifests};
 
 use super::{HostFlags, Manifests, print_yaml, read_files};
+use crate::controller::{connect, context_config, read_kubeconfig};
 use crate::go_bool::GoBool;
 
 #[derive(Args)]
@@ -47,17 +48,31 @@ pub struct Enable {
     /// EnableTypeDirectives to read; - is stdin. May be repeated
     #[arg(short, long, value_name = "FILE")]
     filename: Vec<PathBuf>,
+    /// The context of a cluster that serves the type [default: the host, or else any member]
+    #[arg(long, value_name = "NAME")]
+    cluster_context: Option<String>,
 }
 
 impl Enable {
     pub async fn run(self, host: &HostFlags) -> Result<()> {
         let from_file = read_directives(&self.filename)?;
         let (federation, mut specs) = (host.federation().await?, Vec::new());
+        let source = match &self.cluster_context {
+            Some(context) => {
+                let config = context_config(&read_kubeconfig(host.kubeconfig.as_deref())?, Some(context))?;
+                Some(host.server(context, connect(config)?))
+            }
+            None => None,
+        };
         for (name, options) in from_file.into_iter().chain(self.name.map(|name| (name, EnableOptions::default()))) {
             let federated_version = self.federated_version.clone().or(options.federated_version.clone());
             specs.push(
                 federation
-                    .describe_type(&name, &EnableOptions { federated_version, ..self.flags.override_options(options) })
+                    .describe_type(
+                        &name,
+                        &EnableOptions { federated_version, ..self.flags.override_options(options) },
+                        source.as_ref(),
+                    )
                     .await?,
             );
         }

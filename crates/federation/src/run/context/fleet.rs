@@ -23,7 +23,7 @@ pub struct Fleet {
 
 impl Fleet {
     pub fn member(&self, name: &str) -> Option<&Member> {
-        self.members.iter().find(|member| member.name == name)
+        self.members.get(self.members.binary_search_by(|member| member.name.as_str().cmp(name)).ok()?)
     }
 }
 

@@ -4,12 +4,14 @@ mod dns;
 mod fleet;
 mod preferences;
 mod removals;
+mod rollouts;
 mod status_throttle;
 mod types;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use parking_lot::RwLock;
 use stanchion_control::event::Events;
 use stanchion_control::queue::{Priority, Queue};
@@ -30,11 +32,14 @@ use crate::plan::SyncState;
 use crate::plan::copy::Observation;
 use crate::plan::namespace::NamespaceView;
 use crate::plan::placement::{Deletion, DesiredState, PlanInput};
+use crate::plan::staging::Staging;
 use crate::plan::step::ClusterInput;
 pub use dns::{DnsState, INGRESS_PREFIX, SERVICE_PREFIX};
 pub use fleet::{ByMember, Connection, Fleet, Health, Member, MemberTasks};
 use preferences::Preferences;
 use removals::Removals;
+pub use rollouts::Outdated;
+use rollouts::Rollouts;
 use status_throttle::StatusThrottle;
 pub use types::{CopyState, TypeState};
 
@@ -56,6 +61,7 @@ pub struct Context {
     pub preferences: Preferences,
     pub dns: DnsState,
     pub removals: Removals,
+    pub rollouts: Rollouts,
     pub status_throttle: StatusThrottle,
 }
 
@@ -80,8 +86,13 @@ impl Context {
             preferences: Preferences::new(),
             dns: DnsState::new(),
             removals: Removals::default(),
+            rollouts: Rollouts::new(),
             status_throttle: StatusThrottle::new(),
         })
+    }
+
+    pub fn now(&self) -> Timestamp {
+        (self.options.clock)()
     }
 
     pub fn fleet(&self) -> Arc<Fleet> {
@@ -105,8 +116,13 @@ impl Context {
         act::status::write(&self.host, &self.events, kind, object, status).await
     }
 
-    /// Queues every object, or those of one namespace.
+    /// Queues every object and policy, or those of one namespace.
     pub fn resync(&self, namespace: Option<&str>) {
+        self.enqueue_objects(namespace);
+        self.rollouts.resync(namespace);
+    }
+
+    pub fn enqueue_objects(&self, namespace: Option<&str>) {
         for state in self.propagated_types() {
             let keys = namespace.map_or_else(|| state.objects.keys(), |name| state.objects.keys_in(name));
             keys.iter().for_each(|key| state.enqueue(key, Priority::Resync));
@@ -119,16 +135,19 @@ impl Context {
         let cache = state.as_ref().map(|state| state.objects.sync_state());
         let object = state.as_ref().and_then(|state| state.objects.get(&Key::new(namespace, namespace)));
         let deletion = state.as_ref().zip(object.as_ref()).map(|(state, object)| state.deletion(object));
+        let (deletion, policies) = (deletion.unwrap_or(Deletion::Unchecked), self.rollouts.view(namespace));
         NamespaceView {
+            staging: object.as_ref().map_or(Staging::None, |object| policies.staging(object, deletion)),
+            policies,
             cache,
             is_propagated: state.is_some_and(|state| state.is_propagated),
             object,
-            deletion: deletion.unwrap_or(Deletion::Unchecked),
+            deletion,
             scope: self.settings.scope,
         }
     }
 
-    pub fn with_input<R>(&self, state: &TypeState, object: &Federated, decide: impl FnOnce(&PlanInput) -> R) -> R {
+    pub fn with_input<R>(&self, state: &TypeState, object: &Arc<Federated>, decide: impl FnOnce(&PlanInput) -> R) -> R {
         self.with_input_in(&self.namespace_view(&object.meta.namespace), state, object, decide)
     }
 
@@ -136,7 +155,7 @@ impl Context {
         &self,
         view: &NamespaceView,
         state: &TypeState,
-        object: &Federated,
+        object: &Arc<Federated>,
         decide: impl FnOnce(&PlanInput) -> R,
     ) -> R {
         let (types, own_namespace) = (&state.spec, &self.options.namespace);
@@ -147,6 +166,8 @@ impl Context {
             namespace: view.placement(types),
             replica_plan: plan.borrow(),
             own_namespace,
+            staging: &view.policies.staging(object, state.deletion(object)),
+            namespace_staging: &view.staging,
         })
     }
 
@@ -165,6 +186,10 @@ impl Context {
         ClusterInput {
             cluster: member.cluster(),
             desired: self.removals.guard(input, &member.name, &observation, desired),
+            pod_cause: copies
+                .as_ref()
+                .zip(observation.copy())
+                .and_then(|(copies, copy)| copies.pod_cause(object, copy)),
             observation,
             last: copies.as_ref().map(|copies| copies.last_sync(object)).unwrap_or_default(),
             job_end: copies.and_then(|copies| copies.job_end(object)),

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use stanchion_control::queue::{Priority, Queue};
@@ -15,7 +16,8 @@ use crate::api::{Key, Uid};
 use crate::client::NOT_FOUND;
 use crate::observe::Cache;
 use crate::plan::SyncState;
-use crate::plan::copy::{LastSync, Observation, ObservedCopy};
+use crate::plan::copy::{Diagnosis, LastSync, Observation, ObservedCopy};
+use crate::plan::copy_health::CopyHealth;
 use crate::plan::job::JobEnd;
 use crate::plan::placement::Deletion;
 
@@ -142,13 +144,17 @@ impl TypeState {
             (Connection::Up(_), Some((SyncState::Live, state))) => {
                 Observation::Known(self.spec.target_key(&object.meta.key()).and_then(|key| state.cache.get(&key)))
             }
-            (Connection::Up(_), Some((SyncState::Failed(error), _))) => {
+            (Connection::Up(_), Some((SyncState::Failed(error), state))) => {
                 let (kind, version) = (self.spec.target.qualified(), &self.spec.target.version);
                 let message = match error.code() {
                     NOT_FOUND => format!("{kind} is not served there at {version}: {error}"),
                     _ => format!("cannot watch {kind}: {error}"),
                 };
-                Observation::Failed(Problem::new(Code::CachedRetrievalFailed, message))
+                // A watch notices an outage before the probes do.
+                let may_be_outage = matches!(error.code(), None | Some(401 | 429 | 500..))
+                    && !state.fails_alone.load(Ordering::Relaxed);
+                let code = if may_be_outage { Code::ClusterNotReady } else { Code::CachedRetrievalFailed };
+                Observation::Failed(Problem::new(code, message))
             }
             _ => Observation::Starting,
         }
@@ -163,17 +169,33 @@ pub struct CopyState {
     pub queue: Queue<Key>,
     pub last_syncs: ByObject<LastSync>,
     pub job_ends: ByObject<JobEnd>,
+    /// Copies whose pods are to be listed.
+    pub undiagnosed: Queue<Key>,
+    pub diagnoses: Mutex<HashMap<Key, Diagnosis>>,
+    /// The watch has failed for longer than the member's probes take to notice an outage.
+    pub fails_alone: AtomicBool,
 }
 
 impl CopyState {
     pub fn new(spec: &TypeSpec) -> Self {
-        let with_status = spec.collects_status();
+        let spec = spec.clone();
         Self {
-            cache: Cache::new(move |json| ObservedCopy::parse(json, with_status)),
+            cache: Cache::new(move |json| ObservedCopy::parse(json, &spec)),
             queue: Queue::default(),
             last_syncs: ByObject::new(),
             job_ends: ByObject::new(),
+            undiagnosed: Queue::default(),
+            diagnoses: Mutex::default(),
+            fails_alone: AtomicBool::new(false),
         }
+    }
+
+    /// What was found for an earlier generation of the copy does not count.
+    pub fn pod_cause(&self, object: &Federated, copy: &ObservedCopy) -> Option<CopyHealth> {
+        copy.pod_selector.as_ref()?;
+        let diagnoses = self.diagnoses.lock();
+        let diagnosis = diagnoses.get(&object.meta.key())?;
+        ((&diagnosis.copy, diagnosis.generation) == (&copy.uid, copy.generation)).then(|| diagnosis.cause.clone())
     }
 
     pub fn last_sync(&self, object: &Federated) -> LastSync {

@@ -22,7 +22,10 @@ use crate::plan::contents::Contents;
 use crate::plan::copy::{LastSync, Observation, ObservedCopy};
 use crate::plan::events::{COPY_ADOPTED, COPY_RELEASED};
 use crate::plan::message::presentable;
-use crate::plan::render::DesiredCopy;
+use crate::plan::placement::DesiredState;
+use crate::plan::references::mounted;
+use crate::plan::render::{DesiredCopy, config_digest_of};
+use crate::plan::staging::Staging;
 use crate::plan::step::{ClusterInput, Step, needs_direct_read, next_step, step_without_object};
 use crate::run::context::{Context, CopyState, TypeState};
 
@@ -33,6 +36,8 @@ const RETRY_SOON: Action = Action::backoff(Duration::from_millis(200), Duration:
 const RETRY_SELDOM: Action = Action::backoff(Duration::from_secs(5), Duration::from_secs(300));
 /// While a Namespace waits for copies that the caches show, which costs no request.
 const AWAIT_COPIES: Action = Action::Requeue(Duration::from_millis(500));
+/// While a workload waits for the write of a ConfigMap or a Secret, which is usually in flight.
+const AWAIT_CONFIG: Action = Action::backoff(Duration::from_millis(5), Duration::from_secs(2));
 
 pub struct CopyReconcile<'a> {
     pub context: &'a Context,
@@ -41,7 +46,7 @@ pub struct CopyReconcile<'a> {
     pub copies: &'a CopyState,
     pub repairs: Option<&'a RepairLimiter>,
     /// `None` for a copy whose federated object is gone.
-    pub object: Option<&'a Federated>,
+    pub object: Option<&'a Arc<Federated>>,
     /// The copy's.
     pub key: &'a Key,
     pub last: LastSync,
@@ -74,7 +79,10 @@ impl CopyReconcile<'_> {
                     self.contents = Some(self.list_contents(copy).await?);
                     continue;
                 }
-                (Step::Create(_) | Step::Update(_), _) => self.count_repair()?,
+                (Step::Create(desired) | Step::Update(desired), _) => {
+                    self.await_config(desired, copy.as_deref())?;
+                    self.count_repair()?;
+                }
                 _ => {}
             }
             let ((failed, timed_out), started) = (step.failure_codes(), Instant::now());
@@ -123,6 +131,32 @@ impl CopyReconcile<'_> {
                 Ok(())
             }
         }
+    }
+
+    /// Pods that start before their ConfigMaps and Secrets are written would test the old ones.
+    fn await_config(&self, desired: &DesiredCopy, copy: Option<&ObservedCopy>) -> Result<(), ReconcileError> {
+        let (context, fleet) = (self.context, self.context.fleet());
+        let Some((object, member)) = self.object.zip(fleet.member(self.member.name())) else { return Ok(()) };
+        let starts_pods = desired.body.pointer("/spec/template").is_some()
+            && match copy {
+                Some(copy) => copy.config_digest != config_digest_of(&desired.body),
+                None => context.with_input(self.state, object, |input| matches!(input.staging, Staging::Staged(_))),
+            };
+        let is_due = |(type_name, name): &(String, String)| {
+            let state = context.types.read().get(type_name).filter(|state| state.is_propagated).cloned()?;
+            let config = state.objects.get(&Key::new(self.key.namespace(), name))?;
+            Some(context.with_input(&state, &config, |input| {
+                let target = context.cluster_input(&state, input, member, state.observe(member, &config));
+                let step = next_step(input, &target, context.settings.adopts);
+                target.desired == DesiredState::Undecided
+                    || matches!(step, Step::Create(_) | Step::Claim | Step::Update(_))
+            }))
+        };
+        if starts_pods && mounted(&desired.body).iter().any(|reference| is_due(reference) == Some(true)) {
+            let problem = Problem::new(Code::Pending, "what its pods read is yet to be written");
+            return Err(ReconcileError { problem, next: AWAIT_CONFIG });
+        }
+        Ok(())
     }
 
     fn count_repair(&self) -> Result<(), ReconcileError> {
@@ -195,6 +229,7 @@ impl CopyReconcile<'_> {
         if !copy.is_managed() {
             return Err(RequestError::Failed(format!("the cluster took the label {MANAGED} off what we wrote")));
         }
+        self.last.confirmed_gone = false;
         self.last.applied = Some(if is_complete { sent.applied_digest(&copy) } else { Default::default() });
         Ok(if is_complete { Progress::Finished } else { Progress::Changed(Some(copy)) })
     }

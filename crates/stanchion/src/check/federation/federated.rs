@@ -7,7 +7,7 @@ use stanchion_federation::api::federated::{Federated, FederatedSpec, Target};
 use stanchion_federation::api::status::{Code, Reason};
 use stanchion_federation::api::type_config::TypeSpec;
 use stanchion_federation::api::{DEFAULT_NAMESPACE, DELETE_OPTIONS, Labels, drop_nulls};
-use stanchion_federation::plan::placement::{Cluster, NamespacePlacement, PlanInput, ReplicaPlan};
+use stanchion_federation::plan::placement::{Cluster, PlanInput};
 use stanchion_federation::plan::render::{SERVERS_ANNOTATIONS, render};
 
 use crate::check::Problem;
@@ -31,8 +31,7 @@ pub fn read(types: &TypeSpec, written: &Value) -> Vec<Problem> {
     if let Err(invalid) = object.delete_options() {
         problems.push(Problem::error(format!("metadata.annotations.{DELETE_OPTIONS}"), invalid.problem));
     }
-    let (namespace, replica_plan) = (NamespacePlacement::NotNeeded, ReplicaPlan::None);
-    let input = PlanInput { types, object: &object, namespace, replica_plan, own_namespace: DEFAULT_NAMESPACE };
+    let input = PlanInput::alone(types, &object, DEFAULT_NAMESPACE);
     match input.spec() {
         Ok(spec) => {
             problems.extend(spec.warnings.iter().map(|message| Problem::from_message(Severity::Warning, message)));

@@ -9,7 +9,9 @@ use stanchion_federation::api::cluster::ClusterSpec;
 use stanchion_federation::api::config::{self, ReadyStatus, Settings};
 use stanchion_federation::api::crd::Crd;
 use stanchion_federation::api::dns::{IngressSpec, ServiceSpec};
+use stanchion_federation::api::kind::ROLLOUT_POLICY;
 use stanchion_federation::api::preference::PreferenceSpec;
+use stanchion_federation::api::rollout::PolicySpec;
 use stanchion_federation::api::type_config::{FEDERATED_GROUP, FEDERATED_VERSION, TypeSpec};
 use stanchion_federation::api::{Invalid, Kind, Object, Spec, drop_nulls};
 use stanchion_input::Document;
@@ -32,7 +34,10 @@ static CORE_CRDS: LazyLock<Vec<Value>> = LazyLock::new(|| Crd::core().iter().map
 pub fn check(document: &Document) -> Option<Vec<Problem>> {
     let (group, written) = (manifest::group(document), document.kind().unwrap_or_default());
     let is_in = |domain: &str| group == domain || group.ends_with(&format!(".{domain}"));
-    let is_our_group = is_in("kubefed.io") || OLDER_DOMAINS.into_iter().any(is_in);
+    // Other projects have kinds of that name too.
+    let is_policy =
+        written.eq_ignore_ascii_case(&ROLLOUT_POLICY.name) && (group.is_empty() || group == ROLLOUT_POLICY.group);
+    let is_our_group = is_policy || is_in("kubefed.io") || OLDER_DOMAINS.into_iter().any(is_in);
     let kind = RENAMED_KINDS.iter().find(|(old, _)| is_our_group && *old == written).map_or(written, |(_, new)| new);
     let target = kind.split_at_checked("Federated".len()).filter(|(head, _)| head.eq_ignore_ascii_case("Federated"));
     let target = target.map(|(_, target)| target).filter(|target| !target.is_empty());
@@ -77,6 +82,7 @@ fn read_core(kind: &str, object: &Value) -> Vec<Problem> {
     let invalid = match kind {
         "KubeFedCluster" => read::<ClusterSpec>(object).err(),
         "ReplicaSchedulingPreference" => read::<PreferenceSpec>(object).err(),
+        "RolloutPolicy" => read::<PolicySpec>(object).and_then(|spec| spec.strategy).err(),
         "ServiceDNSRecord" => read::<ServiceSpec>(object).err(),
         "IngressDNSRecord" => read::<IngressSpec>(object).err(),
         "FederatedTypeConfig" => {

@@ -1,8 +1,9 @@
 //! Federations: their clusters, drains and objects, as the host knows them.
 
 use stanchion_control::hold::LeaseName;
-use stanchion_federation::admin::{ClusterRow, ForbiddenType, ObjectRow, UNREPORTED};
-use stanchion_federation::api::status::{Code, Entry, Reason};
+use stanchion_federation::admin::{ClusterRow, ForbiddenType, ObjectRow, Overview, UNREPORTED};
+use stanchion_federation::api::rollout::Phase;
+use stanchion_federation::api::status::{Code, Entry, Health, Reason};
 use stanchion_federation::run::LEASE;
 
 use super::{UNREAD, unreadable};
@@ -30,16 +31,16 @@ pub fn evaluate(picture: &Picture) -> Option<Section> {
             }
             Ok(Some(overview)) => {
                 clusters.extend(&overview.clusters);
-                objects.extend(&overview.objects);
+                objects.extend(overview.objects.iter().map(|object| (overview, object)));
                 section.findings.extend(overview.forbidden_types.iter().map(of_forbidden_type));
             }
         }
         section.findings.extend(drains.iter().map(|(cluster, remaining)| of_drain(cluster, remaining)));
     }
     let (bad_clusters, bad_objects): (Vec<_>, Vec<_>) =
-        (clusters.iter().filter(|it| !it.ready).collect(), objects.iter().filter(|it| !it.ready).collect());
+        (clusters.iter().filter(|it| !it.ready).collect(), objects.iter().filter(|(_, it)| !it.ready).collect());
     section.findings.extend(bad_clusters.iter().map(|cluster| of_cluster(cluster)));
-    section.findings.extend(bad_objects.iter().flat_map(|object| of_object(object)));
+    section.findings.extend(bad_objects.iter().flat_map(|(overview, object)| of_object(overview, object)));
     let share = |bad: usize, all: usize| format!("{} of {all}", all - bad);
     section.summary = match picture.federations.iter().any(|federation| federation.overview.is_err()) {
         true => UNREAD.to_owned(),
@@ -71,17 +72,23 @@ fn of_cluster(ClusterRow { name, reason, message, .. }: &ClusterRow) -> Finding 
     unready(reason).of(format!("cluster {name}"), reason, message)
 }
 
-fn of_object(object: &ObjectRow) -> Vec<Finding> {
-    let of_entry = |Entry { name, status, message, .. }: &Entry| {
-        let is_passing = [Code::Pending, Code::WaitingForRemoval].iter().any(|code| code.is(status));
+/// What a dead member or a rollout does to many objects is reported once, for the cluster or the policy.
+fn of_object(overview: &Overview, object: &ObjectRow) -> Vec<Finding> {
+    let of_entry = |entry: &Entry| {
+        let passing = [Code::Pending, Code::WaitingForRemoval, Code::WaitingForRollout];
+        let is_passing = entry.health == Some(Health::Progressing) || passing.iter().any(|code| code.is(&entry.status));
         let state = if is_passing { State::Progress } else { State::Attention };
-        state.of(object.title(), status, format!("in {name}: {message}"))
+        Some(state.of(object.title(), &entry.state()?, format!("in {}: {}", entry.name, entry.message)))
     };
-    let failing: Vec<_> = object.clusters.iter().filter(|entry| !entry.status.is_empty()).map(of_entry).collect();
-    if Reason::CheckClusters.is(&object.reason) && !failing.is_empty() {
-        return failing;
+    if Reason::sums_up_entries(&object.reason) && object.clusters.iter().any(|entry| entry.state().is_some()) {
+        return object.clusters.iter().filter(|entry| !overview.explains(object, entry)).filter_map(of_entry).collect();
     }
-    vec![unready(&object.reason).of(object.title(), &object.reason, &object.message)]
+    let state = match Phase::named(&object.reason).filter(|_| object.is_policy()) {
+        Some(Phase::Progressing) => State::Progress,
+        Some(Phase::Paused | Phase::WaitingForApproval) => State::Held,
+        _ => unready(&object.reason),
+    };
+    vec![state.of(object.title(), &object.reason, &object.message)]
 }
 
 fn unready(reason: &str) -> State {

@@ -98,6 +98,7 @@ fn federated(name: &str, reason: &str, code: &str) -> ObjectRow {
         reason: reason.into(),
         message: String::new(),
         clusters: from_value(json!([{"name": "east"}, {"name": "west", "status": code}])).unwrap(),
+        policy: Some("staged".into()),
     }
 }
 
@@ -307,4 +308,26 @@ fn a_federation_shows_its_clusters_drains_failures_and_paused_removals() {
         ]
     );
     assert_eq!(evaluate(&picture).sections[1].summary, "1 of 2 clusters and 1 of 6 objects ready");
+}
+
+#[test]
+fn a_dead_member_and_a_failed_rollout_are_one_finding_each() {
+    let unhealthy =
+        json!([{"name": "east", "health": "Unhealthy", "message": "pod web-1: container web exits with code 1"}]);
+    let objects = vec![
+        federated("edited", "CheckClusters", "ClusterNotReady"),
+        federated("another", "CheckClusters", "ClusterNotReady"),
+        federated("held", "RolloutFailed", "RolloutFailed"),
+        ObjectRow { clusters: from_value(unhealthy).unwrap(), ..federated("web", "Unhealthy", "") },
+        ObjectRow { kind: "RolloutPolicy".into(), clusters: Vec::new(), ..federated("staged", "RolledBack", "") },
+    ];
+    let clusters = vec![member("east", ""), member("west", "ClusterNotReachable")];
+    assert_eq!(
+        empty().lock("fed/stanchion-fed", alive(), json!({})).fed(clusters, objects).findings("fed"),
+        [
+            "Attention cluster west: ClusterNotReachable",
+            "Attention Thing a/web: Unhealthy",
+            "Attention RolloutPolicy a/staged: RolledBack",
+        ]
+    );
 }
