@@ -22,14 +22,15 @@ data:
     local under_way = {
       Creating = true, AddingMember = true, RemovingMember = true, RestartingMember = true, MovingLeader = true,
       WaitingForMember = true, Maintaining = true, BackingUp = true, Restoring = true,
-      WaitingForNode = true, BelowFullSize = true,
+      WaitingForNode = true, BelowFullSize = true, Progressing = true, WaitingForRollout = true,
     }
     local is_progressing = under_way[ready.reason]
     if ready.reason == "CheckClusters" then
       is_progressing = true
       for _, cluster in ipairs(status.clusters or {}) do
         local code = cluster.status or ""
-        if code ~= "" and code ~= "Pending" and code ~= "WaitingForRemoval" then is_progressing = false end
+        local is_passing = code == "" or code == "Pending" or code == "WaitingForRemoval" or code == "WaitingForRollout"
+        if not is_passing or cluster.health == "Unhealthy" then is_progressing = false end
       end
     end
 
@@ -37,7 +38,7 @@ data:
     if ready.message and ready.message ~= "" then health.message = health.message .. ": " .. ready.message end
     if ready.status == "True" then
       health.status = "Healthy"
-    elseif ready.reason == "Paused" then
+    elseif ready.reason == "Paused" or ready.reason == "WaitingForApproval" then
       health.status = "Suspended"
     elseif is_progressing then
       health.status = "Progressing"
@@ -46,6 +47,7 @@ data:
   resource.customizations.health.core.kubefed.io_KubeFedCluster: *check
   resource.customizations.health.core.kubefed.io_KubeFedConfig: *check
   resource.customizations.health.scheduling.kubefed.io_ReplicaSchedulingPreference: *check
+  resource.customizations.health.stanchion.dev_RolloutPolicy: *check
   resource.customizations.health.multiclusterdns.kubefed.io_IngressDNSRecord: *check
   resource.customizations.health.multiclusterdns.kubefed.io_ServiceDNSRecord: *check
   resource.customizations.health.etcd.database.coreos.com_EtcdBackup: *check

@@ -39,7 +39,7 @@ impl Federation {
             let stored = self.host.get(&kind::CONFIG, &self.key(config::NAME)).await?;
             let stored = stored.and_then(|json| KubeFedConfig::parse(&json).spec.ok());
             let check = stored.map_or_else(|| Settings::defaults(Scope::Cluster), Ok)?.health;
-            let pause = check.period + check.timeout * 2;
+            let pause = check.period * 2;
             announce(pause);
             sleep(pause).await;
         }

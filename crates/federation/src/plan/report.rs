@@ -234,8 +234,9 @@ fn entry(input: &PlanInput, target: &ClusterInput, outcome: Outcome, policy: Pol
 fn outlasts_outage(input: &PlanInput, target: &ClusterInput, entry: &Entry) -> bool {
     let is_wanted =
         matches!(target.desired, DesiredState::Present(_) | DesiredState::Untouched | DesiredState::Undecided);
-    let was_waiting = Code::Pending.is(&entry.status) || Code::is_about_rollout(&entry.status);
-    is_wanted && !was_waiting && !input.object.meta.is_deleting()
+    let is_settled = entry.status.is_empty()
+        || [Code::ClusterNotReady, Code::CachedRetrievalFailed].iter().any(|code| code.is(&entry.status));
+    is_wanted && is_settled && !input.object.meta.is_deleting()
 }
 
 fn job_run(input: &PlanInput, target: &ClusterInput, outcome: &Outcome) -> Option<JobRun> {

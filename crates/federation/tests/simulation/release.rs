@@ -89,7 +89,7 @@ async fn run_pods(fixture: &Fixture) {
             let Some(copy) = store.objects.get(WEB_COPY) else { continue };
             let (generation, count) = (&copy["metadata"]["generation"], &copy["spec"]["replicas"]);
             let available = if *works { count } else { &json!(0) };
-            let status = json!({"observedGeneration": generation, "replicas": count, "updatedReplicas": count, "availableReplicas": available});
+            let status = json!({"observedGeneration": generation, "replicas": count, "updatedReplicas": count, "availableReplicas": available, "readyReplicas": available});
             if copy["status"] != status {
                 store.merge(WEB_COPY, &json!({"status": status}));
             }

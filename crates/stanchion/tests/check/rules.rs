@@ -101,6 +101,18 @@ fn kubefeds_other_kinds() {
 }
 
 #[test]
+fn rollout_policies() {
+    let policy =
+        |rest: &str| object("stanchion.dev/v1alpha1", "RolloutPolicy", &format!("spec:\n  selector: {{}}\n  {rest}"));
+    expect(&policy("stages: [{clusterSelector: {}, soak: 10m}]"), &[]);
+    expect(
+        &policy("stages:\n  - clusterSelector: {}\n    aproval: true"),
+        &["8 error spec.stages[0].aproval: no such field"],
+    );
+    expect(&policy("stages: [{clusters: [{name: a}], soak: 1d}]"), &["6 error spec.stages[0].soak: write a duration"]);
+}
+
+#[test]
 fn kubefeds_older_groups_are_told_everything_to_change() {
     let old = "apiVersion: types.federation.k8s.io/v1alpha1
 kind: FederatedJob

@@ -138,3 +138,29 @@ fn a_federated_object_is_progressing_only_while_no_cluster_fails() -> Result<()>
     }
     Ok(())
 }
+
+#[test]
+fn health_and_rollouts_are_degraded_only_when_they_need_a_person() -> Result<()> {
+    let Some(checks) = Checks::load()? else { return Ok(()) };
+    let (policy, web) =
+        (("stanchion.dev/v1alpha1", "RolloutPolicy"), ("types.kubefed.io/v1beta1", "FederatedDeployment"));
+    let (waiting, crashing) = (json!({"status": "WaitingForRollout"}), json!({"health": "Unhealthy"}));
+    for ((api_version, kind), reason, entry, expected) in [
+        (policy, "Progressing", &waiting, "Progressing"),
+        (policy, "WaitingForApproval", &waiting, "Suspended"),
+        (policy, "RolledBack", &waiting, "Degraded"),
+        (web, "Progressing", &waiting, "Progressing"),
+        (web, "WaitingForRollout", &waiting, "Progressing"),
+        (web, "CheckClusters", &waiting, "Progressing"),
+        (web, "CheckClusters", &crashing, "Degraded"),
+        (web, "Unhealthy", &crashing, "Degraded"),
+        (web, "RolloutFailed", &waiting, "Degraded"),
+    ] {
+        let conditions = json!([{"type": "Ready", "status": "False", "reason": reason, "message": "the cause"}]);
+        let status =
+            json!({"observedGeneration": 1, "conditions": conditions, "clusters": [{"status": "Pending"}, entry]});
+        let object = json!({"apiVersion": api_version, "kind": kind, "metadata": {"generation": 1}, "status": status});
+        assert_eq!(checks.health(&object)?, format!("{expected}: {reason}: the cause"));
+    }
+    Ok(())
+}

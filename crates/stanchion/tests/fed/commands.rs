@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
+use stanchion_lab::program;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 
@@ -50,6 +51,10 @@ pub async fn types_are_enabled_and_disabled_while_running(fixture: &Fixture) -> 
 
 pub async fn federate_takes_an_object_or_a_whole_namespace(fixture: &Fixture) -> Result<()> {
     let node_port = json!({"type": "NodePort", "ports": [{"port": 80}]});
+    let mut reader = workload("reader", 0);
+    reader["spec"]["template"]["spec"]["serviceAccountName"] = "reader".into();
+    reader["spec"]["template"]["spec"]["volumes"] =
+        json!([{"name": "a", "configMap": {"name": "a"}}, {"name": "b", "secret": {"secretName": "absent"}}]);
     let originals = [
         plain("Namespace", "/take", json!({})),
         plain("ConfigMap", "take/a", json!({"data": {"a": "1"}})),
@@ -58,11 +63,22 @@ pub async fn federate_takes_an_object_or_a_whole_namespace(fixture: &Fixture) ->
         plain("Job", "take/a", job()),
         plain("Secret", "take/skipped", json!({})),
         plain("LimitRange", "take/a", json!({"spec": {"limits": []}})),
+        plain("ServiceAccount", "take/reader", json!({"imagePullSecrets": [{"name": "skipped"}]})),
+        plain("Deployment", "take/reader", reader),
     ];
     for original in &originals {
         fixture.host.create(original).await?;
     }
     contains(&fixture.fed.run("federate cm a -n take -o yaml").await?, "kind: FederatedConfigMap")?;
+    let printed =
+        program::run(&mut fixture.fed.command("federate deploy reader -n take --with-dependencies -o yaml")).await?;
+    contains(&printed.stderr, "Secret take/absent, which the host does not have")?;
+    let kinds: Vec<_> = printed.stdout.lines().filter_map(|line| line.strip_prefix("kind: Federated")).collect();
+    assert_eq!(kinds, ["ServiceAccount", "ConfigMap", "Secret", "Deployment"]);
+    let chart = fixture.fed.kubeconfig.with_file_name("chart.yaml");
+    std::fs::write(&chart, "{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: a}, rules: []}")?;
+    std::fs::write(&chart, fixture.fed.run(&format!("federate -n take --enable-type -f {}", chart.display())).await?)?;
+    until("kubectl to find the type", || fixture.apply(&chart)).await?;
     assert_eq!(fixture.fed.run("federate configmap a -n take").await?, "FederatedConfigMap take/a created\n");
     // Another scenario is adding that group, which the host cannot describe at first.
     contains(&fixture.refusal("federate ns take --contents -s example.com").await?, "not enabled: limitranges")?;
@@ -81,6 +97,17 @@ pub async fn federate_takes_an_object_or_a_whole_namespace(fixture: &Fixture) ->
         assert_eq!(fixture.host.list(&format!("federated{left_out}/take")).await?.len(), count, "{left_out}");
     }
     Ok(())
+}
+
+pub async fn a_token_is_rotated(fixture: &Fixture) -> Result<()> {
+    let (stored, member) = (format!("secrets/{SYSTEM}/cluster1-credentials"), &fixture.members[0]);
+    let old = field(&fixture.host, &stored, "/data/token").await?;
+    contains(&fixture.refusal("rotate-token cluster1 --cluster-context cluster2").await?, "has no ServiceAccount")?;
+    fixture.fed.run("rotate-token cluster1").await?;
+    let new = field(&fixture.host, &stored, "/data/token").await?;
+    let valid = member.list(&format!("secrets/{SYSTEM}")).await?;
+    assert!(new != old && Vec::from_iter(valid.iter().map(|secret| &secret["data"]["token"])) == [&new]);
+    fixture.state(&fixture.put("ConfigMap", "crash/rotated", json!({})).await?, EVERYWHERE).await
 }
 
 pub async fn the_host_joins_and_leaves(fixture: &Fixture) -> Result<()> {

@@ -137,7 +137,8 @@ impl Fixture {
         self.host.merge(object, &json!({"spec": spec})).await.map(drop)
     }
 
-    /// Waits for an up-to-date status such as `CheckClusters: cluster1 cluster2=UpdateFailed`.
+    /// Waits for an up-to-date status such as `CheckClusters: cluster1 cluster2=UpdateFailed`. A federated object
+    /// counts as `Propagated` whatever its health, since few scenarios run pods.
     pub async fn state(&self, object: &str, expected: &str) -> Result<()> {
         let summary = |stored: &Value| {
             let (status, is_current) =
@@ -150,7 +151,10 @@ impl Fixture {
                 format!(" {}{}", text(&entry["name"]), detail.map(|detail| format!("={detail}")).unwrap_or_default())
             };
             let entries: String = items(&status["clusters"]).iter().map(entry).collect();
-            format!("{}{}:{entries}", if is_current { "" } else { "outdated " }, text(&ready(stored)["reason"]))
+            let is_propagation = |it: &Value| it["type"] == "Propagation" && it["status"] == "True";
+            let is_propagated = items(&status["conditions"]).iter().any(is_propagation) && !ready(stored).is_null();
+            let reason = if is_propagated { "Propagated" } else { text(&ready(stored)["reason"]) };
+            format!("{}{reason}:{entries}", if is_current { "" } else { "outdated " })
         };
         until(&format!("{object} to be {expected:?}"), || async {
             let stored = self.host.get(object).await?;
@@ -242,6 +246,7 @@ pub fn plain(kind: &str, key: &str, mut fields: Value) -> Value {
         _ if kind.starts_with("Federated") => "types.kubefed.io/v1beta1",
         "ReplicaSchedulingPreference" => "scheduling.kubefed.io/v1alpha1",
         "Domain" | "ServiceDNSRecord" | "IngressDNSRecord" => "multiclusterdns.kubefed.io/v1alpha1",
+        "RolloutPolicy" => "stanchion.dev/v1alpha1",
         "Deployment" => "apps/v1",
         "Job" => "batch/v1",
         "StorageClass" => "storage.k8s.io/v1",

@@ -11,7 +11,7 @@ use crate::fixture::*;
 pub async fn a_member_without_the_type_catches_up(fixture: &Fixture) -> Result<()> {
     fixture.namespace("lack").await?;
     let crd = loose_crd("example.com", "v1", "Gadget", "Namespaced");
-    install(&fixture.host, &crd).await?;
+    // The host does not have the type either.
     install(&fixture.members[0], &crd).await?;
     until("discovery", || fixture.fed.run("enable gadgets -o yaml")).await?;
     fixture.enable("gadgets", "Gadget").await?;

@@ -15,6 +15,7 @@ mod isolation;
 mod lifecycle;
 mod offline;
 mod process;
+mod rollouts;
 mod samples;
 mod scheduling;
 mod takeover;
@@ -58,6 +59,7 @@ stanchion_lab::scenarios! {
         together through with_log(&fixture) [
             deletion::a_mass_removal_waits_for_confirmation,
             scheduling::replicas_leave_a_full_cluster_and_return,
+            rollouts::ready_follows_the_pods_and_names_their_cause,
             // It counts what is not ready, so no type may be enabled beside it.
             fields::a_refused_update_is_shown_and_reruns_nothing,
         ];
@@ -68,6 +70,8 @@ stanchion_lab::scenarios! {
         in_turn through with_log(&fixture) [
             process::a_restart_writes_nothing,
             process::a_standby_finishes_what_a_killed_leader_began,
+            rollouts::bad_releases_are_taken_back_and_a_good_one_goes_through,
+            commands::a_token_is_rotated,
         ];
         together through with_log(&fixture) [samples::all_of_them_run, samples::our_example_runs];
         in_turn through with_log(&fixture) [

@@ -166,3 +166,18 @@ fn bad_input_is_named() {
         assert!(message.contains(words), "{arguments}: {message}");
     }
 }
+
+#[test]
+fn federate_names_the_types_that_are_not_enabled_by_default() {
+    let chart = "
+{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: a}}
+---
+{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: a}}
+---
+{apiVersion: apps/v1, kind: Deployment, metadata: {name: a}}
+";
+    let ended = fed("federate -f -", chart).unwrap();
+    let commands: Vec<_> =
+        ended.stderr.lines().filter_map(|line| line.strip_prefix("  stanchion fed enable ")).collect();
+    assert_eq!((ended.code, commands), (Some(0), vec!["horizontalpodautoscaler.autoscaling", "persistentvolumeclaim"]));
+}

@@ -17,7 +17,10 @@ pub async fn our_example_runs(fixture: &Fixture) -> Result<()> {
     fixture.state("federatedservices/storefront/web", EVERYWHERE).await?;
     expect(&fixture.members[0], "configmaps/storefront/web", "/data/currency", "EUR").await?;
     expect(&fixture.members[1], "configmaps/storefront/web", "/data/currency", "USD").await?;
-    fixture.host.delete("federateddeployments/storefront/web").await
+    fixture.host.delete("federateddeployments/storefront/web").await?;
+    gone(&fixture.host, "federateddeployments/storefront/web").await?;
+    fixture.apply(&example("staged-rollout.yaml")).await?;
+    fixture.state("rolloutpolicies/storefront/staged", "Complete: east cluster1 cluster2 cluster3").await
 }
 
 pub async fn all_of_them_run(fixture: &Fixture) -> Result<()> {

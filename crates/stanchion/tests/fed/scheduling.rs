@@ -134,7 +134,8 @@ pub async fn real_pods_fail_over_return_and_drain(fixture: &Fixture) -> Result<(
 
     fixture.relays[1].set(LinkState::Cut);
     run(4, 2).await?;
-    fixture.state(&target, "CheckClusters: cluster1 cluster2=ClusterNotReady").await?;
+    fixture.state(&format!("kubefedclusters/{SYSTEM}/cluster2"), "ClusterNotReachable:").await?;
+    fixture.state(&target, "Propagated: cluster1 cluster2").await?;
     fixture.relays[1].set(LinkState::Open);
     run(2, 2).await?;
     assert_eq!(pods().await?, before, "pods that survived the outage were replaced");

@@ -124,7 +124,7 @@ fn url(object: &str) -> String {
         "customresourcedefinitions" => "apiextensions.k8s.io/v1",
         "validatingwebhookconfigurations" => "admissionregistration.k8s.io/v1",
         "etcdclusters" => "etcd.database.coreos.com/v1beta2",
-        "maintenancepolicies" | "nodereboots" => "stanchion.dev/v1alpha1",
+        "maintenancepolicies" | "nodereboots" | "rolloutpolicies" => "stanchion.dev/v1alpha1",
         "plans" => "upgrade.cattle.io/v1",
         "widgets" | "gadgets" => "example.com/v1",
         _ => "v1",

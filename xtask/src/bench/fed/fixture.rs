@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 use super::timed;
 
 pub const FIRST_REVISION: &str = "first-revision";
-const MEMBERS: [&str; 3] = ["one", "two", "three"];
+pub const MEMBERS: [&str; 3] = ["one", "two", "three"];
 const BLACK_HOLE: &str = "kubefedclusters/kube-federation-system/black-hole";
 /// Requests in flight to each server, which is what the controller has by default.
 const CONCURRENCY: usize = 8;

@@ -2,6 +2,7 @@
 
 mod fixture;
 mod large_objects;
+mod rollouts;
 
 use std::path::Path;
 use std::time::Duration;
@@ -35,21 +36,30 @@ enum Part {
     Isolation,
     TenThousand,
     LargeObjects,
+    Stages,
+    Members,
 }
 
 pub fn run(binary: &Path, Arguments { only, rounds }: Arguments) -> Result<()> {
+    if only == Some(Part::Members) {
+        return rollouts::with_many_members();
+    }
     // This program is the floor's client. Unoptimised, it would raise the floor and flatter the controller.
-    // Memory is compared with no floor.
-    if cfg!(debug_assertions) && only != Some(Part::LargeObjects) {
+    // Memory and stages are compared with no floor.
+    if cfg!(debug_assertions) && !matches!(only, Some(Part::LargeObjects | Part::Stages)) {
         let again = ["run", "--workspace", "--bin", "xtask", "--locked", "--release", "--"];
         return step("the benchmark, optimised", cargo().args(again).args(std::env::args_os().skip(1)));
     }
-    stanchion_lab::run(async |lab| {
+    let in_lab = stanchion_lab::run(async |lab| {
         println!("Starting a host and three members");
         let (fixture, mut scorecard) = (Fixture::start(&lab, binary).await?, Scorecard::default());
         let runs = |part| only.is_none_or(|only| only == part);
         if only == Some(Part::LargeObjects) {
             large_objects::measure(&fixture, &mut scorecard).await?;
+            return scorecard.finish();
+        }
+        if only == Some(Part::Stages) {
+            rollouts::between_stages(&fixture, &mut scorecard).await?;
             return scorecard.finish();
         }
         let (mut floors, mut healthy, mut disturbed, mut memories) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
@@ -75,11 +85,11 @@ pub fn run(binary: &Path, Arguments { only, rounds }: Arguments) -> Result<()> {
         }
 
         let memory = memories.into_iter().fold(0.0, f64::max);
-        scorecard.check("Peak memory", format_args!("{memory:.1} MiB"), "at most 64 MiB", memory <= 64.0);
+        scorecard.check("Peak memory", format_args!("{memory:.1} MiB"), "under 48 MiB", memory < 48.0);
         scorecard.note("Floor for 1,000 objects", seconds(&floors));
         scorecard.note("Backlog of 1,000 objects", seconds(&healthy));
         let (floor, healthy) = (median(floors), median(healthy));
-        ratio(&mut scorecard, "Backlog over floor", healthy / floor, 2.5);
+        ratio(&mut scorecard, "Backlog over floor", healthy / floor, 1.75);
         if runs(Part::Isolation) {
             scorecard.note("With 100 invalid objects and a black hole", seconds(&disturbed));
             ratio(&mut scorecard, "That over the plain backlog", median(disturbed) / healthy, 1.1);
@@ -87,11 +97,16 @@ pub fn run(binary: &Path, Arguments { only, rounds }: Arguments) -> Result<()> {
         if runs(Part::TenThousand) {
             ten_thousand(&fixture, (healthy, memory), &mut scorecard).await?;
         }
+        if runs(Part::Stages) {
+            rollouts::between_stages(&fixture, &mut scorecard).await?;
+        }
         if runs(Part::LargeObjects) {
             large_objects::measure(&fixture, &mut scorecard).await?;
         }
         scorecard.finish()
-    })
+    });
+    let simulated = if only.is_none() && !stanchion_lab::is_inside() { rollouts::with_many_members() } else { Ok(()) };
+    in_lab.and(simulated)
 }
 
 async fn single_writes(fixture: &Fixture, backlog: &Backlog, scorecard: &mut Scorecard) -> Result<()> {
@@ -118,7 +133,7 @@ async fn single_writes(fixture: &Fixture, backlog: &Backlog, scorecard: &mut Sco
     let [direct, update, change, deletion] = [direct, updates, changes, deletions].map(median);
     scorecard.note("One direct write", milliseconds(direct));
     let rows = [
-        ("One update reaching all members", update, 5.0),
+        ("One update reaching all members", update, 3.5),
         ("Repairing a changed copy", change, 4.0),
         ("Repairing a deleted copy", deletion, 4.0),
     ];
