@@ -99,7 +99,9 @@ impl Federation {
                 resource.allows("list") && resource.allows("create") && resource.kind.is_namespaced()
             }) {
                 let kind = &resource.kind;
-                let is_ours = kind.group.ends_with("kubefed.io") || enabled.iter().any(|spec| spec.federated.is(kind));
+                let is_ours = kind.group.ends_with("kubefed.io")
+                    || kind.is(&kind::ROLLOUT_POLICY)
+                    || enabled.iter().any(|spec| spec.federated.is(kind));
                 let is_named = is_skipped(&kind.group) || skipped.iter().any(|name| resource.has_name(name));
                 if !is_ours && !is_named && !CLUSTER_LOCAL.contains(&kind.plural.as_ref()) {
                     let spec = spec_of(kind);

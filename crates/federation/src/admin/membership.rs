@@ -19,7 +19,7 @@ use crate::observe::Query;
 
 const TOKEN_POLL: Duration = Duration::from_millis(100);
 /// Kubernetes' annotation on a token Secret.
-pub(super) static OWNER_OF_TOKEN: &str = "kubernetes.io/service-account.name";
+pub(super) const OWNER_OF_TOKEN: &str = "kubernetes.io/service-account.name";
 
 pub struct JoinRequest<'a> {
     pub name: &'a str,

@@ -39,6 +39,7 @@ impl Overview {
         };
         Code::ClusterNotReady.is(&entry.status) && self.is_down(&entry.name)
             || Code::is_about_rollout(&entry.status)
+                && entry.health.is_none()
                 && self.objects.iter().rev().take_while(|row| row.is_policy()).any(is_its_policy)
     }
 }

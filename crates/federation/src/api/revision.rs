@@ -36,7 +36,7 @@ pub struct Entry {
     pub name: String,
     pub spec: Digest,
     pub rollback: Rollback,
-    /// It had no copy before the policy gave it one, so a rollback may delete its copies.
+    /// It had no copy before the policy gave it one, and is in no complete revision. So a rollback may delete its copies.
     pub is_new: bool,
     /// Of a ConfigMap or a Secret: what pods can read of it.
     pub data: Option<Digest>,
@@ -125,7 +125,15 @@ pub struct Trial {
     /// Not stored, since nobody watches the copies while no controller runs. A restart begins the soak again.
     #[serde(skip)]
     pub healthy_since: Option<Timestamp>,
+    /// A copy or a pod has shown a failure, and so `healthy_since` is put off.
+    pub was_failing: bool,
     pub has_passed: bool,
+}
+
+impl Trial {
+    pub fn is_recovering(&self, now: Timestamp) -> bool {
+        self.healthy_since.is_some_and(|since| since > now)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -22,6 +22,7 @@ const LONGEST_DURATION: Duration = Duration::from_hours(24 * 365);
 const DEFAULT_HISTORY: usize = 10;
 const LONGEST_HISTORY: usize = 50;
 const MOST_STAGES: usize = 50;
+const MOST_NAMES: usize = 1000;
 
 /// The selector is read by itself, so that a policy with another mistake holds back only its own objects.
 #[derive(Debug)]
@@ -116,6 +117,9 @@ fn read_strategy(json: &str) -> Result<Strategy, Invalid> {
     refuse_unknown("spec", raw.others.keys(), known)?;
     let problem = format!("write from 1 to {MOST_STAGES} stages");
     Invalid::unless((1..=MOST_STAGES).contains(&raw.stages.len()), "spec.stages", &problem)?;
+    let names: usize = raw.stages.iter().filter_map(|stage| stage.clusters.as_ref()).map(Vec::len).sum();
+    let problem = format!("they name more than {MOST_NAMES} clusters: use clusterSelector");
+    Invalid::unless(names <= MOST_NAMES, "spec.stages", &problem)?;
     let progress_deadline = duration("spec.progressDeadline", raw.progress_deadline)?.unwrap_or(DEFAULT_DEADLINE);
     Invalid::unless(!progress_deadline.is_zero(), "spec.progressDeadline", "write a duration above zero, such as 10m")?;
     let history_limit = raw.revision_history_limit.unwrap_or(DEFAULT_HISTORY);

@@ -90,9 +90,9 @@ pub enum Health {
 }
 
 impl Entry {
-    /// Its code or its health. `None` if the copy works.
+    /// Its health or its code. `None` if the copy works.
     pub fn state(&self) -> Option<String> {
-        Some(self.status.clone()).filter(|code| !code.is_empty()).or(self.health.map(|health| format!("{health:?}")))
+        self.health.map(|health| format!("{health:?}")).or(Some(self.status.clone()).filter(|code| !code.is_empty()))
     }
 
     /// What `fed confirm` must name, if the removal of this copy waits for it.

@@ -145,7 +145,11 @@ impl<T> Cache<T> {
 
     /// `json` is `None` for a deletion.
     pub(super) fn take_event(&self, identity: &Identity, json: Option<&str>, announce: &impl Fn(Change<T>)) {
-        let (key, version, new) = (identity.key(), identity.version(), json.map(|json| self.read(json)));
+        let (key, version) = (identity.key(), identity.version());
+        // The reply to our own write has often been read already.
+        let offered =
+            self.state.read().objects.get(&key).filter(|(known, _)| *known == version && version > 0).cloned();
+        let new = json.map(|json| offered.map_or_else(|| self.read(json), |(_, object)| object));
         let mut state = self.state.write();
         state.watched = version;
         let known = state.objects.get(&key).map(|(known, _)| *known);

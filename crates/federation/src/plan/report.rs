@@ -65,7 +65,7 @@ pub fn report(
         is_provisional |= outcome == Outcome::Pending;
         is_awaited |= outcome != Outcome::Uninvolved && !is_abandoned;
         status.jobs.extend(input.types.is_job().then(|| job_run(input, target, &outcome)).flatten());
-        status.clusters.extend(entry(input, target, staged_outcome(input, target, outcome), policy));
+        status.clusters.extend(entry(input, target, outcome, policy));
 
         let has_copy = match &target.observation {
             Observation::Known(copy) => copy.is_some(),
@@ -124,7 +124,8 @@ pub fn verdict(input: &PlanInput, target: &ClusterInput, adopts: bool) -> Verdic
         Outcome::InPlace => match health(input, target) {
             None => Verdict::Healthy,
             Some((Health::Unhealthy, why)) if input.types.is_job() => Verdict::Failed(about(&why)),
-            Some((_, why)) => Verdict::Unhealthy(about(&why)),
+            Some((Health::Unhealthy, why)) => Verdict::Failing(about(&why)),
+            Some((Health::Progressing, why)) => Verdict::Unhealthy(about(&why)),
         },
     }
 }
@@ -203,17 +204,14 @@ fn entry(input: &PlanInput, target: &ClusterInput, outcome: Outcome, policy: Pol
     let (object, name) = (input.object, target.cluster.name);
     let stored = object.status.entry(name);
     let current = stored.filter(|_| object.status.observed_generation == object.meta.generation);
-    let is_undiagnosed =
-        target.pod_cause.is_none() && target.observation.copy().is_some_and(|it| it.pod_selector.is_some());
-    let unhealthy = matches!(outcome, Outcome::InPlace).then(|| health(input, target)).flatten();
+    let unhealthy = matches!(outcome, Outcome::InPlace | Outcome::Kept).then(|| health(input, target)).flatten();
+    let outcome = staged_outcome(input, target, outcome);
     let problem = match outcome {
         Outcome::Uninvolved => return None,
         Outcome::Kept if stored.is_none() || matches!(target.observation, Observation::Starting) => {
             return stored.cloned();
         }
         Outcome::Pending if current.is_some() => return stored.cloned(),
-        Outcome::InPlace if is_undiagnosed && current.is_some_and(|it| it.health.is_some()) => return stored.cloned(),
-        Outcome::Kept if stored.is_some_and(|it| it.health.is_some()) => return stored.cloned(),
         Outcome::Failed(Problem { code: Code::ClusterNotReady, .. })
             if current.is_some_and(|it| outlasts_outage(input, target, it)) =>
         {
@@ -224,6 +222,14 @@ fn entry(input: &PlanInput, target: &ClusterInput, outcome: Outcome, policy: Pol
         Outcome::Failed(problem) => Some(problem),
     };
     let (status, message) = problem.map(|problem| (problem.code.to_string(), problem.message)).unwrap_or_default();
+    // A restarted controller would otherwise write the entry without the pods' cause, and then with it.
+    let is_undiagnosed =
+        target.pod_cause.is_none() && target.observation.copy().is_some_and(|it| it.pod_selector.is_some());
+    if is_undiagnosed && current.is_some_and(|it| it.health.is_some() && it.status == status) {
+        return stored.cloned();
+    }
+    // Of an earlier version, only a failure is worth more than the rollout's own message.
+    let unhealthy = unhealthy.filter(|(health, _)| status.is_empty() || *health == Health::Unhealthy);
     let (health, message) = unhealthy.map_or((None, message), |(health, why)| (Some(health), why));
     let remote_status = remote_status(target).filter(|_| policy.inlines_status);
     Some(Entry { name: name.to_owned(), status, health, message, remote_status })

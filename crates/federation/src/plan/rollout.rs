@@ -16,8 +16,12 @@ use jiff::Timestamp;
 use stanchion_input::go::format_duration;
 
 use super::placement::Cluster;
-use crate::api::revision::{Failure, Outcome, Position, Record, Trial};
+use crate::api::revision::{Failure, Index, Outcome, Position, Record, Trial};
 use crate::api::rollout::{Command, OnFailure, Request, Stage, Strategy};
+
+/// A pod without a readiness probe is ready for a moment between two crashes. So after a failure, health counts only
+/// once it has lasted this long.
+const RECOVERY: Duration = Duration::from_secs(10);
 
 /// How the copies in one cluster are doing, from the best to the worst.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,6 +30,8 @@ pub enum Verdict {
     /// Writes or reads are under way.
     Pending,
     Unhealthy(String),
+    /// Unhealthy, with a copy or a pod that shows a failure.
+    Failing(String),
     /// It cannot be judged until somebody acts.
     Blocked(String),
     /// Waiting cannot help.
@@ -130,10 +136,11 @@ pub fn advance(record: &mut Record, input: &RolloutInput) -> Plan {
         conclude(record, if rolls_back { Outcome::RolledBack } else { Outcome::Halted }, Some(failure));
         return plan;
     }
-    let has_relapse =
-        plan.groups.iter().flat_map(|group| awaited(record, group)).any(|name| {
-            record.trials.get(name).is_some_and(|trial| trial.has_passed && trial.unhealthy_since.is_some())
-        });
+    let has_relapse = plan.groups.iter().flat_map(|group| awaited(record, group)).any(|name| {
+        record.trials.get(name).is_some_and(|trial| {
+            trial.has_passed && (trial.unhealthy_since.is_some() || trial.is_recovering(input.now))
+        })
+    });
     match plan.groups.iter().find(|group| !pass(record, input, group, &mut checks)) {
         Some(group) => {
             plan.current = Some(group.number);
@@ -143,12 +150,7 @@ pub fn advance(record: &mut Record, input: &RolloutInput) -> Plan {
             }
         }
         None if has_relapse => {}
-        None => {
-            record.stable = Position::at(record.latest());
-            record.positions.clear();
-            record.trials.clear();
-            conclude(record, Outcome::Complete, None);
-        }
+        None => complete(record),
     }
     plan.next_check = checks.into_iter().filter(|time| *time > input.now).min();
     plan
@@ -174,11 +176,12 @@ fn judge_trials(
         for name in awaited(record, group) {
             let Some(trial) = record.trials.get_mut(name) else { continue };
             note(trial, input.verdict(name), input);
+            checks.extend(trial.healthy_since);
             let failure = |message| Failure { cluster: Some(name.clone()), message };
             match (input.verdict(name), trial.unhealthy_since.zip(trial.began)) {
                 _ if input.strategy.is_paused => {}
                 (Verdict::Failed(why), _) => return Err(failure(why.clone())),
-                (Verdict::Unhealthy(why), Some((since, began))) => {
+                (Verdict::Unhealthy(why) | Verdict::Failing(why), Some((since, began))) => {
                     let overall = Some(after(began, deadline + group.stage.soak)).filter(|_| !trial.has_passed);
                     let limit = after(since, deadline).min(overall.unwrap_or(Timestamp::MAX));
                     if now >= limit {
@@ -195,13 +198,19 @@ fn judge_trials(
 
 fn note(trial: &mut Trial, verdict: &Verdict, input: &RolloutInput) {
     let started = |time: Option<Timestamp>| time.or(Some(input.now));
+    trial.was_failing |= matches!(verdict, Verdict::Failing(_));
+    let recovery = if trial.was_failing { RECOVERY } else { Duration::ZERO };
     let Trial { began, unhealthy_since, healthy_since, .. } = *trial;
     (trial.began, trial.unhealthy_since, trial.healthy_since) = match verdict {
         Verdict::Pending => return,
-        Verdict::Healthy => (started(began), None, started(healthy_since)),
+        Verdict::Healthy => (started(began), None, healthy_since.or(Some(after(input.now, recovery)))),
         Verdict::Blocked(_) => (None, None, None),
-        Verdict::Unhealthy(_) | Verdict::Failed(_) if input.strategy.is_paused => (None, None, None),
-        Verdict::Unhealthy(_) | Verdict::Failed(_) => (started(began), started(unhealthy_since), None),
+        Verdict::Unhealthy(_) | Verdict::Failing(_) | Verdict::Failed(_) if input.strategy.is_paused => {
+            (None, None, None)
+        }
+        Verdict::Unhealthy(_) | Verdict::Failing(_) | Verdict::Failed(_) => {
+            (started(began), started(unhealthy_since), None)
+        }
     };
 }
 
@@ -228,7 +237,8 @@ fn pass(record: &mut Record, input: &RolloutInput, group: &Group, checks: &mut V
 fn begin_trials(record: &mut Record, input: &RolloutInput, group: &Group) {
     let (begun, waiting): (Vec<_>, Vec<_>) =
         awaited(record, group).into_iter().partition(|it| record.trials.contains_key(*it));
-    let busy = begun.iter().filter(|name| *input.verdict(name) != Verdict::Healthy).count();
+    let is_recovering = |name: &str| record.trials.get(name).is_some_and(|trial| trial.is_recovering(input.now));
+    let busy = begun.iter().filter(|name| *input.verdict(name) != Verdict::Healthy || is_recovering(name)).count();
     let (room, missing) =
         (group.stage.max_concurrent.unwrap_or(usize::MAX).saturating_sub(busy), input.missing_clusters());
     let can_begin =
@@ -236,6 +246,19 @@ fn begin_trials(record: &mut Record, input: &RolloutInput, group: &Group) {
     for name in waiting.into_iter().filter(can_begin).take(room) {
         record.positions.insert(name.clone(), Position::at(record.latest()));
         record.trials.insert(name.clone(), Trial::default());
+    }
+}
+
+/// What a complete revision has created may hold data by the time of an undo, which therefore leaves it.
+fn complete(record: &mut Record) {
+    record.stable = Position::at(record.latest());
+    record.positions.clear();
+    record.trials.clear();
+    conclude(record, Outcome::Complete, None);
+    if let Some(latest) = record.revisions.last_mut().filter(|it| it.objects.values().any(|entry| entry.is_new)) {
+        let mut objects = Index::clone(&latest.objects);
+        objects.values_mut().for_each(|entry| entry.is_new = false);
+        latest.set_objects(objects);
     }
 }
 

@@ -109,7 +109,9 @@ fn cluster_state(
         (Outcome::Halted, _) if trial.is_some() => own_failure.map_or(plain(Halted), |why| (Failed, why)),
         (Outcome::Halted | Outcome::RolledBack, _) => plain(Waiting),
         _ if record.skipped_clusters.contains(name) => plain(Skipped),
-        (_, Verdict::Unhealthy(why) | Verdict::Failed(why)) if trial.is_some() => (Updating, why.clone()),
+        (_, Verdict::Unhealthy(why) | Verdict::Failing(why) | Verdict::Failed(why)) if trial.is_some() => {
+            (Updating, why.clone())
+        }
         _ if trial.is_some_and(|trial| trial.has_passed) => plain(Done),
         _ if is_missing => (Blocked, "it has not joined".into()),
         (_, Verdict::Blocked(why)) => (Blocked, why.clone()),

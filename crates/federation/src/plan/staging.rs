@@ -77,13 +77,15 @@ impl PolicyView {
         self.policies.iter().find(|policy| policy.meta.name == key.name()).map(AsRef::as_ref)
     }
 
-    /// An object stays with the policy that has it while that selects it. Otherwise the first that selects it gets it.
+    /// An object stays with the policy that has it while that selects it, or has an edit of it to finish. Otherwise the
+    /// first that selects it gets it.
     pub fn owner(&self, object: &Federated) -> Option<Key> {
         let keeps = |(key, stored): &&(Key, Stored)| match (stored, self.policy(key)) {
             (Stored::Loaded(record), Some(policy)) => {
                 policy.selects(&object.meta) && record.newest_entry(&object.meta.uid).is_some()
+                    || is_unfinished(record, object)
             }
-            (Stored::Loaded(record), None) => holds_back(record, object),
+            (Stored::Loaded(record), None) => record.has_failed() && is_unfinished(record, object),
             (_, policy) => {
                 object.status.rollout_policy.as_deref() == Some(key.name())
                     && policy.is_none_or(|policy| policy.selects(&object.meta))
@@ -136,11 +138,11 @@ fn is_as_in_latest(record: &Record, object: &Federated) -> bool {
     }
 }
 
-/// Whether the record of a deleted policy still keeps the object from the clusters.
-fn holds_back(record: &Record, object: &Federated) -> bool {
+/// Whether what the host has of the object is in a revision that is under way or has failed.
+fn is_unfinished(record: &Record, object: &Federated) -> bool {
     let in_revision = |number| content(record.entry(number, &object.meta.uid));
     let is_changed = in_revision(record.latest()) != in_revision(record.stable.revision);
-    record.has_failed() && is_changed && is_as_in_latest(record, object)
+    is_changed && is_as_in_latest(record, object)
 }
 
 impl Staging {
@@ -185,13 +187,13 @@ impl Staging {
         matches!(self, Self::Staged(staged) if staged.record.position(cluster).is_rolled_back())
     }
 
-    /// A deleted object stays on the host while a rollback could bring its copies back.
+    /// A deleted object stays on the host until a revision has its deletion, and while a rollback could undo that.
     pub fn keeps_deleted_object(&self) -> bool {
         match self {
             Self::None => false,
             Self::Starting | Self::Unknown(_) => true,
             Self::Staged(Staged { record, object, .. }) => {
-                record.entry(record.stable.revision, &object.meta.uid).is_some()
+                [record.stable.revision, record.latest()].iter().any(|it| record.entry(*it, &object.meta.uid).is_some())
             }
         }
     }

@@ -78,6 +78,7 @@ impl DeletionGuard<'_> {
         let (context, types) = (self.context, self.context.propagated_types());
         let is_starting = |state: SyncState| state == SyncState::Starting;
         if !context.fleet().is_listed
+            || context.rollouts.is_starting()
             || is_starting(self.stored.sync_state())
             || types.iter().any(|state| is_starting(state.objects.sync_state()))
         {

@@ -36,11 +36,12 @@ impl Run {
         Self::of(policy(spec).strategy().unwrap())
     }
 
-    /// `verdicts` has a letter for each cluster: healthy, unhealthy, pending or blocked. Returns those with revision 2.
+    /// `verdicts` has a letter for each cluster: healthy, unhealthy, failing, pending or blocked. Returns those with revision 2.
     fn at(&mut self, second: i64, verdicts: &str) -> String {
         let verdict = |letter| match letter {
             'h' => Verdict::Healthy,
             'u' => Verdict::Unhealthy("it crashes".into()),
+            'f' => Verdict::Failing("it exits".into()),
             'b' => Verdict::Blocked("it is down".into()),
             _ => Verdict::Pending,
         };
@@ -112,6 +113,14 @@ fn pods_that_are_ready_between_crashes_fail_too() {
         (149, "h", "a"),
         (150, "u", "Halted"),
     ]);
+}
+
+#[test]
+fn a_moment_of_health_between_crashes_ends_no_stage_and_frees_no_place_even_without_a_soak() {
+    for stages in ["[{clusters: [{name: a}]}]", "[{clusterSelector: {}, maxConcurrent: 1}]"] {
+        let steps = [(0, "", "a"), (1, "f", "a"), (2, "h", "a"), (3, "u", "a"), (4, "h", "a"), (13, "h", "a")];
+        assert!(Run::new(&format!("stages: {stages}")).check(&steps).at(14, "h").starts_with("ab"));
+    }
 }
 
 #[test]

@@ -129,3 +129,28 @@ fn an_old_secret_returns_only_on_request_and_is_stored_only_in_secrets() {
         assert_eq!(leak.map(|change| &change.path), None);
     });
 }
+
+#[test]
+fn an_undo_leaves_what_a_complete_revision_created() {
+    staged(policy("Rollback"), &[], async |fixture| {
+        fixture.federate("federatedconfigmaps/shop/new", everywhere(), json!({}));
+        fixture.reach("2 Complete").await;
+        fixture.command(|policy| policy.undo(None, false)).await;
+        fixture.reach("2 RolledBack").await;
+        assert!(fixture.exists("east", "configmaps/shop/new"));
+        assert!(fixture.phase_message().contains("Not rolled back: configmaps/new"));
+    });
+}
+
+#[test]
+fn deleting_the_new_object_that_failed_is_an_edit() {
+    staged(policy("Rollback"), &[&kind::SERVICE], async |fixture| {
+        fixture.federate("federatedservices/shop/new", everywhere(), json!({"spec": {"type": "LoadBalancer"}}));
+        fixture.set_image("v2");
+        fixture.give_up(&["east:services/shop/new"]);
+        fixture.reach("2 RolledBack").await;
+        fixture.delete("federatedservices/shop/new");
+        fixture.reach("3 Complete").await;
+        assert_eq!(fixture.images(), ["v1 v2 v1 v2", "v1 v2"]);
+    });
+}

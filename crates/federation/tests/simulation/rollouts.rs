@@ -20,8 +20,7 @@ fn with_approval(on_failure: &str) -> Value {
 
 async fn a_bad_release_and_a_good_one(injector: FaultInjector) {
     with_release(&MEMBERS, injector, &[], async |fixture| {
-        // The statuses of objects are swept elsewhere.
-        fixture.world().spared_names = &["shop"];
+        fixture.world().spares_statuses = true;
         fixture.inject_faults();
         fixture.create_policy(policy("Rollback")).await;
         assert_eq!(fixture.phase(), "1 Complete");
@@ -126,11 +125,14 @@ fn a_failed_revision_waits_for_an_edit_or_a_retry_even_without_its_policy() {
         fixture.set_image("bad");
         fixture.reach("2 RolledBack").await;
         assert_eq!(fixture.status(WEB), "RolloutFailed: east=RolloutFailed west=RolloutFailed");
+        fixture.edit(POLICY, json!({"selector": {"matchLabels": {"app": "other"}}}));
+        fixture.settle().await;
         fixture.delete(POLICY);
         fixture.settle().await;
         fixture.assert_restart_writes_nothing().await;
-        fixture.edit(SHOP, json!({"template": {"metadata": {"labels": {"team": "a"}}}}));
         fixture.create_policy(policy("Halt")).await;
+        assert_eq!(fixture.phase(), "2 RolledBack");
+        fixture.edit(SHOP, json!({"template": {"metadata": {"labels": {"team": "a"}}}}));
         assert_eq!(fixture.images()[1], "v1");
         fixture.reach("3 Halted").await;
         assert_eq!(fixture.status(WEB), "RolloutFailed: east=Progressing west=RolloutFailed");

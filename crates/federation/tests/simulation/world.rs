@@ -30,6 +30,8 @@ pub struct World {
     pub injects_faults: bool,
     /// Writes to objects with these names get no faults, because another object stands for them.
     pub spared_names: &'static [&'static str],
+    /// Nor do the statuses of federated objects, where another sweep covers them.
+    pub spares_statuses: bool,
     pub unreachable: BTreeSet<&'static str>,
     /// Lists of a member's objects whose path begins so are refused.
     pub unlistable: Option<&'static str>,

@@ -101,27 +101,43 @@ impl Fixture {
 
     /// How long a plain client takes to make the same copies, seen in the same way.
     pub async fn floor(&self, objects: usize) -> Result<f64> {
+        self.timed_copies(&self.new_namespace().await?, objects, async { Ok(()) }).await
+    }
+
+    /// As [`Self::floor`], if the client also puts a finalizer on each federated object, as the controller must.
+    pub async fn floor_with_finalizers(&self, objects: usize) -> Result<f64> {
         let namespace = self.new_namespace().await?;
-        let mut events = self.events(&namespace).await?;
-        let copies: Vec<_> = (0..objects).map(|index| config_map(&namespace, &name(index))).collect();
+        create_all(&self.host, &federated_config_maps(&namespace, objects)).await?;
+        let patch = json!({"metadata": {"finalizers": ["example.com/bench"]}});
+        let add = async |index| {
+            self.host.merge(&format!("federatedconfigmaps/{namespace}/{}", name(index)), &patch).await.map(drop)
+        };
+        let finalizers = stream::iter(0..objects).map(Ok).try_for_each_concurrent(CONCURRENCY, add);
+        let took = self.timed_copies(&namespace, objects, finalizers).await?;
+        self.delete_federated(&namespace).await?;
+        Ok(took)
+    }
+
+    async fn timed_copies(
+        &self,
+        namespace: &str,
+        objects: usize,
+        beside: impl Future<Output = Result<()>>,
+    ) -> Result<f64> {
+        let mut events = self.events(namespace).await?;
+        let copies: Vec<_> = (0..objects).map(|index| config_map(namespace, &name(index))).collect();
         sleep(SETTLE).await;
         let writes = try_join_all(self.members.iter().map(|member| create_all(member, &copies)));
-        timed(async { tokio::try_join!(writes, events.until(objects * MEMBERS.len(), &["ADDED", FIRST_REVISION])) })
-            .await
+        let seen = events.until(objects * MEMBERS.len(), &["ADDED", FIRST_REVISION]);
+        timed(async { tokio::try_join!(writes, beside, seen) }).await
     }
 
     /// Stores the objects while no controller runs, and starts one.
     pub async fn backlog(&self, objects: usize, disturbance: Disturbance) -> Result<Backlog> {
         let namespace = self.new_namespace().await?;
-        let everywhere = json!({"clusterSelector": {}});
-        let federated = |kind: &str, name: &str, spec: Value| {
-            let metadata = json!({"namespace": namespace, "name": name});
-            json!({"apiVersion": "types.kubefed.io/v1beta1", "kind": kind, "metadata": metadata, "spec": spec})
-        };
-        let spec = json!({"placement": everywhere, "template": {"data": data()}});
-        let mut all: Vec<_> =
-            (0..objects).map(|index| federated("FederatedConfigMap", &name(index), spec.clone())).collect();
-        all.push(federated("FederatedNamespace", &namespace, json!({"placement": everywhere})));
+        let federated = |kind, name: &str, spec| federated(kind, &namespace, name, spec);
+        let mut all = federated_config_maps(&namespace, objects);
+        all.push(federated("FederatedNamespace", &namespace, json!({"placement": {"clusterSelector": {}}})));
         if disturbance == Disturbance::InvalidObjectsAndBlackHole {
             let spec = json!({"placement": {"clusterNames": MEMBERS}, "template": {"data": data()}});
             all.extend(
@@ -199,10 +215,8 @@ impl Fixture {
         Ok(writes().await? - before)
     }
 
-    /// Takes a run's objects away, so that the next controller has only its own to list.
-    pub async fn clear(&self, mut backlog: Backlog) -> Result<()> {
-        backlog.controller.stop().await?;
-        let (namespace, release) = (&backlog.namespace, json!({"metadata": {"finalizers": null}}));
+    async fn delete_federated(&self, namespace: &str) -> Result<()> {
+        let release = json!({"metadata": {"finalizers": null}});
         for objects in ["federatedconfigmaps", "federatednamespaces"].map(|plural| format!("{plural}/{namespace}")) {
             self.host.delete(&objects).await?;
             let release = async |object: Value| {
@@ -211,6 +225,14 @@ impl Fixture {
             };
             stream::iter(self.host.list(&objects).await?).map(Ok).try_for_each_concurrent(CONCURRENCY, release).await?;
         }
+        Ok(())
+    }
+
+    /// Takes a run's objects away, so that the next controller has only its own to list.
+    pub async fn clear(&self, mut backlog: Backlog) -> Result<()> {
+        backlog.controller.stop().await?;
+        let namespace = &backlog.namespace;
+        self.delete_federated(namespace).await?;
         let (copies, unlabel) = (format!("configmaps/{namespace}"), json!({"metadata": {"labels": null}}));
         for member in &self.members {
             member.delete(&copies).await?;
@@ -228,6 +250,16 @@ async fn create_all(cluster: &Rest, objects: &[Value]) -> Result<()> {
         .map(Ok)
         .try_for_each_concurrent(CONCURRENCY, async |object| cluster.create(object).await.map(drop))
         .await
+}
+
+pub fn federated(kind: &str, namespace: &str, name: &str, spec: Value) -> Value {
+    let metadata = json!({"namespace": namespace, "name": name});
+    json!({"apiVersion": "types.kubefed.io/v1beta1", "kind": kind, "metadata": metadata, "spec": spec})
+}
+
+fn federated_config_maps(namespace: &str, objects: usize) -> Vec<Value> {
+    let spec = json!({"placement": {"clusterSelector": {}}, "template": {"data": data()}});
+    (0..objects).map(|index| federated("FederatedConfigMap", namespace, &name(index), spec.clone())).collect()
 }
 
 pub fn name(index: usize) -> String {

@@ -63,9 +63,13 @@ pub fn run(binary: &Path, Arguments { only, rounds }: Arguments) -> Result<()> {
             return scorecard.finish();
         }
         let (mut floors, mut healthy, mut disturbed, mut memories) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let mut with_finalizers = Vec::new();
         // Each kind of run takes turns with the others, so that a drift in the machine's speed hits all alike.
         for round in 1..=rounds {
             floors.push(fixture.floor(OBJECTS).await?);
+            if runs(Part::Thousand) {
+                with_finalizers.push(fixture.floor_with_finalizers(OBJECTS).await?);
+            }
             if runs(Part::Isolation) {
                 let backlog = fixture.backlog(OBJECTS, Disturbance::InvalidObjectsAndBlackHole).await?;
                 disturbed.push(backlog.took);
@@ -90,6 +94,10 @@ pub fn run(binary: &Path, Arguments { only, rounds }: Arguments) -> Result<()> {
         scorecard.note("Backlog of 1,000 objects", seconds(&healthy));
         let (floor, healthy) = (median(floors), median(healthy));
         ratio(&mut scorecard, "Backlog over floor", healthy / floor, 1.75);
+        if runs(Part::Thousand) {
+            scorecard.note("The floor's client, adding the finalizers too", seconds(&with_finalizers));
+            scorecard.note("  over the floor", format_args!("{:.2}×", median(with_finalizers) / floor));
+        }
         if runs(Part::Isolation) {
             scorecard.note("With 100 invalid objects and a black hole", seconds(&disturbed));
             ratio(&mut scorecard, "That over the plain backlog", median(disturbed) / healthy, 1.1);

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use stanchion_lab::wait;
 use tokio::time::{sleep, timeout};
 
-use super::fixture::{Fixture, MEMBERS};
+use super::fixture::{Fixture, MEMBERS, federated};
 use super::{milliseconds, ratio};
 use crate::bench::{Scorecard, median};
 use crate::cargo::cargo;
@@ -24,14 +24,8 @@ const MANY: usize = 200;
 pub async fn between_stages(fixture: &Fixture, scorecard: &mut Scorecard) -> Result<()> {
     let mut controller = fixture.federation.start("rollouts", "")?;
     let namespace = fixture.new_namespace().await?;
-    let object = |api_version: &str, kind: &str, name: &str, spec: Value| json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": namespace, "name": name}, "spec": spec});
-    let federated = |kind: &str, name: &str, template: Value| {
-        object(
-            "types.kubefed.io/v1beta1",
-            kind,
-            name,
-            json!({"placement": {"clusterSelector": {}}, "template": template}),
-        )
+    let federated = |kind, name: &str, template: Value| {
+        federated(kind, &namespace, name, json!({"placement": {"clusterSelector": {}}, "template": template}))
     };
     let until_complete = async |revision: usize| {
         let is_complete = || async {
@@ -49,7 +43,10 @@ pub async fn between_stages(fixture: &Fixture, scorecard: &mut Scorecard) -> Res
     wait::until("the namespace", is_placed).await?;
     let stages = MEMBERS.map(|name| json!({"clusters": [{"name": name}]}));
     let spec = json!({"selector": {}, "stages": stages});
-    fixture.host.create(&object("stanchion.dev/v1alpha1", "RolloutPolicy", "staged", spec)).await?;
+    let metadata = json!({"namespace": namespace, "name": "staged"});
+    let policy =
+        json!({"apiVersion": "stanchion.dev/v1alpha1", "kind": "RolloutPolicy", "metadata": metadata, "spec": spec});
+    fixture.host.create(&policy).await?;
     until_complete(1).await?;
 
     let (services, mut gaps) = (format!("services/{namespace}"), Vec::new());

@@ -183,13 +183,11 @@ impl Context {
         let desired = input.desired(member.cluster(), state.deletion(object));
         let is_leaving =
             object.meta.is_deleting() || matches!(desired, DesiredState::Absent(_)) && observation.copy().is_some();
+        let workload = observation.copy().filter(|copy| copy.pod_selector.is_some());
         ClusterInput {
             cluster: member.cluster(),
             desired: self.removals.guard(input, &member.name, &observation, desired),
-            pod_cause: copies
-                .as_ref()
-                .zip(observation.copy())
-                .and_then(|(copies, copy)| copies.pod_cause(object, copy)),
+            pod_cause: copies.as_ref().zip(workload).and_then(|(it, copy)| it.pod_cause(&object.meta.key(), copy)),
             observation,
             last: copies.as_ref().map(|copies| copies.last_sync(object)).unwrap_or_default(),
             job_end: copies.and_then(|copies| copies.job_end(object)),

@@ -42,15 +42,17 @@ impl Rollouts {
     pub fn view(&self, namespace: &str) -> PolicyView {
         let states = [self.listing.read().clone(), self.policies.sync_state()];
         let is_starting = states.contains(&SyncState::Starting);
-        // A kind that is not served has no objects, whatever the cache had before.
-        let is_gone = !self.policies.is_live() && self.policies.is_known();
-        let keys = if is_gone { Vec::new() } else { self.policies.keys_in(namespace) };
         PolicyView {
             is_starting,
-            has_failed: !is_starting && !states.iter().all(SyncState::is_known),
-            policies: keys.iter().filter_map(|key| self.policies.get(key)).collect(),
+            has_failed: !is_starting && states.iter().any(|state| *state != SyncState::Live),
+            policies: self.policies.keys_in(namespace).iter().filter_map(|key| self.policies.get(key)).collect(),
             records: self.records_in(namespace),
         }
+    }
+
+    /// Whether the objects of some namespace wait for its policies or records to be read.
+    pub fn is_starting(&self) -> bool {
+        self.view("").is_starting || self.records.read().values().any(|stored| matches!(stored, Stored::Loading))
     }
 
     fn records_in(&self, namespace: &str) -> Vec<(Key, Stored)> {

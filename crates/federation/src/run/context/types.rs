@@ -191,10 +191,9 @@ impl CopyState {
     }
 
     /// What was found for an earlier generation of the copy does not count.
-    pub fn pod_cause(&self, object: &Federated, copy: &ObservedCopy) -> Option<CopyHealth> {
-        copy.pod_selector.as_ref()?;
+    pub fn pod_cause(&self, key: &Key, copy: &ObservedCopy) -> Option<CopyHealth> {
         let diagnoses = self.diagnoses.lock();
-        let diagnosis = diagnoses.get(&object.meta.key())?;
+        let diagnosis = diagnoses.get(key)?;
         ((&diagnosis.copy, diagnosis.generation) == (&copy.uid, copy.generation)).then(|| diagnosis.cause.clone())
     }
 

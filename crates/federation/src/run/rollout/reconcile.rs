@@ -62,7 +62,7 @@ impl Rollout {
             Err(error) => error,
         };
         self.writer = None;
-        if self.record.is_none() && context.rollouts.listing.read().is_known() {
+        if self.record.is_none() && *context.rollouts.listing.read() == SyncState::Live {
             context.rollouts.records.write().insert(self.key.clone(), Stored::Unreadable);
             context.enqueue_objects(Some(self.key.namespace()));
         }

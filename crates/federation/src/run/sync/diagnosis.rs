@@ -26,7 +26,9 @@ impl ClusterSync {
             copies.diagnoses.lock().remove(&key);
             return Action::AwaitChange;
         };
-        let cause = pods::cause(member, key.namespace(), selector).await.unwrap_or_default();
+        // A list that fails says nothing new.
+        let cause = pods::cause(member, key.namespace(), selector).await;
+        let cause = cause.or_else(|| copies.pod_cause(&key, copy)).unwrap_or_default();
         let diagnosis = Diagnosis { copy: copy.uid.clone(), generation: copy.generation, cause };
         let previous = copies.diagnoses.lock().insert(key.clone(), diagnosis.clone());
         if previous != Some(diagnosis) {

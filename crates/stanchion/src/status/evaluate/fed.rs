@@ -76,7 +76,10 @@ fn of_cluster(ClusterRow { name, reason, message, .. }: &ClusterRow) -> Finding 
 fn of_object(overview: &Overview, object: &ObjectRow) -> Vec<Finding> {
     let of_entry = |entry: &Entry| {
         let passing = [Code::Pending, Code::WaitingForRemoval, Code::WaitingForRollout];
-        let is_passing = entry.health == Some(Health::Progressing) || passing.iter().any(|code| code.is(&entry.status));
+        let is_passing = match entry.health {
+            Some(health) => health == Health::Progressing,
+            None => passing.iter().any(|code| code.is(&entry.status)),
+        };
         let state = if is_passing { State::Progress } else { State::Attention };
         Some(state.of(object.title(), &entry.state()?, format!("in {}: {}", entry.name, entry.message)))
     };
