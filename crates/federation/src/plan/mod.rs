@@ -22,6 +22,7 @@ pub mod health;
 pub mod job;
 pub mod message;
 pub mod namespace;
+pub mod outcome;
 mod patch;
 pub mod placement;
 pub mod pod_cause;

@@ -5,13 +5,11 @@ use serde_json::{Value, json};
 use stanchion_control::condition::{Condition, READY};
 
 use super::copy::Observation;
-use super::copy_health::CopyHealth;
-use super::job::{self, JobEnd};
+use super::job;
+use super::outcome::{Outcome, health, outcome};
 use super::placement::{DesiredState, PlanInput};
 use super::readiness::{unpropagated, unready};
-use super::rollout::Verdict;
-use super::staging::Version;
-use super::step::{ClusterInput, Step, awaiting_contents, next_step, paused};
+use super::step::{ClusterInput, awaiting_contents};
 use crate::api::drop_nulls;
 use crate::api::status::{
     AppliedDigest, Code, Entry, Health, JobRun, PROPAGATED, PROPAGATION, Problem, Reason, Status,
@@ -29,16 +27,6 @@ pub struct Report {
     pub is_provisional: bool,
     /// The object is being deleted, and its finalizer can go.
     pub is_finished: bool,
-}
-
-#[derive(PartialEq)]
-enum Outcome {
-    Uninvolved,
-    InPlace,
-    /// Nothing was done, and what the status said of it stands.
-    Kept,
-    Pending,
-    Failed(Problem),
 }
 
 /// `host_problem` is a failure on the host that keeps the object from being worked on.
@@ -101,55 +89,6 @@ pub fn report(
     Report { status, is_provisional, is_finished }
 }
 
-/// Whether work in that cluster is under way, so that a status would be provisional.
-pub fn is_pending(input: &PlanInput, target: &ClusterInput, adopts: bool) -> bool {
-    outcome(input, target, adopts) == Outcome::Pending
-}
-
-/// How the version that the cluster is to have is doing there, for a rollout.
-pub fn verdict(input: &PlanInput, target: &ClusterInput, adopts: bool) -> Verdict {
-    let about = |why: &str| format!("{} {}: {why}", input.types.target.name, input.object.meta.name);
-    let is_withheld = target.desired == DesiredState::Untouched
-        && matches!(input.staging.version(target.cluster), Version::Recorded(..));
-    match outcome(input, target, adopts) {
-        Outcome::Pending => Verdict::Pending,
-        Outcome::Failed(problem) if problem.code == Code::ClusterNotReady => Verdict::Blocked(problem.message),
-        Outcome::Failed(problem) if problem.code == Code::RemovalPaused => Verdict::Blocked(about(&problem.message)),
-        Outcome::Failed(problem) => Verdict::Unhealthy(about(&problem.message)),
-        _ if is_withheld => {
-            let unavailable = "it is not written until its namespace and its preference include this cluster";
-            Verdict::Blocked(about(input.problem().as_ref().map_or(unavailable, |problem| &problem.message)))
-        }
-        Outcome::Uninvolved | Outcome::Kept => Verdict::Healthy,
-        Outcome::InPlace => match health(input, target) {
-            None => Verdict::Healthy,
-            Some((Health::Unhealthy, why)) if input.types.is_job() => Verdict::Failed(about(&why)),
-            Some((Health::Unhealthy, why)) => Verdict::Failing(about(&why)),
-            Some((Health::Progressing, why)) => Verdict::Unhealthy(about(&why)),
-        },
-    }
-}
-
-/// Of a copy that is as it should be. `None` if it is healthy.
-fn health(input: &PlanInput, target: &ClusterInput) -> Option<(Health, String)> {
-    let Some(copy) = target.observation.copy() else {
-        let has_failed = input.object.status.job_in(target.cluster.name).is_some_and(|run| run.failed)
-            || target.job_end == Some(JobEnd::Failed);
-        return has_failed.then(|| (Health::Unhealthy, "the Job failed, and has been deleted since".into()));
-    };
-    let (health, why) = match &copy.health {
-        CopyHealth::Healthy => return None,
-        CopyHealth::Progressing(why) => (Health::Progressing, why),
-        CopyHealth::Unhealthy(why) => (Health::Unhealthy, why),
-    };
-    Some(match &target.pod_cause {
-        // A Job tries again after a pod has failed.
-        Some(CopyHealth::Unhealthy(cause)) if !input.types.is_job() => (Health::Unhealthy, format!("{why}; {cause}")),
-        Some(CopyHealth::Unhealthy(cause) | CopyHealth::Progressing(cause)) => (health, format!("{why}; {cause}")),
-        Some(CopyHealth::Healthy) | None => (health, why.to_string()),
-    })
-}
-
 /// A cluster that a policy keeps at another version does not have what the host has, however well it is doing.
 fn staged_outcome(input: &PlanInput, target: &ClusterInput, outcome: Outcome) -> Outcome {
     let Some(problem) = input.held_back(target.cluster) else { return outcome };
@@ -157,46 +96,6 @@ fn staged_outcome(input: &PlanInput, target: &ClusterInput, outcome: Outcome) ->
         Outcome::Uninvolved if !input.is_placed_by_host(target.cluster) => outcome,
         Outcome::Failed(Problem { code, .. }) if code != Code::ClusterNotReady => outcome,
         _ => Outcome::Failed(problem),
-    }
-}
-
-fn outcome(input: &PlanInput, target: &ClusterInput, adopts: bool) -> Outcome {
-    let (object, name) = (input.object, target.cluster.name);
-    let is_deleting = object.meta.is_deleting();
-    let is_selected = matches!(input.placed(target.cluster), DesiredState::Present(_));
-    let may_have_copy = is_selected || target.last.applied.is_some() || object.status.records_copy_in(name);
-    let failure = target.last.failure.as_deref().filter(|(generation, _)| *generation == object.meta.generation);
-    let was_paused = object.status.entry(name).is_some_and(|entry| entry.paused_by().is_some());
-    let failure = failure.filter(|(_, problem)| problem.code != Code::Pending);
-    let unfinished = || failure.map_or(Outcome::Pending, |(_, problem)| Outcome::Failed(problem.clone()));
-    match (&target.desired, &target.observation) {
-        // Once the object and its CRD are gone, nothing would take the label off.
-        (DesiredState::Released, Observation::Known(Some(_))) if is_deleting => unfinished(),
-        (DesiredState::Released, Observation::Starting) if is_deleting && may_have_copy => Outcome::Pending,
-        (DesiredState::Released, _) => Outcome::Uninvolved,
-        (DesiredState::Undecided, Observation::Failed(_)) if was_paused => Outcome::Pending,
-        // The status is the record of a pause, so an outage must not overwrite it.
-        (DesiredState::Paused(_), Observation::Failed(_)) => {
-            paused(input, target).map_or(Outcome::Kept, Outcome::Failed)
-        }
-        (DesiredState::Untouched, Observation::Failed(problem)) if may_have_copy => Outcome::Failed(problem.clone()),
-        (DesiredState::Untouched, Observation::Known(None)) => Outcome::Uninvolved,
-        (DesiredState::Untouched, _) => Outcome::Kept,
-        (DesiredState::Undecided, Observation::Starting | Observation::Known(_)) => Outcome::Pending,
-        (_, Observation::Starting | Observation::Failed(_)) if !may_have_copy => Outcome::Uninvolved,
-        (_, Observation::Starting) => Outcome::Pending,
-        (_, Observation::Failed(problem)) if is_deleting => {
-            let remedy = format!("Deletion waits for it; to give up on its copy, run `stanchion fed abandon {name}`");
-            Outcome::Failed(Problem::new(problem.code, format!("{}. {remedy}", problem.message)))
-        }
-        (_, Observation::Failed(problem)) => Outcome::Failed(problem.clone()),
-        (desired, Observation::Known(_)) => match next_step(input, target, adopts) {
-            Step::Done if matches!(desired, DesiredState::Present(_)) => Outcome::InPlace,
-            Step::Done if is_deleting && may_have_copy && !target.last.confirmed_gone => unfinished(),
-            Step::Done => Outcome::Uninvolved,
-            Step::Wait(problem) => Outcome::Failed(problem),
-            _ => unfinished(),
-        },
     }
 }
 

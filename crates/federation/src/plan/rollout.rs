@@ -5,7 +5,8 @@
 //!
 //! 1. at once, if a Job has failed there;
 //! 2. when it has been unhealthy for the deadline;
-//! 3. when it is unhealthy after the deadline and the soak together, which catches pods that keep crashing.
+//! 3. when it has shown a failure, and is unhealthy after the deadline and the soak together. That catches pods that
+//!    keep crashing, and spares those that an autoscaler keeps adding.
 //!
 //! A cluster that cannot be judged stops the clocks, and its stage waits for it until the user skips it.
 
@@ -182,7 +183,8 @@ fn judge_trials(
                 _ if input.strategy.is_paused => {}
                 (Verdict::Failed(why), _) => return Err(failure(why.clone())),
                 (Verdict::Unhealthy(why) | Verdict::Failing(why), Some((since, began))) => {
-                    let overall = Some(after(began, deadline + group.stage.soak)).filter(|_| !trial.has_passed);
+                    let overall = Some(after(began, deadline + group.stage.soak))
+                        .filter(|_| trial.was_failing && !trial.has_passed);
                     let limit = after(since, deadline).min(overall.unwrap_or(Timestamp::MAX));
                     if now >= limit {
                         return Err(failure(format!("not healthy within {}: {why}", format_duration(deadline))));

@@ -18,7 +18,8 @@ use crate::api::{Key, Kind, SYNC_FINALIZER};
 use crate::client::{CONFLICT, NOT_FOUND, parse};
 use crate::observe::{Cache, Change};
 use crate::plan::events::{Warning, warnings};
-use crate::plan::report::{Policy, Report, collected_statuses, is_pending, report};
+use crate::plan::outcome::is_pending;
+use crate::plan::report::{Policy, Report, collected_statuses, report};
 
 const WORKERS: usize = 4;
 /// How long a status waits for a slow cluster before it is written with that cluster as Pending.

@@ -104,15 +104,11 @@ fn the_deadline_begins_when_the_copies_are_written_and_stops_while_the_cluster_i
 }
 
 #[test]
-fn pods_that_are_ready_between_crashes_fail_too() {
-    Run::new(CANARY).check(&[
-        (0, "", "a"),
-        (0, "u", "a"),
-        (90, "h", "a"),
-        (91, "u", "a"),
-        (149, "h", "a"),
-        (150, "u", "Halted"),
-    ]);
+fn pods_that_are_ready_between_crashes_fail_too_but_those_that_are_only_starting_do_not() {
+    for (verdict, expected) in [("f", "Halted"), ("u", "a")] {
+        let steps = [(0, "", "a"), (0, verdict, "a"), (90, "h", "a"), (91, verdict, "a"), (149, "h", "a")];
+        assert_eq!(Run::new(CANARY).check(&steps).at(150, verdict), expected);
+    }
 }
 
 #[test]

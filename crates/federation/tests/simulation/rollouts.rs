@@ -289,3 +289,15 @@ fn damaged_revisions_hold_edits_back_until_the_record_is_deleted() {
         assert_eq!(fixture.images(), ["v1 v2", "v1 v2"]);
     });
 }
+
+#[test]
+fn a_federated_namespace_that_is_not_propagated_still_places_staged_objects() {
+    let run = with_release(&MEMBERS, FaultInjector::default(), &[], async |fixture| {
+        fixture.edit("federatedtypeconfigs/system/namespaces", json!({"propagation": "Disabled"}));
+        fixture.create_policy(policy("Halt")).await;
+        fixture.set_image("v2");
+        fixture.reach("2 Complete").await;
+        assert_eq!(fixture.images(), ["v1 v2", "v1 v2"]);
+    });
+    stanchion_fault_injection::run("namespaces disabled", run);
+}

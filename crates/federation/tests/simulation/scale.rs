@@ -56,7 +56,6 @@ fn the_work_for_an_edit_grows_no_faster_than_the_members() {
 /// Prints figures for `MEMBERS` members. Time and memory include the simulated servers.
 #[test]
 #[ignore = "a benchmark"]
-#[expect(clippy::print_stdout)]
 fn measure() {
     const EDITS: usize = 5;
     let field = |file, skipped| {

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use stanchion_lab::image::BUSYBOX;
 use stanchion_lab::program;
+use stanchion_lab::terminal::Terminal;
 
 use crate::fixture::*;
 
@@ -121,7 +122,12 @@ pub async fn bad_releases_are_taken_back_and_a_good_one_goes_through(fixture: &F
     until_ready_is(fixture, POLICY, "WaitingForApproval").await?;
     rollout("status --watch=false").await?.fails_with("stage 2: waits for `stanchion fed rollout approve staged")?;
     assert_eq!(field(rest, COPY, "/metadata/generation").await?, generation);
+    let mut live = Terminal::command(STANCHION, &fixture.fed.lab.folder("home")?);
+    live.args(["fed", "rollout", "status", "-n", "release"]).env("KUBECONFIG", &fixture.fed.kubeconfig);
+    let terminal = Terminal::start(live)?;
+    terminal.shows("1 cluster1 4 Done 2 cluster2 1 Waiting").await?;
     contains(&rollout("approve").await?.succeeded()?, "Stage 2 of revision 4 is approved")?;
+    assert!(!terminal.shows("revision 4 is rolled out").await?.contains("Waiting"));
     let table = rollout("status").await?.succeeded()?;
     contains(&table.split_whitespace().collect::<Vec<_>>().join(" "), "1 cluster1 4 Done 2 cluster2 4 Done")?;
     assert_eq!(rest.list("replicasets/release").await?.len(), 2);

@@ -95,7 +95,7 @@ pub fn run(binary: &Path, Arguments { only, rounds }: Arguments) -> Result<()> {
         let (floor, healthy) = (median(floors), median(healthy));
         ratio(&mut scorecard, "Backlog over floor", healthy / floor, 1.75);
         if runs(Part::Thousand) {
-            scorecard.note("The floor's client, adding the finalizers too", seconds(&with_finalizers));
+            scorecard.note("The floor's client with finalizers", seconds(&with_finalizers));
             scorecard.note("  over the floor", format_args!("{:.2}×", median(with_finalizers) / floor));
         }
         if runs(Part::Isolation) {

@@ -71,7 +71,7 @@ pub async fn between_stages(fixture: &Fixture, scorecard: &mut Scorecard) -> Res
         until_complete(edit + 2).await?;
     }
     let longest = gaps.iter().copied().fold(0.0, f64::max);
-    scorecard.note("From the end of a stage to the next one's copy", milliseconds(median(gaps)));
+    scorecard.note("From one stage's end to the next's copy", milliseconds(median(gaps)));
     scorecard.check("  at the longest", milliseconds(longest), "at most 200 ms", longest <= LONGEST_GAP);
     controller.stop().await
 }

@@ -136,11 +136,15 @@ impl Context {
         let object = state.as_ref().and_then(|state| state.objects.get(&Key::new(namespace, namespace)));
         let deletion = state.as_ref().zip(object.as_ref()).map(|(state, object)| state.deletion(object));
         let (deletion, policies) = (deletion.unwrap_or(Deletion::Unchecked), self.rollouts.view(namespace));
+        let is_propagated = state.is_some_and(|state| state.is_propagated);
         NamespaceView {
-            staging: object.as_ref().map_or(Staging::None, |object| policies.staging(object, deletion)),
+            staging: object
+                .as_ref()
+                .filter(|_| is_propagated)
+                .map_or(Staging::None, |object| policies.staging(object, deletion)),
             policies,
             cache,
-            is_propagated: state.is_some_and(|state| state.is_propagated),
+            is_propagated,
             object,
             deletion,
             scope: self.settings.scope,

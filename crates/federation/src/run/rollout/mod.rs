@@ -2,6 +2,7 @@
 
 mod reconcile;
 mod selection;
+mod status;
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use stanchion_control::condition::{READY, find};
 use stanchion_control::queue::{Action, Priority};
 use stanchion_control::write::RequestError;
 use tokio::time::{Instant, sleep_until};
 
 use super::selection::NamespaceObjects;
+use super::status::write_status;
 use crate::act::revisions::RecordWriter;
 use crate::api::revision::{Outcome, Record};
 use crate::api::rollout::{Phase, PolicyStatus, RolloutPolicy, Strategy};
-use crate::api::{Digest, Key, Meta, kind};
+use crate::api::{Digest, Key};
 use crate::observe::revisions::{self, RecordReader};
 use crate::plan::rollout::{RolloutInput, Verdict, advance, obey};
 use crate::plan::rollout_status::Edits;
@@ -278,26 +278,4 @@ fn enqueue_moved(context: &Context, namespace: &str, old: &Record, new: &Record)
             context.preferences.enqueue(&key);
         }
     }
-}
-
-/// Each new phase, revision or stage gets an Event.
-async fn write_status(context: &Context, policy: &RolloutPolicy, status: &PolicyStatus) -> Result<(), RequestError> {
-    if policy.status == *status {
-        return Ok(());
-    }
-    let reply = context.host.set_status(&kind::ROLLOUT_POLICY, &policy.meta, status).await.inspect_err(|error| {
-        tracing::warn!("cannot update the status of RolloutPolicy {}: {error}", policy.meta.key());
-    })?;
-    // An edit that came with the reply must come through the watch, which announces it.
-    context.rollouts.policies.offer_reply(reply.filter(|json| Meta::of(json).generation == policy.meta.generation));
-    let step =
-        |it: &PolicyStatus| (it.revision, it.stage, find(&it.conditions, READY).map(|ready| ready.reason.clone()));
-    if let Some(ready) = find(&status.conditions, READY).filter(|_| step(status) != step(&policy.status)) {
-        let reference = kind::ROLLOUT_POLICY.reference(&policy.meta);
-        match Phase::named(&ready.reason).is_some_and(Phase::is_trouble) {
-            true => context.events.warn(&reference, &ready.reason, &ready.message).await,
-            false => context.events.inform(&reference, &ready.reason, &ready.message).await,
-        }
-    }
-    Ok(())
 }

@@ -8,7 +8,7 @@ use crate::api::revision::Record;
 use crate::api::rollout::RolloutPolicy;
 use crate::api::{Digest, Key};
 use crate::plan::SyncState;
-use crate::plan::report::verdict;
+use crate::plan::outcome::verdict;
 use crate::plan::revision::{Selected, Selection};
 use crate::plan::rollout::Verdict;
 use crate::plan::staging::{PolicyView, can_be_staged};
