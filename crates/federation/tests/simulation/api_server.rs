@@ -110,8 +110,7 @@ impl ApiServer {
         // Nothing depends on an Event, and each would add four runs to a sweep.
         let [plural, _, name] = parts(&write.path);
         let is_spared = plural == "events" || self.world.lock().spared_names.contains(&name);
-        let is_spared =
-            is_spared || write.is_status && plural.starts_with("federated") && self.world.lock().spares_statuses;
+        let is_spared = is_spared || write.is_status && self.world.lock().spares_statuses;
         let is_injected = self.world.lock().injects_faults && !is_spared;
         let reply = if is_injected { self.injector.write(perform).await } else { Ok(perform()) };
         self.world.lock().answered += usize::from(reply.is_ok());

@@ -30,7 +30,7 @@ pub struct World {
     pub injects_faults: bool,
     /// Writes to objects with these names get no faults, because another object stands for them.
     pub spared_names: &'static [&'static str],
-    /// Nor do the statuses of federated objects, where another sweep covers them.
+    /// Nor do statuses, in a long scenario. A kill at one is a kill between the writes beside it.
     pub spares_statuses: bool,
     pub unreachable: BTreeSet<&'static str>,
     /// Lists of a member's objects whose path begins so are refused.
