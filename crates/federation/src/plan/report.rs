@@ -6,11 +6,14 @@ use stanchion_control::condition::{Condition, READY};
 
 use super::copy::Observation;
 use super::job;
+use super::outcome::{Outcome, health, outcome};
 use super::placement::{DesiredState, PlanInput};
-use super::render::render;
-use super::step::{ClusterInput, Step, awaiting_contents, next_step, paused};
+use super::readiness::{unpropagated, unready};
+use super::step::{ClusterInput, awaiting_contents};
 use crate::api::drop_nulls;
-use crate::api::status::{AppliedDigest, Code, Entry, JobRun, PROPAGATED, PROPAGATION, Problem, Reason, Status};
+use crate::api::status::{
+    AppliedDigest, Code, Entry, Health, JobRun, PROPAGATED, PROPAGATION, Problem, Reason, Status,
+};
 
 #[derive(Clone, Copy)]
 pub struct Policy {
@@ -26,16 +29,6 @@ pub struct Report {
     pub is_finished: bool,
 }
 
-#[derive(PartialEq)]
-enum Outcome {
-    Uninvolved,
-    InPlace,
-    /// Nothing was done, and what the status said of it stands.
-    Kept,
-    Pending,
-    Failed(Problem),
-}
-
 /// `host_problem` is a failure on the host that keeps the object from being worked on.
 pub fn report(
     input: &PlanInput,
@@ -45,9 +38,10 @@ pub fn report(
     now: Timestamp,
 ) -> Report {
     let (object, stored) = (input.object, &input.object.status);
-    let mut status =
-        Status { observed_generation: object.meta.generation, scheduled: input.is_scheduled(), ..Status::default() };
-    let (mut is_provisional, mut is_awaited) = (false, false);
+    let (rollout_policy, config_digest) = input.staging.marks(object);
+    let (observed_generation, scheduled) = (object.meta.generation, input.is_scheduled());
+    let mut status = Status { observed_generation, scheduled, rollout_policy, config_digest, ..Status::default() };
+    let (mut is_provisional, mut is_awaited) = (false, input.staging.keeps_deleted_object());
     for target in targets {
         let name = target.cluster.name;
         let outcome = match outcome(input, target, policy.adopts) {
@@ -72,20 +66,20 @@ pub fn report(
     let has_left = |run: &&JobRun| targets.iter().all(|target| target.cluster.name != run.cluster);
     status.jobs.extend(stored.jobs.iter().filter(has_left).cloned());
 
-    let failing = status.clusters.iter().filter(|entry| !entry.status.is_empty());
-    let failing: Vec<_> = failing.map(|entry| format!("{}: {}", entry.name, entry.status)).collect();
-    let in_clusters = (!failing.is_empty()).then(|| Problem::new(Reason::CheckClusters, failing.join(", ")));
-    let problem = input.problem().or(host_problem).or(in_clusters);
+    let problem = input.problem().or(host_problem);
     let note = match () {
         () if input.is_system_namespace() => "every cluster has this namespace; it only decides where its contents go",
         () if status.clusters.is_empty() => "no joined cluster is selected",
         () => "",
     };
-    let condition = |kind, success| match &problem {
+    let condition = |kind, success, in_clusters: Option<_>| match problem.as_ref().or(in_clusters.as_ref()) {
         Some(problem) => Condition::new(kind, false, problem.code, &problem.message),
         None => Condition::new(kind, true, success, note),
     };
-    let conditions = [condition(PROPAGATION, ""), condition(READY, PROPAGATED)];
+    let conditions = [
+        condition(PROPAGATION, "", unpropagated(&status.clusters)),
+        condition(READY, PROPAGATED, unready(&status.clusters)),
+    ];
     status.conditions = conditions.map(|condition| condition.with_times_from(&stored.conditions, now)).into();
     let is_finished = object.meta.is_deleting() && (object.orphans() || !is_awaited);
     if is_provisional && input.is_starting() && stored.observed_generation == object.meta.generation {
@@ -95,54 +89,31 @@ pub fn report(
     Report { status, is_provisional, is_finished }
 }
 
-fn outcome(input: &PlanInput, target: &ClusterInput, adopts: bool) -> Outcome {
-    let (object, name) = (input.object, target.cluster.name);
-    let is_deleting = object.meta.is_deleting();
-    let is_selected = matches!(input.placed(target.cluster), DesiredState::Present(_));
-    let may_have_copy = is_selected || target.last.applied.is_some() || object.status.records_copy_in(name);
-    let failure = target.last.failure.as_deref().filter(|(generation, _)| *generation == object.meta.generation);
-    let was_paused = object.status.entry(name).is_some_and(|entry| entry.paused_by().is_some());
-    let unfinished = || failure.map_or(Outcome::Pending, |(_, problem)| Outcome::Failed(problem.clone()));
-    match (&target.desired, &target.observation) {
-        // Once the object and its CRD are gone, nothing would take the label off.
-        (DesiredState::Released, Observation::Known(Some(_))) if is_deleting => unfinished(),
-        (DesiredState::Released, Observation::Starting) if is_deleting && may_have_copy => Outcome::Pending,
-        (DesiredState::Released, _) => Outcome::Uninvolved,
-        (DesiredState::Undecided, Observation::Failed(_)) if was_paused => Outcome::Pending,
-        // The status is the record of a pause, so an outage must not overwrite it.
-        (DesiredState::Paused(_), Observation::Failed(_)) => {
-            paused(input, target).map_or(Outcome::Kept, Outcome::Failed)
-        }
-        (DesiredState::Untouched, Observation::Failed(problem)) if may_have_copy => Outcome::Failed(problem.clone()),
-        (DesiredState::Untouched, Observation::Known(None)) => Outcome::Uninvolved,
-        (DesiredState::Untouched, _) => Outcome::Kept,
-        (DesiredState::Undecided, Observation::Starting | Observation::Known(_)) => Outcome::Pending,
-        (_, Observation::Starting | Observation::Failed(_)) if !may_have_copy => Outcome::Uninvolved,
-        (_, Observation::Starting) => Outcome::Pending,
-        (_, Observation::Failed(problem)) if is_deleting => {
-            let remedy = format!("Deletion waits for it; to give up on its copy, run `stanchion fed abandon {name}`");
-            Outcome::Failed(Problem::new(problem.code, format!("{}. {remedy}", problem.message)))
-        }
-        (_, Observation::Failed(problem)) => Outcome::Failed(problem.clone()),
-        (desired, Observation::Known(_)) => match next_step(input, target, adopts) {
-            Step::Done if matches!(desired, DesiredState::Present(_)) => Outcome::InPlace,
-            Step::Done if is_deleting && may_have_copy && !target.last.confirmed_gone => unfinished(),
-            Step::Done => Outcome::Uninvolved,
-            Step::Wait(problem) => Outcome::Failed(problem),
-            _ => unfinished(),
-        },
+/// A cluster that a policy keeps at another version does not have what the host has, however well it is doing.
+fn staged_outcome(input: &PlanInput, target: &ClusterInput, outcome: Outcome) -> Outcome {
+    let Some(problem) = input.held_back(target.cluster) else { return outcome };
+    match outcome {
+        Outcome::Uninvolved if !input.is_placed_by_host(target.cluster) => outcome,
+        Outcome::Failed(Problem { code, .. }) if code != Code::ClusterNotReady => outcome,
+        _ => Outcome::Failed(problem),
     }
 }
 
 fn entry(input: &PlanInput, target: &ClusterInput, outcome: Outcome, policy: Policy) -> Option<Entry> {
     let (object, name) = (input.object, target.cluster.name);
     let stored = object.status.entry(name);
+    let current = stored.filter(|_| object.status.observed_generation == object.meta.generation);
+    let unhealthy = matches!(outcome, Outcome::InPlace | Outcome::Kept).then(|| health(input, target)).flatten();
+    let outcome = staged_outcome(input, target, outcome);
     let problem = match outcome {
         Outcome::Uninvolved => return None,
         Outcome::Kept if stored.is_none() || matches!(target.observation, Observation::Starting) => {
             return stored.cloned();
         }
-        Outcome::Pending if stored.is_some() && object.status.observed_generation == object.meta.generation => {
+        Outcome::Pending if current.is_some() => return stored.cloned(),
+        Outcome::Failed(Problem { code: Code::ClusterNotReady, .. })
+            if current.is_some_and(|it| outlasts_outage(input, target, it)) =>
+        {
             return stored.cloned();
         }
         Outcome::Pending => Some(Problem::new(Code::Pending, "work in this cluster is under way")),
@@ -150,14 +121,32 @@ fn entry(input: &PlanInput, target: &ClusterInput, outcome: Outcome, policy: Pol
         Outcome::Failed(problem) => Some(problem),
     };
     let (status, message) = problem.map(|problem| (problem.code.to_string(), problem.message)).unwrap_or_default();
+    // A restarted controller would otherwise write the entry without the pods' cause, and then with it.
+    let is_undiagnosed =
+        target.pod_cause.is_none() && target.observation.copy().is_some_and(|it| it.pod_selector.is_some());
+    if is_undiagnosed && current.is_some_and(|it| it.health.is_some() && it.status == status) {
+        return stored.cloned();
+    }
+    // Of an earlier version, only a failure is worth more than the rollout's own message.
+    let unhealthy = unhealthy.filter(|(health, _)| status.is_empty() || *health == Health::Unhealthy);
+    let (health, message) = unhealthy.map_or((None, message), |(health, why)| (Some(health), why));
     let remote_status = remote_status(target).filter(|_| policy.inlines_status);
-    Some(Entry { name: name.to_owned(), status, message, remote_status })
+    Some(Entry { name: name.to_owned(), status, health, message, remote_status })
+}
+
+/// Whether an entry stands while its cluster is down, because nothing waits to be done there. The KubeFedCluster
+/// reports the outage, so that it costs no write for each object.
+fn outlasts_outage(input: &PlanInput, target: &ClusterInput, entry: &Entry) -> bool {
+    let is_wanted =
+        matches!(target.desired, DesiredState::Present(_) | DesiredState::Untouched | DesiredState::Undecided);
+    let is_settled = entry.status.is_empty()
+        || [Code::ClusterNotReady, Code::CachedRetrievalFailed].iter().any(|code| code.is(&entry.status));
+    is_wanted && is_settled && !input.object.meta.is_deleting()
 }
 
 fn job_run(input: &PlanInput, target: &ClusterInput, outcome: &Outcome) -> Option<JobRun> {
-    let spec = input.spec().ok().filter(|_| matches!(target.desired, DesiredState::Present(_)));
-    let key = input.object.meta.key();
-    let desired = spec.and_then(|spec| render(&input.types.target, &key, spec, target.cluster, None).ok());
+    let is_wanted = matches!(target.desired, DesiredState::Present(_));
+    let desired = is_wanted.then(|| input.render(target.cluster, None)?.ok()).flatten();
     let is_applied = match outcome {
         Outcome::InPlace => Some(true),
         Outcome::Failed(problem) if problem.code == Code::UpdateFailed => Some(false),
@@ -168,8 +157,12 @@ fn job_run(input: &PlanInput, target: &ClusterInput, outcome: &Outcome) -> Optio
 }
 
 /// The `clusterStatus` of an object such as FederatedServiceStatus. `None` until every cluster has been listed.
-pub fn collected_statuses(targets: &[ClusterInput]) -> Option<Value> {
+/// What is `stored` of a cluster that is down stands.
+pub fn collected_statuses(targets: &[ClusterInput], stored: Option<&Value>) -> Option<Value> {
     let collect = |target: &ClusterInput| {
+        if matches!(target.observation, Observation::Failed(Problem { code: Code::ClusterNotReady, .. })) {
+            return stored?.as_array()?.iter().find(|entry| entry["clusterName"] == target.cluster.name).cloned();
+        }
         let mut entry = json!({"clusterName": target.cluster.name, "status": remote_status(target)?});
         drop_nulls(&mut entry);
         Some(entry)

@@ -46,8 +46,8 @@ impl ApiServer {
         }
         let (path, is_status) = object_path(head.uri.path());
         // The controller then leaves its large core CRDs to an administrator, which makes each run much faster.
-        if path.starts_with("customresourcedefinitions/") && path.ends_with(".kubefed.io") && !path.contains(".types.")
-        {
+        let is_core = path.ends_with(".kubefed.io") && !path.contains(".types.") || path.ends_with(".stanchion.dev");
+        if path.starts_with("customresourcedefinitions/") && is_core {
             return Err(StatusCode::FORBIDDEN);
         }
         if !self.is_served(&path) {
@@ -110,6 +110,7 @@ impl ApiServer {
         // Nothing depends on an Event, and each would add four runs to a sweep.
         let [plural, _, name] = parts(&write.path);
         let is_spared = plural == "events" || self.world.lock().spared_names.contains(&name);
+        let is_spared = is_spared || write.is_status && self.world.lock().spares_statuses;
         let is_injected = self.world.lock().injects_faults && !is_spared;
         let reply = if is_injected { self.injector.write(perform).await } else { Ok(perform()) };
         self.world.lock().answered += usize::from(reply.is_ok());
