@@ -14,6 +14,7 @@ rules:
   - {apiGroups: [core.kubefed.io], resources: [kubefedclusters, kubefedconfigs, federatedtypeconfigs], verbs: [get, list]}
   - {apiGroups: [scheduling.kubefed.io], resources: [replicaschedulingpreferences], verbs: [list]}
   - {apiGroups: [multiclusterdns.kubefed.io], resources: [servicednsrecords, ingressdnsrecords], verbs: [list]}
+  - {apiGroups: [stanchion.dev], resources: [rolloutpolicies], verbs: [get, list]}
   # Add each type that you enable with `stanchion fed enable`, unless its objects hold secrets.
   - apiGroups: [types.kubefed.io]
     resources:

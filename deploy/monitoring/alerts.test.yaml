@@ -130,6 +130,24 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: Addresses keep moving off failed nodes.}
 
+  - name: an address that does not answer, one that is not known to, and a spare one
+    interval: 1m
+    input_series:
+      - {series: 'stanchion_fip_address{address="192.0.2.1", health="Unanswered"}', values: '1x20'}
+      - {series: 'stanchion_fip_address{address="192.0.2.2", health="Unconfirmed"}', values: '1x20'}
+      - {series: 'stanchion_fip_address{address="192.0.2.3", health="Unused"}', values: '1x20'}
+    alert_rule_test:
+      - eval_time: 16m
+        alertname: StanchionAddressDown
+        exp_alerts:
+          - exp_labels: {severity: critical, address: 192.0.2.1}
+            exp_annotations: {summary: 192.0.2.1 reaches no healthy node. See stanchion fip status.}
+      - eval_time: 16m
+        alertname: StanchionAddressAtRisk
+        exp_alerts:
+          - exp_labels: {severity: warning, address: 192.0.2.2}
+            exp_annotations: {summary: "192.0.2.2 cannot move, or cannot be checked. See stanchion fip status."}
+
   - name: the federation, as its leader sees it
     interval: 1m
     input_series:
@@ -141,6 +159,9 @@ tests:
       - {series: 'stanchion_fed_objects{instance="a", type="configmaps", reason="Propagated"}', values: '50x20'}
       - {series: 'stanchion_fed_objects{instance="a", type="configmaps", reason="CheckClusters"}', values: '2x20'}
       - {series: 'stanchion_fed_objects{instance="a", type="configmaps", reason="InvalidSpec"}', values: '1x20'}
+      - {series: 'stanchion_fed_objects{instance="a", type="configmaps", reason="RolloutFailed"}', values: '1x20'}
+      - {series: 'stanchion_fed_objects{instance="a", type="configmaps", reason="WaitingForRollout"}', values: '7x20'}
+      - {series: 'stanchion_fed_objects{instance="a", type="jobs.batch", reason="Progressing"}', values: '1x20'}
       - {series: 'stanchion_fed_paused_removals{instance="a", cause="namespace/shop"}', values: '120x20'}
     alert_rule_test:
       - eval_time: 16m
@@ -152,7 +173,7 @@ tests:
         alertname: StanchionObjectsNotPropagated
         exp_alerts:
           - exp_labels: {severity: warning, type: configmaps}
-            exp_annotations: {summary: 3 federated configmaps are not propagated. See stanchion fed status --failing.}
+            exp_annotations: {summary: 4 federated configmaps are not propagated or not healthy. See stanchion fed status --failing.}
       - eval_time: 16m
         alertname: StanchionRemovalPaused
         exp_alerts:

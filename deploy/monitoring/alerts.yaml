@@ -125,20 +125,20 @@ groups:
       - alert: StanchionAddressDown
         expr: |
           max by (job, address) (
-            stanchion_fip_address{health!~"Healthy|Unprobed|NodeLeaving|NodeNotSelected|NodeExcluded|PodGone|Unknown"}
+            stanchion_fip_address{health!~"Healthy|Unused|Unconfirmed|Unprobed|NodeLeaving|NodeNotSelected|NodeExcluded|PodGone|Unknown"}
           )
         for: 1m
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.address }} reaches no healthy node. See stanchion fip status."
       - alert: StanchionAddressAtRisk
-        expr: max by (job, address) (stanchion_fip_address{health=~"Unprobed|NodeLeaving|NodeNotSelected|NodeExcluded|PodGone|Unknown"})
+        expr: max by (job, address) (stanchion_fip_address{health=~"Unconfirmed|Unprobed|NodeLeaving|NodeNotSelected|NodeExcluded|PodGone|Unknown"})
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.address }} cannot move, or cannot be checked. See stanchion fip status."
       - alert: StanchionAddressesFlapping
-        expr: sum by (job) (increase(stanchion_fip_moves_total{reason=~"ProbeFailed|NodeNotReady|NetworkUnavailable|NodeOutOfService"}[30m])) > 5
+        expr: sum by (job) (increase(stanchion_fip_moves_total{reason=~"ProbeFailed|NodePortFailed|NodeNotReady|NetworkUnavailable|NodeOutOfService"}[30m])) > 5
         labels: {severity: warning}
         annotations:
           summary: Addresses keep moving off failed nodes.
@@ -157,12 +157,13 @@ groups:
       - alert: StanchionObjectsNotPropagated
         expr: |
           sum by (job, type) (
-            stanchion_fed_objects{reason!="Propagated"} and on (job, instance) stanchion_leader{controller="fed"} == 1
+            stanchion_fed_objects{reason!~"Propagated|Progressing|WaitingForRollout"}
+            and on (job, instance) stanchion_leader{controller="fed"} == 1
           ) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} federated {{ $labels.type }} are not propagated. See stanchion fed status --failing."
+          summary: "{{ $value }} federated {{ $labels.type }} are not propagated or not healthy. See stanchion fed status --failing."
       - alert: StanchionRemovalPaused
         expr: |
           max by (job, cause) (

@@ -17,22 +17,25 @@ pub fn parse(text: &str) -> Result<Selector, InvalidSelector> {
     terms.map(str::trim).map(|term| requirement(term).ok_or_else(|| InvalidSelector(term.to_owned()))).collect()
 }
 
+/// Whether this can be a label's value, or the name in its key. An empty text is neither here.
+pub fn is_label_word(text: &str) -> bool {
+    let is_edge = |character: char| character.is_ascii_alphanumeric();
+    text.len() <= 63
+        && text.starts_with(is_edge)
+        && text.ends_with(is_edge)
+        && text.chars().all(|character| is_edge(character) || "-_.".contains(character))
+}
+
 /// Whether an API server would take this label.
 pub fn is_valid_label(key: &str, value: &str) -> bool {
-    let is_word = |text: &str| {
-        let is_edge = |character: char| character.is_ascii_alphanumeric();
-        text.len() <= 63
-            && text.starts_with(is_edge)
-            && text.ends_with(is_edge)
-            && text.chars().all(|character| is_edge(character) || "-_.".contains(character))
-    };
     let is_prefix = |text: &str| {
         text.len() <= 253
             && !text.contains(|it: char| it == '_' || it.is_ascii_uppercase())
-            && text.split('.').all(is_word)
+            && text.split('.').all(is_label_word)
     };
-    let is_key = key.split_once('/').map_or(is_word(key), |(prefix, name)| is_prefix(prefix) && is_word(name));
-    is_key && (value.is_empty() || is_word(value))
+    let is_key =
+        key.split_once('/').map_or(is_label_word(key), |(prefix, name)| is_prefix(prefix) && is_label_word(name));
+    is_key && (value.is_empty() || is_label_word(value))
 }
 
 fn requirement(term: &str) -> Option<Expression> {

@@ -66,6 +66,8 @@ rules:
   - apiGroups: {{ toJson $job.federatedGroups }}
     resources: ["*"]
     verbs: [get, list, watch, create, patch]
+  - {apiGroups: [stanchion.dev], resources: [rolloutpolicies], verbs: [list, watch]}
+  - {apiGroups: [stanchion.dev], resources: [rolloutpolicies/status], verbs: [patch]}
   # Each type that is enabled brings a CRD, so their names are not known here.
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get, create, patch]}
   - apiGroups: [admissionregistration.k8s.io]
@@ -129,6 +131,8 @@ rules:
   {{- if eq $name "fed" }}
   # The members' tokens, and KubeFed's lock.
   - {apiGroups: [""], resources: [secrets, configmaps, endpoints], verbs: [get]}
+  # The revisions of RolloutPolicies.
+  - {apiGroups: [""], resources: [secrets], verbs: [list, create, patch, delete]}
   # A name cannot restrict a plain create.
   - {apiGroups: [""], resources: [configmaps], verbs: [create]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [stanchion-fed], verbs: [list, watch, patch]}

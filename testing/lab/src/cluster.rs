@@ -51,13 +51,23 @@ impl Cluster {
         Self::start_from(lab, name, CURRENT).await
     }
 
+    /// A cluster whose Services may also have IPv6. Its pods have none.
+    pub async fn start_dual_stack(lab: &Lab, name: &str) -> Result<Self> {
+        let mut plane = ControlPlane::new(lab, name).await?;
+        plane.service_ranges = "10.96.0.0/16,fd96::/108";
+        Self::start_with_etcd(lab, plane, CURRENT).await
+    }
+
     /// A control plane at Kubernetes 1.21, which runs no pods. Install [`Tool::OldKubeApiserver`] before the lab starts.
     pub async fn start_old(lab: &Lab, name: &str) -> Result<Self> {
         Self::start_from(lab, name, OLD).await
     }
 
     async fn start_from(lab: &Lab, name: &str, programs: Programs) -> Result<Self> {
-        let plane = ControlPlane::new(lab, name).await?;
+        Self::start_with_etcd(lab, ControlPlane::new(lab, name).await?, programs).await
+    }
+
+    async fn start_with_etcd(lab: &Lab, plane: ControlPlane, programs: Programs) -> Result<Self> {
         let address = plane.address;
         let etcd = [
             format!("--data-dir={}", plane.file("etcd")),

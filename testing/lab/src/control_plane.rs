@@ -17,6 +17,8 @@ pub(crate) struct ControlPlane {
     pub address: Ipv4Addr,
     pub authority: Authority,
     pub folder: PathBuf,
+    /// One, or one of each family with a comma between.
+    pub service_ranges: &'static str,
     admin: Identity,
 }
 
@@ -33,7 +35,7 @@ impl ControlPlane {
         fs::write(folder.join("service-account.key"), signer.serialize_pem())?;
         fs::write(folder.join("service-account.pub"), signer.public_key_pem())?;
         let admin = authority.issue("admin", Some("system:masters"), &[])?;
-        let plane = Self { name: name.to_owned(), address, authority, folder, admin };
+        let plane = Self { name: name.to_owned(), address, authority, folder, service_ranges: "10.96.0.0/16", admin };
         fs::write(plane.file("kubeconfig"), plane.kubeconfig(plane.api_address())?)?;
         Ok(plane)
     }
@@ -76,7 +78,7 @@ impl ControlPlane {
             "--service-account-issuer=https://kubernetes.default.svc".into(),
             format!("--service-account-key-file={}", self.file("service-account.pub")),
             format!("--service-account-signing-key-file={}", self.file("service-account.key")),
-            "--service-cluster-ip-range=10.96.0.0/16".into(),
+            format!("--service-cluster-ip-range={}", self.service_ranges),
             format!("--tls-cert-file={}", self.file("apiserver.crt")),
             format!("--tls-private-key-file={}", self.file("apiserver.key")),
         ]

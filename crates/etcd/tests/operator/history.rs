@@ -271,7 +271,12 @@ async fn a_change_to_the_users_is_saved_and_what_is_encrypted_needs_its_key() ->
         let options = Options { recipients: Recipients::parse(&[format!(" {public}\n")])?, ..Options::default() };
         let write = async |follower: &Follower<Local>| {
             let mut last = follower.progress().snapshot;
-            for words in ["user add root:old", "user grant-role root root", "user passwd root --interactive=false", "auth enable"] {
+            for words in [
+                "user add root:old",
+                "user grant-role root root",
+                "user passwd root --interactive=false",
+                "auth enable",
+            ] {
                 let mut etcdctl = tokio::process::Command::new(fixture.program.with_file_name("etcdctl"));
                 etcdctl.args(["--endpoints", &etcd.url, "--command-timeout=30s"]).args(words.split(' '));
                 stanchion_lab::program::run_with_input(&mut etcdctl, b"hunter2\n").await?.succeeded()?;

@@ -45,3 +45,6 @@ pub const PLAN_STEP: &str = "maintenance.stanchion.dev/step";
 /// The cluster's lock, which rolls and the maintenance controller share.
 pub const LEASE: &str = "stanchion-roll";
 pub const LEASE_NAMESPACE: &str = "kube-system";
+
+/// Says that a node has the labels of `--pre-reboot-node-labels`, and is yet to get those for afterwards.
+pub const REBOOT_MARKS: &str = "maintenance.stanchion.dev/rebooting";

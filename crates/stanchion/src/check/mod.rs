@@ -90,6 +90,7 @@ fn check_document(file: &File, document: &Document) -> Option<Vec<Problem>> {
             .or_else(|| maintenance::check(document))
             .or_else(|| kops::check(document))
             .or_else(|| fip::check_config_map(file, document))
+            .or_else(|| fip::check_service(document))
             .or_else(|| stacks::check_cluster_yaml(file, document))
             .or_else(|| stacks::check_waivers(file, document))
     };

@@ -109,7 +109,8 @@ pub async fn members_return_on_their_volumes_and_upgrade_behind_gates(fixture: &
     assert_eq!(uids(&etcd.pods().await?).iter().filter(|uid| uids(&before).contains(uid)).count(), 2);
 
     // A backup that asked a new member for something that old ones do not know would crash those.
-    let (history, policy) = (etcd.sibling("EtcdBackup", "history"), json!({"continuous": true, "verifySchedule": "never"}));
+    let (history, policy) =
+        (etcd.sibling("EtcdBackup", "history"), json!({"continuous": true, "verifySchedule": "never"}));
     history.create(json!({"clusterName": "example", "backupPolicy": policy, "s3": fixture.s3("history")})).await?;
     history.until_reason("Succeeded", "").await?;
     etcd.change(json!({"version": "3.5.16", "pod": {"labels": {"team": "a"}}})).await?;

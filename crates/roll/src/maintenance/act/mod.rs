@@ -9,11 +9,12 @@ use http::Method;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::api::keys::{JOB_EXPIRING, KURED_REBOOT_IN_PROGRESS, KURED_REBOOT_NEEDED, REBOOT_MARKS};
+use super::api::keys::{JOB_EXPIRING, KURED_REBOOT_IN_PROGRESS, KURED_REBOOT_NEEDED};
 use super::api::reboot::{self, Order};
 use super::api::upgrade::{self, PlanStatus};
 use super::change::Change;
 use crate::act::kubernetes::{patch_current, unless_gone};
+use crate::api::keys::REBOOT_MARKS;
 use crate::observe::decode::list;
 use crate::observe::{ApiError, Connection};
 use crate::picture::Uid;

@@ -5,8 +5,6 @@ pub const LEASE: &str = "stanchion-maintenance";
 pub const REPORT_KEY: &str = "report.json";
 pub const PLAN_NAMESPACE: &str = "system-upgrade";
 
-/// Says that a node has the labels of `--pre-reboot-node-labels`, and is yet to get those for afterwards.
-pub const REBOOT_MARKS: &str = "maintenance.stanchion.dev/rebooting";
 pub const KURED_REBOOT_IN_PROGRESS: &str = "weave.works/kured-reboot-in-progress";
 pub const KURED_REBOOT_NEEDED: &str = "weave.works/kured-most-recent-reboot-needed";
 

@@ -295,10 +295,7 @@ impl DrainSpec {
 /// The version as an image's tag and a label can hold it.
 pub fn checked_version(text: &str) -> Result<String, String> {
     let version = text.replace('+', "-");
-    let is_allowed = |character: char| character.is_ascii_alphanumeric() || "-_.".contains(character);
-    let is_edge = |character: char| character.is_ascii_alphanumeric();
-    let fits = version.len() <= LONGEST_LABEL && version.starts_with(is_edge) && version.ends_with(is_edge);
-    if fits && version.chars().all(is_allowed) {
+    if stanchion_control::selector::is_label_word(&version) {
         return Ok(version);
     }
     Err(format!(

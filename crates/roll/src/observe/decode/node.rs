@@ -42,7 +42,7 @@ impl Decode for Node {
                 .collect(),
             draining: annotations.contains_key(keys::DRAINING),
             shielded: annotations.contains_key(keys::SHIELDED),
-            has_reboot_marks: annotations.contains_key(crate::maintenance::api::keys::REBOOT_MARKS),
+            has_reboot_marks: annotations.contains_key(crate::api::keys::REBOOT_MARKS),
             revision: annotations.get(keys::REVISION).cloned(),
         }
     }

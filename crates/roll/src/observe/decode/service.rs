@@ -18,13 +18,15 @@ impl Decode for Service {
         let to_pods = says("service.beta.kubernetes.io/aws-load-balancer-nlb-target-type", "ip")
             || says("service.beta.kubernetes.io/aws-load-balancer-type", "nlb-ip")
             || says("alb.ingress.kubernetes.io/target-type", "ip");
+        // fip holds a node for as long as it has the address of such a Service.
+        let is_held = text(service, "/spec/loadBalancerClass") == "stanchion.dev/fip";
         let has_node_port = list(service, "/spec/ports").any(|port| count(port, "/nodePort").is_some());
         Self {
             namespace: text(service, "/metadata/namespace"),
             name: text(service, "/metadata/name"),
             selector: strings(service, "/spec/selector"),
             addresses: addresses(service),
-            is_reached_through_nodes: has_node_port && !to_pods,
+            is_reached_through_nodes: has_node_port && !to_pods && !is_held,
         }
     }
 }
