@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use stanchion_control::write::RequestError;
 
-use crate::api::revision::{Record, part_name, record_name};
+use crate::api::revision::{Record, part_name, record_name, salted};
 use crate::api::{Digest, Key, Meta, ROLLOUT_LABEL, ROLLOUT_POLICY, ResourceVersion, kind};
 use crate::client::ApiClient;
 
@@ -29,12 +29,12 @@ impl RecordWriter {
     pub async fn store(&mut self, record: &Record, stored: Option<&Record>) -> Result<(), RequestError> {
         for (digest, spec) in record.specs.iter() {
             if !stored.is_some_and(|stored| stored.specs.contains_key(digest)) {
-                self.store_content(*digest, &spec.to_json()).await?;
+                self.store_content(record.salt, *digest, &spec.to_json()).await?;
             }
         }
         for revision in &record.revisions {
             if !stored.is_some_and(|stored| stored.revisions.iter().any(|it| it.index == revision.index)) {
-                self.store_content(revision.index, &json!(*revision.objects).to_string()).await?;
+                self.store_content(record.salt, revision.index, &json!(*revision.objects).to_string()).await?;
             }
         }
         let (name, data) = (record_name(&self.policy), json!({"content": BASE64_STANDARD.encode(record.to_json())}));
@@ -53,8 +53,10 @@ impl RecordWriter {
     pub async fn prune(&mut self, record: Option<&Record>) -> Result<(), RequestError> {
         let indexes = record.into_iter().flat_map(|record| record.revisions.iter().map(|revision| revision.index));
         let specs = record.into_iter().flat_map(|record| record.specs.keys().copied());
-        let (used, own): (BTreeSet<String>, _) =
-            (indexes.chain(specs).map(String::from).collect(), record_name(&self.policy));
+        let (used, own): (BTreeSet<String>, _) = (
+            indexes.chain(specs).filter_map(|digest| Some(salted(record?.salt, digest))).collect(),
+            record_name(&self.policy),
+        );
         let is_used = |name: &String| match name.rsplit('-').nth(1) {
             _ if *name == own => record.is_some(),
             digest => digest.is_some_and(|digest| used.contains(digest)),
@@ -67,10 +69,10 @@ impl RecordWriter {
         Ok(())
     }
 
-    async fn store_content(&mut self, digest: Digest, content: &str) -> Result<(), RequestError> {
+    async fn store_content(&mut self, salt: Digest, digest: Digest, content: &str) -> Result<(), RequestError> {
         let parts = content.len().div_ceil(PART_BYTES);
         for (part, bytes) in content.as_bytes().chunks(PART_BYTES).enumerate() {
-            let name = part_name(&self.policy, digest, part);
+            let name = part_name(&self.policy, salt, digest, part);
             if !self.names.contains(&name) {
                 let continued = (part + 1 < parts).then(|| ("continued", BASE64_STANDARD.encode("true")));
                 self.create(name, [("content", BASE64_STANDARD.encode(bytes))].into_iter().chain(continued).collect())

@@ -21,8 +21,13 @@ pub fn record_name(policy: &Key) -> String {
 }
 
 /// A spec can be larger than a Secret, and is then stored in several parts.
-pub fn part_name(policy: &Key, content: Digest, part: usize) -> String {
-    format!("{}-{}-{part}", record_name(policy), String::from(content))
+pub fn part_name(policy: &Key, salt: Digest, content: Digest, part: usize) -> String {
+    format!("{}-{}-{part}", record_name(policy), salted(salt, content))
+}
+
+/// Names appear in audit logs and in messages, where a plain digest would let anybody test guesses at a Secret.
+pub fn salted(salt: Digest, content: Digest) -> String {
+    Digest::of(&(salt, content)).into()
 }
 
 /// The objects of one revision.
@@ -146,6 +151,10 @@ pub struct Record {
     pub positions: BTreeMap<String, Position>,
     pub trials: BTreeMap<String, Trial>,
     pub approved_stages: BTreeSet<usize>,
+    /// Of the stages that those numbers stand for. See [`Strategy::layout`](super::rollout::Strategy::layout).
+    pub layout: Option<Digest>,
+    /// Random. See [`salted`].
+    pub salt: Digest,
     pub skipped_clusters: BTreeSet<String>,
     /// The ID of the last request that was dealt with.
     pub request: String,
@@ -155,7 +164,7 @@ pub struct Record {
 
 impl Record {
     /// With an empty first revision, which every cluster has.
-    pub fn new(now: Timestamp) -> Self {
+    pub fn new(now: Timestamp, salt: Digest) -> Self {
         let first = Revision {
             number: 1,
             time: now,
@@ -171,6 +180,8 @@ impl Record {
             positions: BTreeMap::new(),
             trials: BTreeMap::new(),
             approved_stages: BTreeSet::new(),
+            layout: None,
+            salt,
             skipped_clusters: BTreeSet::new(),
             request: String::new(),
             specs: Arc::default(),
@@ -205,6 +216,19 @@ impl Record {
     /// From the newest revision that has the object.
     pub fn newest_entry(&self, object: &Uid) -> Option<&Entry> {
         self.revisions.iter().rev().find_map(|revision| revision.objects.get(object))
+    }
+
+    /// Whether the latest revision wants something else of the object than the stable one.
+    pub fn changes(&self, object: &Uid) -> bool {
+        let content = |revision| self.entry(revision, object).map(|entry| (entry.spec, entry.config_digest));
+        content(self.latest()) != content(self.stable.revision)
+    }
+
+    /// Whether the object had copies before a revision recorded it, and no such revision is complete yet.
+    pub fn has_yet_to_adopt(&self, object: &Uid) -> bool {
+        let mut later = self.revisions.iter().filter(|revision| revision.number > self.stable.revision);
+        self.entry(self.stable.revision, object).is_none()
+            && later.any(|revision| revision.objects.get(object).is_some_and(|entry| !entry.is_new))
     }
 
     pub fn position(&self, cluster: &str) -> Position {

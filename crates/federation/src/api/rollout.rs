@@ -34,6 +34,8 @@ pub struct PolicySpec {
 #[derive(Clone, Debug)]
 pub struct Strategy {
     pub stages: Vec<Stage>,
+    /// Changes when the number of a stage comes to stand for other clusters.
+    pub layout: Digest,
     pub progress_deadline: Duration,
     pub on_failure: OnFailure,
     pub rolls_back_secrets: bool,
@@ -125,7 +127,9 @@ fn read_strategy(json: &str) -> Result<Strategy, Invalid> {
     let history_limit = raw.revision_history_limit.unwrap_or(DEFAULT_HISTORY);
     let problem = format!("write a number from 2 to {LONGEST_HISTORY}");
     Invalid::unless((2..=LONGEST_HISTORY).contains(&history_limit), "spec.revisionHistoryLimit", &problem)?;
+    let names_in = |stage: &RawStage| Vec::from_iter(stage.clusters.iter().flatten().map(|it| it.name.clone()));
     Ok(Strategy {
+        layout: Digest::of(&Vec::from_iter(raw.stages.iter().map(|stage| (names_in(stage), &stage.cluster_selector)))),
         stages: raw.stages.into_iter().enumerate().map(read_stage).collect::<Result<_, _>>()?,
         progress_deadline,
         on_failure: raw.on_failure,

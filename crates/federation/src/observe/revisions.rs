@@ -43,15 +43,16 @@ impl RecordReader<'_> {
         let name = record_name(self.policy);
         let Some((bytes, _, version)) = self.secret(&name).await? else { return Ok(None) };
         let mut record: Record = serde_json::from_slice(&bytes).map_err(|_| self.damaged(&name))?;
-        let mut specs = BTreeMap::new();
+        let (mut specs, salt) = (BTreeMap::new(), record.salt);
         for revision in &mut record.revisions {
-            let damaged = |digest| self.damaged(&part_name(self.policy, digest, 0));
-            let objects: Index = parse(&self.content(revision.index).await?).map_err(|_| damaged(revision.index))?;
+            let damaged = |digest| self.damaged(&part_name(self.policy, salt, digest, 0));
+            let objects: Index =
+                parse(&self.content(salt, revision.index).await?).map_err(|_| damaged(revision.index))?;
             for digest in objects.values().map(|entry| entry.spec) {
                 let spec = match known.get(&digest) {
                     _ if specs.contains_key(&digest) => continue,
                     Some(spec) => spec.clone(),
-                    None => FederatedSpec::read(&self.content(digest).await?, &Meta::default())
+                    None => FederatedSpec::read(&self.content(salt, digest).await?, &Meta::default())
                         .map_err(|_| damaged(digest))?,
                 };
                 specs.insert(digest, spec);
@@ -62,10 +63,10 @@ impl RecordReader<'_> {
         Ok(Some((record, version)))
     }
 
-    async fn content(&self, digest: Digest) -> Result<String, RequestError> {
+    async fn content(&self, salt: Digest, digest: Digest) -> Result<String, RequestError> {
         let (mut content, mut part) = (Vec::new(), 0);
         loop {
-            let name = part_name(self.policy, digest, part);
+            let name = part_name(self.policy, salt, digest, part);
             let (bytes, is_continued, _) = self.secret(&name).await?.ok_or_else(|| self.damaged(&name))?;
             content.extend(bytes);
             if !is_continued {

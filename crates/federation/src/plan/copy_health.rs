@@ -58,7 +58,8 @@ struct Copy<'a>(&'a Value);
 
 impl Copy<'_> {
     fn number(&self, pointer: &str) -> Option<u64> {
-        self.0.pointer(pointer)?.as_u64()
+        // Some controllers write a generation as text.
+        self.0.pointer(pointer).and_then(|value| value.as_u64().or_else(|| value.as_str()?.parse().ok()))
     }
 
     fn count(&self, name: &str) -> u64 {

@@ -81,6 +81,8 @@ pub fn verdict(input: &PlanInput, target: &ClusterInput, adopts: bool) -> Verdic
         Outcome::Uninvolved | Outcome::Kept => Verdict::Healthy,
         Outcome::InPlace => match health(input, target) {
             None => Verdict::Healthy,
+            // A Job that failed before says nothing of this revision, and no retry could mend it.
+            Some((Health::Unhealthy, _)) if input.types.is_job() && !input.staging.changes_object() => Verdict::Healthy,
             Some((Health::Unhealthy, why)) if input.types.is_job() => Verdict::Failed(about(&why)),
             Some((Health::Unhealthy, why)) => Verdict::Failing(about(&why)),
             Some((Health::Progressing, why)) => Verdict::Unhealthy(about(&why)),

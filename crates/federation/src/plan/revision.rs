@@ -191,7 +191,8 @@ fn restart_readers(objects: &mut Index, previous: &Index, stable: &Index) {
             && changed.iter().all(|(type_name, _)| *type_name != kind::SECRET.plural);
         entry.config_digest = match stable.get(uid).filter(|_| is_taken_back) {
             Some(stable) => stable.config_digest,
-            None => Some(Digest::of(&entry.reads.iter().map(|it| now.get(it)).collect::<Vec<_>>())),
+            // With the digest before, so that a return to earlier data is a change too.
+            None => Some(Digest::of(&(entry.config_digest, Vec::from_iter(entry.reads.iter().map(|it| now.get(it)))))),
         };
     }
 }

@@ -1,7 +1,7 @@
 //! Decides which clusters get a policy's latest revision, and whether it has failed.
 //!
 //! Stages run in order. A stage ends when all its clusters have been healthy on the revision for the soak. No cluster
-//! gets the revision while one that has passed with it is unhealthy. A cluster fails:
+//! gets the revision while one that has passed with it is not known to be healthy. A cluster fails:
 //!
 //! 1. at once, if a Job has failed there;
 //! 2. when it has been unhealthy for the deadline;
@@ -128,6 +128,11 @@ pub fn advance(record: &mut Record, input: &RolloutInput) -> Plan {
     if record.outcome() != Outcome::Progressing {
         return plan;
     }
+    if record.layout.replace(input.strategy.layout).is_some_and(|layout| layout != input.strategy.layout) {
+        record.approved_stages.clear();
+    }
+    let known: BTreeSet<_> = plan.groups.iter().flat_map(|group| &group.clusters).collect();
+    record.skipped_clusters.retain(|name| known.contains(name));
     let mut checks = Vec::new();
     if let Err(failure) = judge_trials(record, input, &plan.groups, &mut checks) {
         let rolls_back = input.strategy.on_failure == OnFailure::Rollback;
@@ -139,7 +144,7 @@ pub fn advance(record: &mut Record, input: &RolloutInput) -> Plan {
     }
     let has_relapse = plan.groups.iter().flat_map(|group| awaited(record, group)).any(|name| {
         record.trials.get(name).is_some_and(|trial| {
-            trial.has_passed && (trial.unhealthy_since.is_some() || trial.is_recovering(input.now))
+            trial.has_passed && (*input.verdict(name) != Verdict::Healthy || trial.is_recovering(input.now))
         })
     });
     match plan.groups.iter().find(|group| !pass(record, input, group, &mut checks)) {
@@ -150,7 +155,7 @@ pub fn advance(record: &mut Record, input: &RolloutInput) -> Plan {
                 begin_trials(record, input, group);
             }
         }
-        None if has_relapse => {}
+        None if has_relapse || input.strategy.is_paused => {}
         None => complete(record),
     }
     plan.next_check = checks.into_iter().filter(|time| *time > input.now).min();

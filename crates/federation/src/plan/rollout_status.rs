@@ -112,9 +112,9 @@ fn cluster_state(
         (_, Verdict::Unhealthy(why) | Verdict::Failing(why) | Verdict::Failed(why)) if trial.is_some() => {
             (Updating, why.clone())
         }
-        _ if trial.is_some_and(|trial| trial.has_passed) => plain(Done),
         _ if is_missing => (Blocked, "it has not joined".into()),
         (_, Verdict::Blocked(why)) => (Blocked, why.clone()),
+        _ if trial.is_some_and(|trial| trial.has_passed) => plain(Done),
         _ => match trial.map(|trial| trial.healthy_since.map(|since| after(since, group.stage.soak))) {
             None => plain(Waiting),
             Some(None) => plain(Updating),

@@ -104,8 +104,9 @@ impl PolicyView {
         }
         let owner = self.owner(object);
         if self.has_failed {
-            // An account that may not read policies goes on with the objects that never had one.
+            // An account that may not read policies goes on in the namespaces that never had one.
             let name = owner.map(|key| key.name().to_owned()).or_else(|| object.status.rollout_policy.clone());
+            let name = name.or_else(|| self.records.first().map(|(key, _)| key.name().to_owned()));
             return name.map_or(Staging::None, Staging::Unknown);
         }
         let Some(policy) = owner else { return Staging::None };
@@ -140,9 +141,7 @@ fn is_as_in_latest(record: &Record, object: &Federated) -> bool {
 
 /// Whether what the host has of the object is in a revision that is under way or has failed.
 fn is_unfinished(record: &Record, object: &Federated) -> bool {
-    let in_revision = |number| content(record.entry(number, &object.meta.uid));
-    let is_changed = in_revision(record.latest()) != in_revision(record.stable.revision);
-    is_changed && is_as_in_latest(record, object)
+    record.changes(&object.meta.uid) && is_as_in_latest(record, object)
 }
 
 impl Staging {
@@ -194,8 +193,14 @@ impl Staging {
             Self::Starting | Self::Unknown(_) => true,
             Self::Staged(Staged { record, object, .. }) => {
                 [record.stable.revision, record.latest()].iter().any(|it| record.entry(*it, &object.meta.uid).is_some())
+                    || record.has_yet_to_adopt(&object.meta.uid)
             }
         }
+    }
+
+    /// Whether the revision that is being judged has changed the object.
+    pub fn changes_object(&self) -> bool {
+        matches!(self, Self::Staged(Staged { record, object, .. }) if record.changes(&object.meta.uid))
     }
 
     /// For the object's status: the name of its policy, and the digest that its pods keep if the policy goes.
@@ -257,8 +262,10 @@ impl Staged {
             Some(Rollback::WithoutDeleting) => followed.filter(is_placed).or(newest.filter(is_placed)).or(followed),
             Some(Rollback::Fully) | None => followed,
         };
+        let has_deletion = position.newest == record.latest() && record.entry(record.latest(), &meta.uid).is_none();
         match (chosen, newest) {
             (Some((spec, entry)), _) => Version::Recorded(spec, entry),
+            _ if meta.is_deleting() && !has_deletion && record.has_yet_to_adopt(&meta.uid) => Version::Unrecorded,
             _ if meta.is_deleting() => Version::Latest,
             (_, Some((_, entry))) if entry.is_new && rollback != Some(Rollback::WithoutDeleting) => Version::Removed,
             _ => Version::Unrecorded,

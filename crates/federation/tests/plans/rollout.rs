@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde_json::json;
-use stanchion_federation::api::Labels;
 use stanchion_federation::api::revision::{Outcome, Record};
 use stanchion_federation::api::rollout::{Command, Request, RolloutPolicy, Strategy};
+use stanchion_federation::api::{Digest, Labels};
 use stanchion_federation::plan::placement::Cluster;
 use stanchion_federation::plan::revision::{self, Selection};
 use stanchion_federation::plan::rollout::{RolloutInput, Verdict, advance, obey};
@@ -26,7 +26,7 @@ struct Run {
 
 impl Run {
     fn of(strategy: &Strategy) -> Self {
-        let mut record = Record::new(Timestamp::UNIX_EPOCH);
+        let mut record = Record::new(Timestamp::UNIX_EPOCH, Digest::of(&"salt"));
         let selection = Selection { policy: "staged", objects: Vec::new(), listed_types: [].into() };
         revision::add(&mut record, &selection, 10, Timestamp::UNIX_EPOCH);
         Self { strategy: strategy.clone(), record }
@@ -131,6 +131,41 @@ fn a_stage_updates_only_so_many_at_a_time_and_none_while_an_earlier_one_is_unhea
         (5, "hhhu", "abcd"),
         (105, "hhhu", "RolledBack"),
     ]);
+}
+
+#[test]
+fn a_cluster_that_has_passed_holds_the_rest_while_it_cannot_be_judged() {
+    let spec = "stages: [{clusters: [{name: a}]}, {clusters: [{name: b}]}]";
+    Run::new(spec).check(&[
+        (0, "", "a"),
+        (1, "h", "ab"),
+        (2, "uh", "ab"),
+        (3, "bh", "ab"),
+        (4, "ph", "ab"),
+        (5, "hh", "abcd"),
+    ]);
+}
+
+#[test]
+fn an_approval_lapses_when_its_number_comes_to_mean_another_stage() {
+    let stages = |first, second| {
+        format!("stages: [{{clusters: [{{name: {first}}}], approval: true}}, {{clusters: [{{name: {second}}}]}}]")
+    };
+    for (edited, expected) in [(stages("a", "b") + ", progressDeadline: 1h", "a"), (stages("b", "a"), "")] {
+        let mut run = Run::new(&stages("a", "b")).check(&[(0, "", "")]);
+        obey(&mut run.record, &Request { id: "1".into(), revision: 2, command: Command::Approve { stage: 1 } });
+        run.strategy = policy(&edited).strategy().unwrap().clone();
+        assert_eq!(run.at(1, ""), expected);
+    }
+}
+
+#[test]
+fn a_paused_rollout_does_not_complete() {
+    let mut run = Run::new("stages: [{clusterSelector: {}}]").check(&[(0, "", "abcd")]);
+    for (is_paused, expected) in [(true, "abcd"), (false, "Complete")] {
+        run.strategy.is_paused = is_paused;
+        assert_eq!(run.at(1, "hhhh"), expected);
+    }
 }
 
 #[test]

@@ -154,3 +154,31 @@ fn deleting_the_new_object_that_failed_is_an_edit() {
         assert_eq!(fixture.images(), ["v1 v2 v1 v2", "v1 v2"]);
     });
 }
+
+#[test]
+fn putting_a_secret_back_by_hand_restarts_the_pods_that_may_have_read_the_bad_one() {
+    staged(policy("Rollback"), &[&kind::SECRET], async |fixture| {
+        fixture.federate(SECRET, everywhere(), json!({"data": {"key": "b2xk"}}));
+        fixture.reach("2 Complete").await;
+        fixture.edit(SECRET, json!({"template": {"data": {"key": "bmV3"}}}));
+        fixture.set_image("bad");
+        fixture.reach("3 RolledBack").await;
+        let digest = fixture.field("east", WEB_COPY, DIGEST);
+        fixture.edit(SECRET, json!({"template": {"data": {"key": "b2xk"}}}));
+        fixture.set_image("v1");
+        fixture.reach("4 Complete").await;
+        assert_ne!(fixture.field("east", WEB_COPY, DIGEST), digest);
+    });
+}
+
+#[test]
+fn a_job_that_failed_before_fails_no_later_revision() {
+    staged(policy("Halt"), &[&kind::JOB], async |fixture| {
+        fixture.federate("federatedjobs/shop/migrate", everywhere(), job("v1"));
+        fixture.reach("2 Complete").await;
+        let failed = json!({"type": "Failed", "status": "True", "reason": "BackoffLimitExceeded"});
+        fixture.cluster("west").merge("jobs/shop/migrate", &json!({"status": {"conditions": [failed]}}));
+        fixture.set_image("v2");
+        fixture.reach("3 Complete").await;
+    });
+}

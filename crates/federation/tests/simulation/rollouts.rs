@@ -301,3 +301,38 @@ fn a_federated_namespace_that_is_not_propagated_still_places_staged_objects() {
     });
     stanchion_fault_injection::run("namespaces disabled", run);
 }
+
+#[test]
+fn a_revision_does_not_pass_while_its_type_is_not_propagated() {
+    staged(policy("Halt"), &[], async |fixture| {
+        fixture.set_image("bad");
+        sleep(Duration::from_secs(8)).await;
+        let config = "federatedtypeconfigs/system/deployments.apps";
+        fixture.edit(config, json!({"propagation": "Disabled"}));
+        sleep(Duration::from_mins(5)).await;
+        assert_eq!(fixture.phase(), "2 Blocked");
+        fixture.edit(config, json!({"propagation": "Enabled"}));
+        fixture.reach("2 Halted").await;
+        assert_eq!(fixture.images(), ["v1 bad", "v1"]);
+    });
+}
+
+#[test]
+fn an_object_that_was_edited_as_its_policy_came_is_deleted_by_stages_too() {
+    let run = with_release(&MEMBERS, FaultInjector::default(), &[], async |fixture| {
+        let edit_and_create = || {
+            fixture.set_image("v2");
+            fixture.cluster(HOST).create(POLICY, json!({"spec": with_approval("Halt")}), "kubectl");
+        };
+        fixture.while_stopped(edit_and_create).await;
+        fixture.reach("2 WaitingForApproval").await;
+        fixture.give_up(&["east:deployments/shop/web", "west:deployments/shop/web"]);
+        fixture.delete(WEB);
+        fixture.reach("3 WaitingForApproval").await;
+        assert_eq!(["east", "west"].map(|it| fixture.exists(it, WEB_COPY)), [false, true]);
+        fixture.command(RolloutPolicy::approval).await;
+        fixture.reach("3 Complete").await;
+        assert!(!fixture.exists("west", WEB_COPY) && !fixture.exists(HOST, WEB));
+    });
+    stanchion_fault_injection::run("a run without faults", run);
+}

@@ -17,6 +17,7 @@ const EDITS: usize = 5;
 const LONGEST_GAP: f64 = 0.2;
 /// For the statuses of one stage to be written before it ends.
 const REST: Duration = Duration::from_millis(500);
+const FEWEST: usize = 2;
 const FEW: usize = 20;
 const MANY: usize = 200;
 
@@ -97,17 +98,26 @@ pub fn with_many_members() -> Result<()> {
     };
     println!("Simulating {FEW} and {MANY} members");
     let (few, many, mut scorecard) = (simulate(FEW)?, simulate(MANY)?, Scorecard::default());
+    let figure = |figures: &Value, key: &str| figures.get(key).and_then(Value::as_f64).context("a figure is missing");
     for (key, name) in [
         ("writes", "Writes for an edit"),
         ("bytes", "Bytes that it stores on the host"),
         ("reconciles", "Reconciles for an edit"),
         ("milliseconds", "Processor time for an edit, in ms"),
-        ("mebibytes", "Peak memory, in MiB"),
     ] {
-        let figure = |figures: &Value| figures.get(key).and_then(Value::as_f64).context("a figure is missing");
-        let (few, many) = (figure(&few)?, figure(&many)?);
+        let (few, many) = (figure(&few, key)?, figure(&many, key)?);
         scorecard.note(name, format_args!("{few:.0} and {many:.0}"));
         ratio(&mut scorecard, "  with ten times the members", many / few, (MANY / FEW) as f64);
     }
+    // Most of a small process is its code, which would hide any growth.
+    let base = figure(&simulate(FEWEST)?, "mebibytes")?;
+    let (few, many) = (figure(&few, "mebibytes")? - base, figure(&many, "mebibytes")? - base);
+    scorecard.note(&format!("Peak memory beyond that with {FEWEST}, in MiB"), format_args!("{few:.1} and {many:.1}"));
+    ratio(
+        &mut scorecard,
+        "  with eleven times the further members",
+        many / few,
+        ((MANY - FEWEST) / (FEW - FEWEST)) as f64,
+    );
     scorecard.finish()
 }

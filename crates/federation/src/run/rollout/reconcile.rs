@@ -1,6 +1,7 @@
 //! One reconcile of one policy: read its record, plan, store the record, and only then queue the copies.
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -158,8 +159,10 @@ impl Rollout {
     ) -> Result<Action, RequestError> {
         let (now, request, key) = (context.now(), policy.request(), self.key.clone());
         let mut record = self.record.as_deref().cloned().unwrap_or_else(|| {
+            // The keys of this hasher come from the operating system's random numbers.
+            let salt = Digest::of(&RandomState::new().hash_one(()));
             // A request that is older than the record was meant for other revisions.
-            Record { request: request.as_ref().map(|it| it.id.clone()).unwrap_or_default(), ..Record::new(now) }
+            Record { request: request.as_ref().map(|it| it.id.clone()).unwrap_or_default(), ..Record::new(now, salt) }
         });
         let (selection, digests) = (objects.selection(view, &key, &record), objects.digests(policy));
         revision::amend(&mut record, &selection);

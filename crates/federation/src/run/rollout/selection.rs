@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::api::federated::{Federated, FederatedSpec};
-use crate::api::revision::Record;
+use crate::api::revision::{Entry, Record};
 use crate::api::rollout::RolloutPolicy;
-use crate::api::{Digest, Key};
+use crate::api::{Digest, Key, Uid};
 use crate::plan::SyncState;
 use crate::plan::outcome::verdict;
 use crate::plan::revision::{Selected, Selection};
@@ -86,8 +86,13 @@ impl NamespaceObjects {
 
     /// The worst of the verdicts on the record's objects in that member.
     pub fn verdict(&self, context: &Context, record: &Record, member: &Member) -> Verdict {
-        let mut entries = record.revisions.last().into_iter().flat_map(|latest| latest.objects.values());
-        if let Some(entry) = entries.find(|entry| self.unlisted.contains(&entry.type_name)) {
+        // A type that is disabled, or whose config is invalid, is not even among the unlisted.
+        let is_listed = |name: &String| self.listed.iter().any(|(state, _)| state.spec.target.qualified() == *name);
+        let revisions = [record.latest(), record.stable.revision].into_iter().filter_map(|it| record.revision(it));
+        let is_unseen = |(uid, entry): &(&Uid, &Entry)| {
+            self.unlisted.contains(&entry.type_name) || (record.changes(uid) && !is_listed(&entry.type_name))
+        };
+        if let Some((_, entry)) = revisions.flat_map(|revision| revision.objects.iter()).find(is_unseen) {
             return Verdict::Blocked(format!(
                 "{} cannot be watched on the host: see its FederatedTypeConfig",
                 entry.type_name
