@@ -52,6 +52,15 @@ impl Cloud {
         }
     }
 
+    /// A move begins only while `permit` holds. One of several requests then ends under the ordinary permit.
+    #[must_use]
+    pub fn moving_while(&self, permit: Permit) -> Self {
+        match self {
+            Self::Hetzner(client) => Self::Hetzner(client.moving_while(permit)),
+            Self::Aws(..) => self.permitted_while(permit),
+        }
+    }
+
     pub fn is_short_of_requests(&self) -> bool {
         matches!(self, Self::Hetzner(client) if client.is_short_of_requests())
     }
@@ -82,6 +91,8 @@ pub enum ErrorKind {
     RateLimited,
     /// The credentials are wrong or lack a permission, which only a person can correct.
     Denied,
+    /// The Lease was not renewed in time, so the call was given up. An earlier request of it may have taken effect.
+    NotPermitted,
     /// Any other error. A write may have taken effect all the same.
     Failed,
 }
@@ -97,6 +108,7 @@ impl From<hetzner::Error> for CloudError {
         match error.kind() {
             hetzner::ErrorKind::Denied => Self::new(ErrorKind::Denied, error),
             hetzner::ErrorKind::RateLimited => Self::new(ErrorKind::RateLimited, error),
+            hetzner::ErrorKind::NotPermitted => Self::new(ErrorKind::NotPermitted, error),
             _ => Self::new(ErrorKind::Failed, error),
         }
     }

@@ -59,9 +59,12 @@ pub struct AddressStatus {
     /// Why it is not known to answer.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
-    /// An assignment may still be on its way to the cloud, so the leader reads the address often.
-    #[serde(rename = "inDoubt", skip_serializing_if = "std::ops::Not::not")]
-    pub is_in_doubt: bool,
+    /// Until then an assignment may still be on its way to the cloud, so the leader reads the address often.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub in_doubt_until: Option<Timestamp>,
+    /// Since when the drain of its node has waited for an endpoint that is starting on another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub awaits_endpoint_since: Option<Timestamp>,
     /// Why it should move and does not.
     pub waiting: Option<String>,
     pub moving: Option<Intent>,

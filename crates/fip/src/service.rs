@@ -7,6 +7,8 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 use stanchion_control::condition::Condition;
 
+use crate::api::annotations::Sharing;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Family {
     V4,
@@ -46,8 +48,7 @@ pub struct Service {
     pub prefers_dual_stack: bool,
     /// The addresses that it asks for, as its author wrote them.
     pub requested: String,
-    /// The Services with which it would share an address, as its author wrote them.
-    pub shares_with: String,
+    pub shares_with: Sharing,
     pub ports: BTreeSet<Port>,
     /// That of its first TCP port.
     pub node_port: Option<u16>,

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::{Value, json};
 
@@ -12,13 +13,14 @@ impl Client {
     /// Takes the address off `from`, and then puts it on `to`, since no two servers may have it. After an error it may
     /// be on either, or on none. The servers keep their other aliases.
     pub async fn move_alias(&self, network: NetworkId, ip: IpAddr, from: Option<ServerId>, to: ServerId) -> Result<()> {
+        let has_begun = AtomicBool::new(false);
         if let Some(from) = from.filter(|&from| from != to) {
             // It is taken off only if it has somewhere to go.
             let target = self.retrying(|| self.server(to)).await?;
             aliases(target.as_ref(), network)?.ok_or(Error::NotInNetwork { server: to.0 })?;
-            self.set_alias(from, network, ip, false).await?;
+            self.set_alias(from, network, ip, false, &has_begun).await?;
         }
-        self.set_alias(to, network, ip, true).await
+        self.set_alias(to, network, ip, true, &has_begun).await
     }
 
     /// The server that has the alias now, if any.
@@ -27,7 +29,14 @@ impl Client {
     }
 
     /// The call replaces the server's whole list, so each attempt reads the list first, and ours take turns.
-    async fn set_alias(&self, server: ServerId, network: NetworkId, ip: IpAddr, is_wanted: bool) -> Result<()> {
+    async fn set_alias(
+        &self,
+        server: ServerId,
+        network: NetworkId,
+        ip: IpAddr,
+        is_wanted: bool,
+        has_begun: &AtomicBool,
+    ) -> Result<()> {
         let lock = Arc::clone(self.server_locks.lock().entry(server).or_default());
         let _guard = lock.lock().await;
         let attempt = || async {
@@ -42,6 +51,11 @@ impl Client {
             if aliases.contains(&ip) == is_wanted {
                 return Ok(None);
             }
+            // An address that may have been taken off must not be left on no server.
+            if !(is_wanted && has_begun.load(Ordering::Relaxed)) {
+                self.check_move_permit()?;
+            }
+            has_begun.fetch_or(!is_wanted, Ordering::Relaxed);
             aliases.retain(|&alias| alias != ip);
             aliases.extend(is_wanted.then_some(ip));
             let path = format!("servers/{}/actions/change_alias_ips", server.0);

@@ -29,7 +29,11 @@ impl Client {
         let _guard = timeout(SERVER_LOCK_TIMEOUT, lock.lock()).await;
 
         let (path, body) = (format!("floating_ips/{}/actions/assign", floating_ip.0), json!({"server": server.0}));
-        let outcome = match self.retrying(|| self.send(self.post(&path, &body))).await {
+        let attempt = || async {
+            self.check_move_permit()?;
+            self.send(self.post(&path, &body)).await
+        };
+        let outcome = match self.retrying(attempt).await {
             Ok(reply) => self.await_action(parse(&reply)).await,
             Err(error) if matches!(error.kind(), ErrorKind::Transient | ErrorKind::Refused) => Err(error),
             Err(error) => return Err(error),

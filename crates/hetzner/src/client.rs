@@ -64,6 +64,7 @@ pub struct Client {
     endpoint: Url,
     backoff: Backoff,
     permit: Arc<dyn Fn() -> bool + Send + Sync>,
+    move_permit: Arc<dyn Fn() -> bool + Send + Sync>,
     remaining: Arc<AtomicU32>,
     /// By server. Hetzner runs one action on a server at a time.
     pub(crate) server_locks: Arc<Mutex<BTreeMap<ServerId, Arc<tokio::sync::Mutex<()>>>>>,
@@ -98,6 +99,7 @@ impl Client {
             endpoint: url,
             backoff,
             permit: Arc::new(|| true),
+            move_permit: Arc::new(|| true),
             remaining: Arc::new(AtomicU32::new(u32::MAX)),
             server_locks: Arc::default(),
         })
@@ -107,6 +109,16 @@ impl Client {
     #[must_use]
     pub fn permitted_while(&self, permit: Arc<dyn Fn() -> bool + Send + Sync>) -> Self {
         Self { permit, ..self.clone() }
+    }
+
+    /// A client that also asks `permit` just before each request that would begin a move.
+    #[must_use]
+    pub fn moving_while(&self, permit: Arc<dyn Fn() -> bool + Send + Sync>) -> Self {
+        Self { move_permit: permit, ..self.clone() }
+    }
+
+    pub(crate) fn check_move_permit(&self) -> Result<()> {
+        if (self.move_permit)() { Ok(()) } else { Err(Error::NotPermitted) }
     }
 
     /// Whether the last reply said that the quota, which the whole project shares, is nearly spent.

@@ -1,17 +1,19 @@
 //! The annotations that the author of a Service writes.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use stanchion_input::is_plain_name;
 
 use super::keys::{ADDRESS_ANNOTATION, SHARE_ANNOTATION};
 
-/// In bytes. They are read for every plan.
+/// In bytes.
 pub const LONGEST_ANNOTATION: usize = 2048;
 /// Of the text that is repeated in a message.
 const LONGEST_QUOTE: usize = 60;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum InvalidAnnotation {
     #[error("{ADDRESS_ANNOTATION} has {0:?}: write an address like 203.0.113.10, or one of each family with a comma")]
     Address(String),
@@ -49,4 +51,30 @@ pub fn parse_sharing(text: &str) -> Result<Vec<(Option<&str>, &str)>, InvalidAnn
         is_valid.then_some((namespace, name)).ok_or_else(|| InvalidAnnotation::Sharing(quote(word)))
     });
     services.collect()
+}
+
+/// The Services with which one would share an address.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Sharing {
+    /// By namespace, which is empty for the Service's own.
+    names: Arc<BTreeMap<String, BTreeSet<String>>>,
+    /// With one, it names no Service.
+    pub error: Option<InvalidAnnotation>,
+}
+
+impl Sharing {
+    pub fn includes(&self, own_namespace: &str, namespace: &str, name: &str) -> bool {
+        let is_under = |key: &str| self.names.get(key).is_some_and(|it| it.contains("*") || it.contains(name));
+        is_under(namespace) || (namespace == own_namespace && is_under(""))
+    }
+}
+
+impl From<&str> for Sharing {
+    fn from(text: &str) -> Self {
+        let (parsed, mut names) = (parse_sharing(text), BTreeMap::<String, BTreeSet<String>>::new());
+        for &(namespace, name) in parsed.iter().flatten() {
+            names.entry(namespace.unwrap_or_default().to_owned()).or_default().insert(name.to_owned());
+        }
+        Self { names: Arc::new(names), error: parsed.err() }
+    }
 }

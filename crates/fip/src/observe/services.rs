@@ -204,7 +204,7 @@ pub(crate) fn service(object: &core::Service) -> Option<Service> {
         families: if families.is_empty() { vec![Family::V4] } else { families },
         prefers_dual_stack: spec.ip_family_policy.as_deref() == Some("PreferDualStack"),
         requested: annotation(ADDRESS_ANNOTATION).or(spec.load_balancer_ip.clone()).unwrap_or_default(),
-        shares_with: annotation(SHARE_ANNOTATION).unwrap_or_default(),
+        shares_with: annotation(SHARE_ANNOTATION).unwrap_or_default().as_str().into(),
         ports: ports.iter().map(|it| port(it.port, it.protocol.as_deref())).collect(),
         node_port: tcp_ports.find_map(|it| u16::try_from(it.node_port?).ok().filter(|&port| port > 0)),
         is_local: spec.external_traffic_policy.as_deref() == Some("Local"),

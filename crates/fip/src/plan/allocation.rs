@@ -1,6 +1,6 @@
 //! Gives addresses to Services. A Service keeps what it has for as long as it may, whoever else asks.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::IpAddr;
 
@@ -9,13 +9,15 @@ use stanchion_control::condition::Condition;
 
 use super::input::PlanConfig;
 use super::view::ClusterView;
-use crate::api::annotations::{InvalidAnnotation, parse_request, parse_sharing};
+use crate::api::annotations::{InvalidAnnotation, parse_request};
 use crate::api::keys::{ALLOCATED_CONDITION, SHARE_ANNOTATION};
 use crate::service::{Family, Port, Service};
 
 const ALLOCATED: &str = "AddressAllocated";
 /// The message of a condition ends with this and the Lease, which tells one deployment's Services from another's.
 const SIGNATURE: &str = " (controller ";
+/// Each Service of an address is compared with every other in every plan.
+const MOST_SHARERS: usize = 16;
 
 /// One write to the status of one Service.
 #[derive(Clone, Debug, PartialEq)]
@@ -65,6 +67,8 @@ enum Refusal {
         port.number, port.protocol
     )]
     PortTaken { ip: IpAddr, port: Port, other: String },
+    #[error("{MOST_SHARERS} Services share {0}, and no more may: ask for another address of service_addresses")]
+    Full(IpAddr),
     #[error("no {0} address of the setting service_addresses is free: add one, or share one with {SHARE_ANNOTATION}")]
     Exhausted(Family),
 }
@@ -81,7 +85,7 @@ impl Refusal {
             Self::NotListed(_) => not_listed,
             Self::Invalid(_) | Self::OtherFamily(_) => "InvalidRequest",
             Self::NotManaged(_) => "AddressNotManaged",
-            Self::Taken { .. } | Self::PortTaken { .. } => "AddressConflict",
+            Self::Taken { .. } | Self::PortTaken { .. } | Self::Full(_) => "AddressConflict",
             Self::Exhausted(_) => "NoFreeAddress",
         }
     }
@@ -112,12 +116,12 @@ pub fn unsigned(condition: &Condition) -> &str {
 pub fn reconcile(view: &ClusterView<'_>) -> Vec<ServiceUpdate> {
     let (config, all) = (view.picture.config, view.picture.services.unwrap_or_default());
     let (mut served, others): (Vec<_>, Vec<_>) = all.iter().partition(|service| is_served(config, service));
-    // Where two have the same port of an address, the one that has changed its ports gives way, or else the later one.
-    served.sort_by_key(|service| {
-        let since = service.condition.as_ref().and_then(|it| it.last_transition_time).unwrap_or(Timestamp::MAX);
-        (service.addresses.is_empty(), !service.ports.is_subset(&service.allocated_ports), since, service.created)
-    });
     let mut pool = Pool::new(view, all);
+    // Where two cannot both keep an address, one that has taken a sharer's port gives way, or else the later one.
+    served.sort_by_cached_key(|service| {
+        let since = service.condition.as_ref().and_then(|it| it.last_transition_time).unwrap_or(Timestamp::MAX);
+        (service.addresses.is_empty(), pool.takes_port_of_sharer(service), since, service.created)
+    });
     served.iter().for_each(|service| pool.keep(service));
     // Those that ask for an address go first, so that it is not given to one that would take any.
     served.sort_by_key(|service| (service.requested.trim().is_empty(), service.created));
@@ -128,23 +132,49 @@ pub fn reconcile(view: &ClusterView<'_>) -> Vec<ServiceUpdate> {
     updates
 }
 
+/// By address, and then by the Service's UID.
+#[derive(Default)]
+struct Users<'a>(BTreeMap<IpAddr, BTreeMap<&'a str, &'a Service>>);
+
+impl<'a> Users<'a> {
+    fn add(&mut self, ip: IpAddr, service: &'a Service) {
+        self.0.entry(ip).or_default().insert(&service.uid, service);
+    }
+
+    fn besides(&self, service: &Service, ip: IpAddr) -> impl Iterator<Item = &'a Service> {
+        self.0.get(&ip).into_iter().flat_map(BTreeMap::values).copied().filter(|other| other.uid != service.uid)
+    }
+}
+
 struct Pool<'a> {
     view: &'a ClusterView<'a>,
     /// Who may keep which address.
-    kept: Vec<(IpAddr, &'a Service)>,
+    kept: Users<'a>,
     /// Who has which address, or may be about to. An address is free only once it has left a Service's status.
-    used: Vec<(IpAddr, &'a Service)>,
+    used: Users<'a>,
 }
 
 impl<'a> Pool<'a> {
     fn new(view: &'a ClusterView<'a>, services: &'a [Service]) -> Self {
-        let mut used = Vec::new();
+        let mut used = Users::default();
         for service in services {
             let offered = view.picture.offered.get(&service.uid).into_iter().flatten();
             let all = service.addresses.iter().chain(&service.external_ips).chain(offered);
-            used.extend(all.filter(|ip| view.picture.config.service_addresses.contains(ip)).map(|&ip| (ip, service)));
+            all.filter(|ip| view.picture.config.service_addresses.contains(ip)).for_each(|&ip| used.add(ip, service));
         }
-        Self { view, kept: Vec::new(), used }
+        Self { view, kept: Users::default(), used }
+    }
+
+    /// Whether it has added a port that belongs to a Service with which it still agrees to share its address.
+    fn takes_port_of_sharer(&self, service: &Service) -> bool {
+        let added: Vec<_> = service.ports.difference(&service.allocated_ports).collect();
+        let has_one =
+            |other: &Service| added.iter().any(|&it| other.ports.contains(it) && other.allocated_ports.contains(it));
+        let is_taken_at = |ip: &IpAddr| {
+            let mut sharers = self.used.besides(service, *ip).filter(|other| other.addresses.contains(ip));
+            sharers.any(|other| agree(service, other) && has_one(other))
+        };
+        !added.is_empty() && service.addresses.iter().any(is_taken_at)
     }
 
     fn keep(&mut self, service: &'a Service) {
@@ -153,13 +183,14 @@ impl<'a> Pool<'a> {
         for &ip in addresses.iter().filter(|_| config.allows_namespace(&service.namespace)) {
             let is_usable = config.service_addresses.contains(&ip) && service.families.contains(&Family::of(ip));
             if is_usable && check_sharing(service, ip, &self.kept).is_ok() {
-                self.kept.push((ip, service));
+                self.kept.add(ip, service);
             }
         }
     }
 
     fn kept_by(&self, service: &Service, family: Family) -> Option<IpAddr> {
-        self.kept.iter().find(|(ip, owner)| owner.uid == service.uid && Family::of(*ip) == family).map(|(ip, _)| *ip)
+        let mut own = self.kept.0.iter().filter(|(_, users)| users.contains_key(service.uid.as_str()));
+        own.find_map(|(&ip, _)| (Family::of(ip) == family).then_some(ip))
     }
 
     /// A request that cannot be met leaves the Service the address that it has.
@@ -169,7 +200,7 @@ impl<'a> Pool<'a> {
             let chosen = self.choose(service, family).map_err(|refusal| refusals.push(refusal)).ok();
             addresses.extend(chosen.or(self.kept_by(service, family)));
         }
-        self.used.extend(addresses.iter().map(|&ip| (ip, service)));
+        addresses.iter().for_each(|&ip| self.used.add(ip, service));
         if service.prefers_dual_stack && !addresses.is_empty() {
             refusals.retain(|refusal| !matches!(refusal, Refusal::Exhausted(_)));
         }
@@ -184,7 +215,10 @@ impl<'a> Pool<'a> {
         let mut condition =
             Condition::new(ALLOCATED_CONDITION, refusals.is_empty(), reason, message + &signature(config));
         let (before, has_same_addresses) = (service.condition.as_ref(), addresses == service.addresses);
-        let since = before.filter(|it| has_same_addresses && it.status == condition.status);
+        // The time says who has had an address longest. One that joins others must not go before them.
+        let joins = |ip: &IpAddr| !service.addresses.contains(ip) && self.used.besides(service, *ip).next().is_some();
+        let keeps_all = !service.addresses.is_empty() && service.addresses.iter().all(|ip| addresses.contains(ip));
+        let since = before.filter(|_| has_same_addresses || (keeps_all && !addresses.iter().any(joins)));
         condition.last_transition_time = since.and_then(|it| it.last_transition_time).or(Some(self.view.picture.now));
 
         // Two deployments that both refuse a Service must not take turns in saying why.
@@ -192,12 +226,14 @@ impl<'a> Pool<'a> {
             let rank = |reason: &str| NOT_OURS_TO_SERVE.iter().position(|it| *it == reason).unwrap_or(usize::MAX);
             rank(reason) > rank(&theirs.reason)
         };
-        let defers = has_same_addresses
-            && addresses.is_empty()
-            && is_signed_by_another(config, service)
-            && !before.is_some_and(knows_better);
+        // Nor must two that list the same address take turns in signing for it.
+        let has_same_ports = addresses.is_empty() || service.ports == service.allocated_ports;
+        let has_nothing_to_add = match addresses.is_empty() {
+            true => !before.is_some_and(knows_better),
+            false => has_same_ports && before.is_some_and(|theirs| unsigned(theirs) == unsigned(&condition)),
+        };
+        let defers = has_same_addresses && is_signed_by_another(config, service) && has_nothing_to_add;
         let update = update(service, addresses, Some(condition));
-        let has_same_ports = update.addresses.is_empty() || service.ports == service.allocated_ports;
         (!defers && (update.is_news || !has_same_addresses || !has_same_ports)).then_some(update)
     }
 
@@ -210,7 +246,9 @@ impl<'a> Pool<'a> {
             return Err(Refusal::Namespace(service.namespace.clone()));
         }
         let is_managed = |ip: &IpAddr| self.view.addresses.iter().any(|address| address.network.contains(ip));
-        parse_sharing(&service.shares_with).map_err(Refusal::Invalid)?;
+        if let Some(error) = &service.shares_with.error {
+            return Err(Refusal::Invalid(error.clone()));
+        }
         let requested = requested(service)?.into_iter().find(|&ip| Family::of(ip) == family);
         match (requested, self.kept_by(service, family)) {
             (None, Some(kept)) => Ok(kept),
@@ -222,7 +260,7 @@ impl<'a> Pool<'a> {
                 let pool = config.service_addresses.iter().copied().filter(|&ip| Family::of(ip) == family);
                 let free = pool.filter(is_managed).filter(|&ip| check_sharing(service, ip, &self.used).is_ok());
                 // One that is in use and free for this Service is that of a Service with which it wants to share.
-                free.min_by_key(|ip| !self.used.iter().any(|(used, _)| used == ip)).ok_or(Refusal::Exhausted(family))
+                free.min_by_key(|ip| !self.used.0.contains_key(ip)).ok_or(Refusal::Exhausted(family))
             }
         }
     }
@@ -250,25 +288,27 @@ fn requested(service: &Service) -> Result<Vec<IpAddr>, Refusal> {
     }
 }
 
-fn check_sharing(service: &Service, ip: IpAddr, users: &[(IpAddr, &Service)]) -> Result<(), Refusal> {
-    for (_, other) in users.iter().filter(|(used, other)| *used == ip && other.uid != service.uid) {
+fn check_sharing(service: &Service, ip: IpAddr, users: &Users<'_>) -> Result<(), Refusal> {
+    for (other, count) in users.besides(service, ip).zip(1..) {
         // A tenant learns nothing of other namespaces.
         let name = || match other.namespace == service.namespace {
             true => format!("the Service {}", other.name),
             false => "a Service of another namespace".to_owned(),
         };
-        if !(agrees(service, other) && agrees(other, service)) {
+        if !agree(service, other) {
             return Err(Refusal::Taken { ip, other: name() });
         }
         if let Some(port) = service.ports.intersection(&other.ports).next() {
             return Err(Refusal::PortTaken { ip, port: port.clone(), other: name() });
         }
+        if MOST_SHARERS <= count {
+            return Err(Refusal::Full(ip));
+        }
     }
     Ok(())
 }
 
-fn agrees(service: &Service, other: &Service) -> bool {
-    parse_sharing(&service.shares_with).unwrap_or_default().into_iter().any(|(namespace, name)| {
-        namespace.unwrap_or(&service.namespace) == other.namespace && (name == "*" || name == other.name)
-    })
+fn agree(first: &Service, second: &Service) -> bool {
+    let names = |it: &Service, other: &Service| it.shares_with.includes(&it.namespace, &other.namespace, &other.name);
+    names(first, second) && names(second, first)
 }

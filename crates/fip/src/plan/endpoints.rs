@@ -102,6 +102,12 @@ impl<'a> Backends<'a> {
         expected.filter_map(|it| node_port(it.service, entry, self.family)).collect()
     }
 
+    /// The family in which the node lists no address, if a node port would have to be probed there.
+    pub fn missing_family(&self, entry: &NodeView<'_>) -> Option<Family> {
+        let has_node_port = self.services().any(|service| service.node_port.is_some());
+        (has_node_port && entry.own_address(self.family).is_none()).then_some(self.family)
+    }
+
     /// How the node's worst node port does. One without a result has neither passed nor failed. `None` if it has none.
     pub fn answer_of(&self, entry: &NodeView<'_>) -> Option<Streak> {
         let streaks = self.node_ports(entry).into_iter().map(|it| self.answers.get(&it).copied().unwrap_or_default());

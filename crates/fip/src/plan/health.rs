@@ -26,12 +26,14 @@ pub fn health(view: &ClusterView<'_>, address: &Address, reason_to_move: Option<
     let finding = match backends.without_endpoints() {
         Some(service) => Err((Health::Unanswered, format!("the Service {} has no ready endpoint", service.key()))),
         None if !holder.has_passed() => return (Health::Unprobed, None),
-        None if !backends.is_empty() => check_node_port(view, backends.answer_of(&holder)),
-        None if other_services(view, address).next().is_some() => {
-            let probe = other_node_port(view, address, &holder);
-            check_node_port(view, probe.map(|it| view.picture.answers.get(&it).copied().unwrap_or_default()))
-        }
-        None => check_address(view, address, &holder),
+        None if backends.is_empty() => check_without_own_service(view, address, &holder),
+        None => match backends.missing_family(&holder) {
+            Some(family) => Err((
+                Health::Unconfirmed,
+                format!("its Node lists no {family} address at which to probe the node port of its Service"),
+            )),
+            None => check_node_port(view, backends.answer_of(&holder)),
+        },
     };
     finding.map_or_else(|(health, why)| (health, Some(why)), |()| (Health::Healthy, None))
 }
@@ -50,6 +52,15 @@ fn check_node_port(view: &ClusterView<'_>, answer: Option<Streak>) -> Finding {
         }
         _ => Ok(()),
     }
+}
+
+/// Anybody can name the address in a Service, so only an answer at that Service's node port counts for it.
+fn check_without_own_service(view: &ClusterView<'_>, address: &Address, holder: &NodeView<'_>) -> Finding {
+    let answer = |probe: PortProbe| view.picture.answers.get(&probe).copied().unwrap_or_default();
+    check_address(view, address, holder).or_else(|finding| match other_node_port(view, address, holder) {
+        Some(probe) => check_node_port(view, Some(answer(probe))),
+        None => Err(finding),
+    })
 }
 
 fn check_address(view: &ClusterView<'_>, address: &Address, holder: &NodeView<'_>) -> Finding {
@@ -107,11 +118,8 @@ pub fn port_probes(view: &ClusterView<'_>) -> BTreeSet<PortProbe> {
     let mut probes = BTreeSet::new();
     for address in &view.addresses {
         let (backends, holder) = (view.backends(address), view.holder(address));
-        if backends.is_empty() && other_services(view, address).next().is_some() {
-            probes.extend(holder.and_then(|holder| other_node_port(view, address, &holder)));
-            continue;
-        }
         if backends.is_empty() {
+            probes.extend(holder.and_then(|holder| other_node_port(view, address, &holder)));
             let unproven = holder.filter(|holder| holder.has_passed() && !is_set_up(view, address, holder));
             let port = unproven.and_then(|holder| port_of(address, &holder));
             probes.extend(port.into_iter().flat_map(|port| [PortProbe::Address(port), PortProbe::OwnNode(port)]));

@@ -125,6 +125,7 @@ fn plan_address(view: &mut ClusterView<'_>, address: &Address, moves: &mut Vec<M
         services: view.backends(address).services().take(MOST_SERVICES_NAMED).map(|it| it.key()).collect(),
         health,
         detail,
+        awaits_endpoint_since: node_patches::awaits_endpoint_since(view, address),
         moving: attempt.filter(|it| it.is_running || it.may_have_succeeded).map(|attempt| attempt.intent.clone()),
         address: name,
         ..AddressStatus::default()

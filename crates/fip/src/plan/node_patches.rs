@@ -3,12 +3,16 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use jiff::{SignedDuration, Timestamp};
 use stanchion_control::hold::Hold;
 
 use super::view::{ClusterView, NodeView};
 use crate::api::keys::{HOLD_PREFIX, LABEL_PREFIX};
 use crate::picture::Address;
-use crate::record::Record;
+use crate::record::{AddressStatus, Record};
+
+/// How long a drain waits for an endpoint that is starting elsewhere. Its pod may never become ready.
+const ENDPOINT_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
 
 /// One write to one node.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -67,8 +71,8 @@ fn patch(view: &ClusterView<'_>, record: &Record, entry: &NodeView<'_>) -> NodeP
         wanted.labels.insert(format!("{LABEL_PREFIX}{}", address.slug()), is_here);
         let name = format!("{HOLD_PREFIX}{}", address.slug());
         let arriving = view.arriving.get(&status.address);
-        let is_needed =
-            (is_here && (arriving.is_some() || !needs_drain(view, address, entry))) || arriving == Some(&node.name);
+        let is_needed = (is_here && (arriving.is_some() || !needs_drain(view, address, status, entry)))
+            || arriving == Some(&node.name);
         // A drain that began without a hold may not notice a new one. One that was let go to move a Service's only
         // endpoint gets it back once the new endpoint exists, so that a roll evicts the old one after the move.
         let follows_endpoint = is_here && view.backends(address).has_local_endpoint_on(entry);
@@ -81,12 +85,27 @@ fn patch(view: &ClusterView<'_>, record: &Record, entry: &NodeView<'_>) -> NodeP
 }
 
 /// Whether the address cannot leave the node until a drain has moved its Service's endpoints. A hold would wait for ever.
-fn needs_drain(view: &ClusterView<'_>, address: &Address, entry: &NodeView<'_>) -> bool {
+fn needs_drain(view: &ClusterView<'_>, address: &Address, status: &AddressStatus, entry: &NodeView<'_>) -> bool {
     let backends = view.backends(address);
+    let waited = status.awaits_endpoint_since.map(|since| view.picture.now.duration_since(since).abs());
+    let unserved_on = |other: &NodeView<'_>| match waited.is_some_and(|waited| waited >= ENDPOINT_TIMEOUT) {
+        true => backends.unserved_on(other),
+        false => backends.unserved_later_on(other),
+    };
     let mut candidates = view.nodes.iter().filter(|other| view.check_candidate(other, address).is_ok()).peekable();
     entry.node.is_leaving
         && candidates.peek().is_some()
-        && candidates.all(|other| backends.unserved_later_on(other) > backends.unserved_on(entry))
+        && candidates.all(|other| unserved_on(other) > backends.unserved_on(entry))
+}
+
+/// Since when the holder has been leaving while an endpoint is starting on a node that could take the address.
+pub fn awaits_endpoint_since(view: &ClusterView<'_>, address: &Address) -> Option<Timestamp> {
+    let (backends, holder) = (view.backends(address), view.holder(address).filter(|it| it.node.is_leaving)?);
+    let mut candidates = view.nodes.iter().filter(|other| view.check_candidate(other, address).is_ok());
+    let before =
+        view.picture.record.status_of(&address.name()).filter(|it| it.node.as_ref() == Some(&holder.node.name));
+    let since = before.and_then(|it| it.awaits_endpoint_since).unwrap_or(view.picture.now);
+    candidates.any(|other| backends.unserved_later_on(other) < backends.unserved_on(other)).then_some(since)
 }
 
 fn hold(view: &ClusterView<'_>, address: &Address, entry: &NodeView<'_>) -> Hold {

@@ -107,8 +107,12 @@ impl<'a> ClusterView<'a> {
     }
 
     /// kube-proxy answers for a Service on every node, with or without a replica of this controller.
+    /// Other hosts of the same network need the replica that puts them on the interface.
     fn needs_no_pod(&self, address: &Address) -> bool {
-        self.is_for_services(address) && !self.picture.pod_nodes.are_followed
+        let config = self.picture.config;
+        let needs_interface =
+            config.configures_interface && address.hosts.iter().any(|ip| !config.service_addresses.contains(ip));
+        self.is_for_services(address) && !needs_interface && !self.picture.pod_nodes.are_followed
     }
 
     fn is_excluded(&self, node: &Node, address: &Address) -> bool {

@@ -33,7 +33,7 @@ pub struct LiveEnvironment<'a> {
     leadership: Option<&'a Leadership>,
     /// For reads.
     cloud: Cloud,
-    /// For moves. Like `writer`, it sends nothing once a standby may have taken over.
+    /// For moves. It begins none once a standby may have taken over.
     assigner: Cloud,
     writer: Writer,
     cluster: Cluster,
@@ -54,7 +54,7 @@ impl<'a> LiveEnvironment<'a> {
         Self {
             leadership: Some(leadership),
             cloud: context.cloud.permitted_while(Arc::clone(&is_held)),
-            assigner: context.cloud.permitted_while(Arc::clone(&may_write)),
+            assigner: context.cloud.permitted_while(Arc::clone(&is_held)).moving_while(Arc::clone(&may_write)),
             events: EventQueue::new(context.client.clone(), writer(is_held)),
             ..Self::without_lease(context, writer(may_write))
         }
@@ -145,7 +145,9 @@ impl Environment for LiveEnvironment<'_> {
             outcome.map_err(|cause| RequestError::Failed(failure.insert(cause).to_string()))
         };
         let written = self.writer.write(self.cloud.name(), "assign", what, call).await;
-        written.map(drop).map_err(|error| failure.unwrap_or_else(|| CloudError::new(ErrorKind::Failed, error)))
+        let may_write = self.leadership.is_none_or(Leadership::may_write);
+        let kind = if may_write { ErrorKind::Failed } else { ErrorKind::NotPermitted };
+        written.map(drop).map_err(|error| failure.unwrap_or_else(|| CloudError::new(kind, error)))
     }
 
     async fn patch_node(&self, patch: &NodePatch) -> Result<(), RequestError> {

@@ -105,12 +105,13 @@ impl PollSchedule {
         self.not_before = Instant::now() + DELAY_AFTER_MOVE;
     }
 
-    pub fn record_failed_move(&mut self, failure: ErrorKind) {
-        match failure {
-            ErrorKind::Failed => self.wanted = Some(Instant::now()),
-            // The next request that the quota allows belongs to the assignment.
-            ErrorKind::RateLimited => self.not_before = Instant::now() + FIRST_PAUSE * 2,
-            ErrorKind::Denied | ErrorKind::NotSent => {}
+    pub fn record_failed_move(&mut self, failure: ErrorKind, may_have_moved: bool) {
+        if may_have_moved {
+            self.wanted = Some(Instant::now());
+        }
+        // The next request that the quota allows belongs to the assignment.
+        if failure == ErrorKind::RateLimited {
+            self.not_before = Instant::now() + FIRST_PAUSE * 2;
         }
     }
 }
@@ -120,7 +121,7 @@ pub fn retry_pause(failure: ErrorKind, earlier: u32) -> Duration {
     match failure {
         // Neither costs any quota.
         ErrorKind::NotSent => FIRST_PAUSE / 4,
-        ErrorKind::RateLimited => FIRST_PAUSE,
+        ErrorKind::RateLimited | ErrorKind::NotPermitted => FIRST_PAUSE,
         ErrorKind::Denied => LONGEST_PAUSE,
         ErrorKind::Failed => BACKOFF.pause(earlier),
     }

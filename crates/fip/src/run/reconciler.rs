@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::environment::{Environment, Event};
 use super::moves::{self, MoveOutcome};
 use super::poll::{self, PollSchedule};
-use super::recheck::Rechecks;
+use super::recheck::{self, Rechecks};
 use super::service_writes::ServiceWrites;
 use crate::cloud::{CloudError, ErrorKind};
 use crate::picture::{Address, AddressKind, Inventory, Node, PodNodes, ServerId};
@@ -51,8 +51,12 @@ pub async fn reconcile(
     stop: impl Future<Output = ()>,
 ) {
     let mut rechecks = Rechecks::default();
-    for status in record.addresses.iter().filter(|status| status.moving.is_some() || status.is_in_doubt) {
-        rechecks.add_for_other_leader(&status.address);
+    for status in &record.addresses {
+        match (&status.moving, status.in_doubt_until) {
+            (Some(_), _) => rechecks.add_for_other_leader(&status.address, environment.now()),
+            (None, Some(until)) => rechecks.resume(&status.address, until, environment.now()),
+            (None, None) => {}
+        }
     }
     let silent = environment.probes().into_iter().filter(|(_, streak)| fell_silent && streak.failures > 0);
     let mut reconciler = Reconciler {
@@ -121,8 +125,8 @@ struct FinishedMove {
 
 enum Finished {
     Move(Box<FinishedMove>),
-    /// The address as it was known when the read began, and its server by that read.
-    Recheck(Address, Result<Option<ServerId>, CloudError>),
+    /// Each address as it was known when the read began, and its server by that read.
+    Recheck(Vec<(Address, Option<ServerId>)>),
     NodePatch,
     /// With the Service's UID.
     ServiceUpdate(String, Result<(), RequestError>),
@@ -134,7 +138,7 @@ impl<E: Environment> Reconciler<'_, E> {
             biased;
             Some(finished) = self.in_progress.next() => match finished {
                 Finished::Move(finished) => self.note_move(*finished),
-                Finished::Recheck(address, holder) => self.note_recheck(&address, holder),
+                Finished::Recheck(found) => found.iter().for_each(|(it, holder)| self.note_recheck(it, holder.as_ref())),
                 Finished::NodePatch => {}
                 Finished::ServiceUpdate(uid, outcome) => self.service_writes.finish(&uid, outcome),
             },
@@ -222,7 +226,7 @@ impl<E: Environment> Reconciler<'_, E> {
         self.start_patches(plan.patches);
         self.forget_finished_attempts(&plan.record);
         for status in &mut plan.record.addresses {
-            status.is_in_doubt = self.rechecks.is_in_doubt(&status.address);
+            status.in_doubt_until = self.rechecks.in_doubt_until(&status.address);
         }
         Some(plan.record)
     }
@@ -249,28 +253,22 @@ impl<E: Environment> Reconciler<'_, E> {
     fn start_rechecks(&mut self) {
         let environment = self.environment;
         let addresses = self.inventory.iter().flat_map(|inventory| &inventory.addresses);
-        for address in addresses.filter(|it| !self.attempts.contains_key(&it.name())) {
-            if !environment.is_short_of_requests() && self.rechecks.start_if_due(&address.name()) {
-                let address = address.clone();
-                self.in_progress.push(Box::pin(async move {
-                    let holder = environment.holder(&address).await;
-                    Finished::Recheck(address, holder)
-                }));
-            }
+        let idle: Vec<_> = addresses.filter(|it| !self.attempts.contains_key(&it.name())).collect();
+        let due = if environment.is_short_of_requests() { Vec::new() } else { self.rechecks.start_due(&idle) };
+        if !due.is_empty() {
+            self.in_progress.push(Box::pin(async move {
+                Finished::Recheck(recheck::read(environment, due).await.unwrap_or_default())
+            }));
         }
     }
 
     /// A read that a move or a listing has overtaken says nothing.
-    fn note_recheck(&mut self, address: &Address, holder: Result<Option<ServerId>, CloudError>) {
+    fn note_recheck(&mut self, address: &Address, holder: Option<&ServerId>) {
         let is_current = self.inventory.as_ref().is_some_and(|inventory| inventory.addresses.contains(address));
-        if let Ok(holder) = holder
-            && holder != address.server
-            && is_current
-            && !self.attempts.contains_key(&address.name())
-        {
+        if holder != address.server.as_ref() && is_current && !self.attempts.contains_key(&address.name()) {
             // A listing that is under way may have begun before the change.
             self.listing = Fuse::terminated();
-            self.note_holder(address, holder.as_ref());
+            self.note_holder(address, holder);
         }
     }
 
@@ -281,8 +279,9 @@ impl<E: Environment> Reconciler<'_, E> {
             self.environment.emit(Event::Moved { planned: &planned, took, failure: outcome.as_ref().err() });
         }
         // A move that took this long may have repeated a request that got no answer.
-        if outcome.as_ref().map_or_else(|error| error.kind == ErrorKind::Failed, |_| took >= REQUEST_TIMEOUT) {
-            self.rechecks.add_for_own_request(&name);
+        let is_open = |error: &CloudError| matches!(error.kind, ErrorKind::Failed | ErrorKind::NotPermitted);
+        if outcome.as_ref().map_or_else(is_open, |_| took >= REQUEST_TIMEOUT) {
+            self.rechecks.add_for_own_request(&name, self.environment.now());
         }
         if planned.address.kind == AddressKind::Elastic {
             self.rechecks.postpone(&name, poll::DELAY_AFTER_MOVE);
@@ -296,14 +295,17 @@ impl<E: Environment> Reconciler<'_, E> {
             name.clone(),
             (failures.saturating_add(1), Instant::now() + poll::retry_pause(failure.kind, failures)),
         );
-        self.schedule.record_failed_move(failure.kind);
+        // An alias IP may have been taken off its server before the request that was refused.
+        let is_alias = matches!(planned.address.kind, AddressKind::Alias { .. });
+        let may_have_moved = is_open(&failure) || (is_alias && failure.kind != ErrorKind::NotSent);
+        self.schedule.record_failed_move(failure.kind, may_have_moved);
         if let Some(attempt) = self.attempts.get_mut(&name) {
             attempt.is_running = false;
             // A slow API server, a spent quota or a bad token says nothing about this server.
             if failure.kind == ErrorKind::Failed {
                 *attempt.failures.entry(planned.to).or_default() += 1;
             }
-            attempt.may_have_succeeded = failure.kind == ErrorKind::Failed;
+            attempt.may_have_succeeded = may_have_moved;
             attempt.error = Some(failure.to_string());
         }
     }

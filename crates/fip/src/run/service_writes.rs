@@ -15,9 +15,13 @@ const REPEAT_DELAY: Duration = Duration::from_secs(5);
 /// However many Services there are, their writes must not hold up a renewal or a move.
 const MOST_A_SECOND: usize = 20;
 
-/// By the Service's UID.
 #[derive(Default)]
-pub struct ServiceWrites(BTreeMap<String, Sent>);
+pub struct ServiceWrites {
+    /// By the Service's UID.
+    sent: BTreeMap<String, Sent>,
+    /// When each write of the last second was sent, whether or not the watch shows it.
+    recent: Vec<Instant>,
+}
 
 struct Sent {
     update: ServiceUpdate,
@@ -30,32 +34,33 @@ impl ServiceWrites {
     /// never will.
     pub fn offered(&mut self, services: &[Service]) -> BTreeMap<String, Vec<IpAddr>> {
         let versions: BTreeMap<_, _> = services.iter().map(|it| (&it.uid, &it.resource_version)).collect();
-        self.0.retain(|uid, sent| versions.get(uid) == Some(&&sent.update.resource_version));
-        self.0.iter().map(|(uid, sent)| (uid.clone(), sent.update.addresses.clone())).collect()
+        self.sent.retain(|uid, sent| versions.get(uid) == Some(&&sent.update.resource_version));
+        self.sent.iter().map(|(uid, sent)| (uid.clone(), sent.update.addresses.clone())).collect()
     }
 
     /// Returns those that are to be sent now.
     pub fn start(&mut self, mut updates: Vec<ServiceUpdate>) -> Vec<ServiceUpdate> {
-        let recent = self.0.values().filter(|sent| sent.at.elapsed() < Duration::from_secs(1)).count();
-        updates.retain(|update| self.0.get(&update.uid).is_none_or(|sent| sent.at.elapsed() >= REPEAT_DELAY));
-        updates.sort_by_key(|update| self.0.get(&update.uid).map(|sent| sent.at));
-        updates.truncate(MOST_A_SECOND.saturating_sub(recent));
+        self.recent.retain(|at| at.elapsed() < Duration::from_secs(1));
+        updates.retain(|update| self.sent.get(&update.uid).is_none_or(|sent| sent.at.elapsed() >= REPEAT_DELAY));
+        updates.sort_by_key(|update| self.sent.get(&update.uid).map(|sent| sent.at));
+        updates.truncate(MOST_A_SECOND.saturating_sub(self.recent.len()));
+        self.recent.extend(updates.iter().map(|_| Instant::now()));
         for update in &updates {
-            let error = self.0.remove(&update.uid).and_then(|sent| sent.error);
-            self.0.insert(update.uid.clone(), Sent { update: update.clone(), at: Instant::now(), error });
+            let error = self.sent.remove(&update.uid).and_then(|sent| sent.error);
+            self.sent.insert(update.uid.clone(), Sent { update: update.clone(), at: Instant::now(), error });
         }
         updates
     }
 
     /// After a 404 or a 409 the changed Service is planned again.
     pub fn finish(&mut self, uid: &str, outcome: Result<(), RequestError>) {
-        if let Some(Sent { update: ServiceUpdate { namespace, name, .. }, error, .. }) = self.0.get_mut(uid) {
+        if let Some(Sent { update: ServiceUpdate { namespace, name, .. }, error, .. }) = self.sent.get_mut(uid) {
             let failure = outcome.err().filter(|error| !matches!(error.code(), Some(404 | 409)));
             *error = failure.map(|why| format!("cannot write the status of the Service {namespace}/{name}: {why}"));
         }
     }
 
     pub fn first_error(&self) -> Option<String> {
-        self.0.values().find_map(|sent| sent.error.clone())
+        self.sent.values().find_map(|sent| sent.error.clone())
     }
 }

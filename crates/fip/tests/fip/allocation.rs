@@ -186,3 +186,62 @@ fn no_kill_or_lost_write_changes_an_allocation_and_a_restart_writes_nothing() {
         assert_eq!(sim.state().service_writes, writes);
     });
 }
+
+#[test]
+fn an_owner_that_ends_the_sharing_keeps_the_address_whatever_else_it_has_changed() {
+    for change in ["port", "typo", "family"] {
+        let mut sim = pool(&[1]);
+        let host = "2001:db8::1".parse().unwrap();
+        sim.config.service_addresses.push(host);
+        let (network, like) = ("2001:db8::/64".parse().unwrap(), sim.state().cloud.addresses[0].clone());
+        sim.state().cloud.addresses.push(Address { id: AddressId("6".into()), network, hosts: vec![host], ..like });
+        sim.add_service("owner").shares_with = "*".into();
+        sim.run_scenario(async || {
+            sim.add_service("guest").shares_with = "*".into();
+            sim.service("guest").ports = ports(&[53]);
+            seconds(2).await;
+            assert_eq!(sim.allocations(), "owner:1 guest:1");
+            match change {
+                "typo" => sim.service("owner").requested = "203.0.113".into(),
+                "family" => sim.service("owner").families.push(Family::V6),
+                _ => {}
+            }
+            seconds(2).await;
+            sim.service("owner").requested.clear();
+            seconds(2).await;
+            sim.service("owner").shares_with = "".into();
+            if change == "port" {
+                sim.service("owner").ports = ports(&[80, 443]);
+            }
+            seconds(2).await;
+        });
+        assert_eq!(sim.allocations().replace(":2001:db8::1", ""), "owner:1 guest:NoFreeAddress", "{change}");
+    }
+}
+
+#[test]
+fn sixteen_services_share_an_address_and_twenty_are_written_in_a_second() {
+    let sim = pool(&[1]);
+    sim.run_scenario(async || {
+        for number in 0..50 {
+            let mut service = sim.add_service(&format!("s{number}"));
+            (service.shares_with, service.ports) = ("*".into(), ports(&[number]));
+        }
+        seconds(1).await;
+        assert_eq!(sim.state().service_writes, 20);
+        sim.service("s49").requested = "203.0.113.1".into();
+        seconds(5).await;
+    });
+    assert_eq!(sim.state().services.iter().filter(|it| !it.addresses.is_empty()).count(), 16);
+    assert!(sim.message("s49").contains("16 Services share"));
+}
+
+#[test]
+fn two_deployments_that_list_one_address_do_not_rewrite_each_others_status() {
+    let mut sim = pool(&[1]);
+    sim.add_service("web");
+    sim.settled();
+    sim.config.lease.name = "other".into();
+    sim.settled();
+    assert_eq!(sim.state().service_writes, 1);
+}

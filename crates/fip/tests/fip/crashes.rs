@@ -5,6 +5,7 @@
 
 use stanchion_fault_injection::{FaultInjector, random_faults, sweep};
 use stanchion_fip::reason::Reason;
+use stanchion_fip::run::Environment;
 
 use crate::simulation::{AFTER_ONE_FAULT, Simulation, seconds};
 
@@ -28,8 +29,12 @@ async fn a_placement_a_drain_and_a_death(injector: FaultInjector, pause: u64) ->
     assert_eq!((sim.holds(), sim.labels()), (marks.join(" "), marks.join(" ")));
 
     let writes = |sim: &Simulation| (sim.assignments().len(), sim.state().patches);
-    let (before, record) = (writes(&sim), sim.state().record.clone());
+    let (before, mut record) = (writes(&sim), sim.state().record.clone());
     sim.lead(async || seconds(10).await).await;
+    // A doubt may end in the meantime.
+    for status in &mut record.addresses {
+        status.in_doubt_until = status.in_doubt_until.filter(|&until| sim.now() < until);
+    }
     assert_eq!((writes(&sim), &sim.state().record), (before, &record), "a restart changed something");
     sim
 }

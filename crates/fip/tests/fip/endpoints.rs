@@ -168,3 +168,26 @@ fn it_avoids_excluded_nodes_even_if_only_they_run_the_controller() {
     }
     assert_eq!(sim.settled(), "c");
 }
+
+#[test]
+fn a_drain_does_not_wait_for_ever_for_an_endpoint_that_never_becomes_ready() {
+    let sim = local("a b c", "a c?");
+    sim.run_scenario(async || {
+        sim.edit("a").is_leaving = true;
+        seconds(290).await;
+        assert_eq!(sim.holds(), "a:1");
+        seconds(20).await;
+    });
+    assert_eq!((sim.holders(), sim.holds()), ("a".into(), String::new()));
+}
+
+#[test]
+fn a_network_with_other_hosts_on_the_interface_stays_with_the_replicas() {
+    let sim = local("a b c", "c");
+    sim.run_pods_on("a b");
+    sim.state().cloud.addresses[0].network = "203.0.113.0/24".parse().unwrap();
+    sim.state().cloud.addresses[0].hosts.push(crate::services::ip(2));
+    assert_eq!(sim.settled(), "a");
+    sim.state().cloud.addresses[0].hosts.pop();
+    assert_eq!(sim.settled(), "c");
+}

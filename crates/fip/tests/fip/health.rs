@@ -80,3 +80,25 @@ fn a_service_without_endpoints_does_not_answer() {
     assert_eq!(health(&sim), Health::Unanswered);
     assert_eq!(sim.first().detail.unwrap(), "the Service default/web has no ready endpoint");
 }
+
+#[test]
+fn anybodys_external_ip_is_no_evidence_and_does_not_stop_the_probe() {
+    let sim = not_set_up();
+    let mut service = sim.add_service("web");
+    (service.has_class, service.external_ips, service.node_port) = (false, vec![ip(1)], None);
+    drop(service);
+    assert_eq!(health(&sim), Health::Unconfirmed);
+    sim.accept_on("a");
+    assert_eq!(health(&sim), Health::Healthy);
+}
+
+#[test]
+fn a_node_port_that_cannot_be_probed_is_no_evidence() {
+    let (mut sim, host) = (Simulation::new("a b", "a"), "2001:db8::1".parse().unwrap());
+    sim.config.service_addresses = vec![host];
+    sim.state().cloud.addresses[0].network = "2001:db8::/64".parse().unwrap();
+    sim.state().cloud.addresses[0].hosts = vec![host];
+    sim.add_service("web").families = vec![stanchion_fip::service::Family::V6];
+    assert_eq!(health(&sim), Health::Unconfirmed);
+    assert!(sim.first().detail.unwrap().contains("lists no IPv6 address"));
+}

@@ -1,6 +1,8 @@
 //! Alias IPs, for which the API only replaces a server's whole list.
 
 use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::json;
 use stanchion_hetzner::{NetworkId, Result};
@@ -57,4 +59,16 @@ async fn nothing_is_written_for_a_server_outside_the_network_or_from_a_damaged_l
     project.cloud.inject("GET /servers/", 100, damage);
     project.move_alias(100, a, b).await.unwrap_err();
     assert!(project.cloud.calls().iter().all(|call| call.line.starts_with("GET")));
+}
+
+#[tokio::test]
+async fn a_move_that_has_begun_ends_without_the_permit_to_begin_one() {
+    let project = Project::start().await;
+    let (a, b) = (project.add_member(5, &[100, 101]), project.add_member(6, &[]));
+    let is_permitted = AtomicBool::new(true);
+    let client = project.client.moving_while(Arc::new(move || is_permitted.swap(false, Ordering::Relaxed)));
+    let move_alias = |last| client.move_alias(NetworkId(NETWORK), ip(last).into(), Some(a.into()), b.into());
+    move_alias(100).await.unwrap();
+    assert_eq!(move_alias(101).await.unwrap_err().kind(), stanchion_hetzner::ErrorKind::NotPermitted);
+    assert_eq!((project.cloud.aliases(a), project.cloud.aliases(b)), (vec![ip(101)], vec![ip(100)]));
 }
