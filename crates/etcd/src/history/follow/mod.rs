@@ -4,6 +4,7 @@
 //! and prunes snapshots. After any failure, a loop goes on from what the store has. There is no lock to take over, and
 //! nothing to write while the cluster is idle.
 
+mod appender;
 mod clock;
 mod member;
 mod segments;
