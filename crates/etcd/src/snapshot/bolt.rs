@@ -104,20 +104,20 @@ impl Database {
         }
 
         let mut leases = Vec::new();
-        self.walk("lease", &mut |_, value| Lease::decode(value).ok().map(|it| leases.push((it.id, it.ttl))))?;
+        self.walk("lease", |_, value| Lease::decode(value).ok().map(|it| leases.push((it.id, it.ttl))))?;
         Ok(leases)
     }
 
     /// Every put and deletion that compaction has left, oldest first.
     pub fn for_each_revision(&self, mut visit: impl FnMut(Event)) -> Result<()> {
-        self.walk("key", &mut |revision, value| {
+        self.walk("key", |revision, value| {
             // A deletion has a letter after its main revision, separator and sub-revision.
             KeyValue::decode(value).ok().map(|entry| visit(Event { is_deletion: revision.len() > 17, entry }))
         })
     }
 
     /// Visits the keys and values of a bucket of any size, in order. `None` from `visit` means damage.
-    fn walk(&self, bucket: &str, visit: &mut dyn FnMut(&[u8], &[u8]) -> Option<()>) -> Result<()> {
+    fn walk(&self, bucket: &str, mut visit: impl FnMut(&[u8], &[u8]) -> Option<()>) -> Result<()> {
         let mut walk = || {
             let (mut node, mut pending, mut seen) = (self.bucket_root(bucket)?, Vec::new(), HashSet::new());
             loop {

@@ -177,8 +177,7 @@ async fn random_revisions_are_restored_exactly_through_kills_elections_compactio
         let compacted = steady.revision().await?;
         steady.compact(compacted).await?;
         // Without the member that stays, so that the backup is on one that is about to lead or to die.
-        let all = std::mem::replace(&mut fixture.endpoints, String::new());
-        fixture.endpoints = all.replace(&format!("{},", fixture.etcd.url(0)), "");
+        fixture.endpoints = fixture.endpoints.replace(&format!("{},", fixture.etcd.url(0)), "");
         let backup = fixture.follow(BUCKET).await?;
         fixture.until_saved(BUCKET, steady).await?;
         let doomed = rng.u8(1..3);
@@ -224,7 +223,7 @@ async fn random_revisions_are_restored_exactly_through_kills_elections_compactio
     segments.retain(|path| path.as_ref().contains("/segments/"));
     segments.sort();
     let damaged = &segments[segments.len() - 2];
-    let damaged_from: i64 = damaged.filename().unwrap()[..19].parse()?;
+    let damaged_from: i64 = damaged.filename().unwrap().split('-').next().unwrap().parse()?;
     let mut bytes = objects.get(damaged).await?.bytes().await?.to_vec();
     *bytes.iter_mut().nth_back(40).unwrap() ^= 1;
     objects.put(damaged, bytes.into()).await?;
