@@ -161,6 +161,10 @@ impl Reconcile<'_> {
         let saved = back_up(&member.client, &store, schedule).await?;
         tracing::info!("{}: saved revision {} to {}", self.key, saved.status.revision, saved.location);
         let Some(retention) = schedule.retention.filter(|_| schedule.is_series) else { return Ok(Some((saved, None))) };
+        // Its pod may be about to read what would be pruned.
+        if self.is_verifying() {
+            return Ok(Some((saved, last_pruning(&self.status()))));
+        }
         let pruned = match self.has_failed_verification() {
             true => Err(crate::Error::new(UNVERIFIED)),
             false => prune(&member.client, &store, &saved, &retention).await,

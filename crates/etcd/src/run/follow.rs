@@ -56,7 +56,7 @@ impl Reconcile<'_> {
         }
         let access = OfBackup { reconcile: self.clone(), spec: &spec };
         let follower = Follower::new(self.key.to_string(), access, (&spec.schedule).into());
-        follower.note_verification(self.has_failed_verification());
+        follower.note_verification(self.is_verifying(), self.has_failed_verification());
         let (operator, key) = (self.operator, self.key.clone());
         let keep_gauges = async {
             loop {
@@ -131,7 +131,7 @@ impl Reconcile<'_> {
                 Source::History { location: spec.schedule.location.join(history), moment: Moment::Latest }
             });
             let _ = self.report_backup(spec, newest, fields, ready, updates).await;
-            follower.note_verification(self.has_failed_verification());
+            follower.note_verification(self.is_verifying(), self.has_failed_verification());
         }
     }
 }

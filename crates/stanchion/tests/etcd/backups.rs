@@ -24,6 +24,15 @@ pub async fn a_restore_touches_nothing_until_it_is_verified_and_confirmed(fixtur
     );
     fixture.cli("status example").await?.says("revision 2, s3://backups/")?;
     etcd.put("after", b"").await?;
+    backup.change(json!({"backupPolicy": {"verifySchedule": "@daily"}})).await?;
+    backup
+        .until("to be verified", |now| message(now, "Verified").contains("revision 2 was restored, and equals"))
+        .await?;
+    let store = format!("--secret aws --store-endpoint {}", fixture.bucket.unwrap().endpoint);
+    let by_hand = format!("s3://{BUCKET}/{}/by-hand {store}", fixture.namespace);
+    fixture.cli(&format!("backup example {by_hand}")).await?.says("Saved revision 3")?;
+    let listed = &fixture.cli(&format!("backups {by_hand} -o json")).await?.json()?["snapshots"][0];
+    assert_eq!((&listed["revision"], &listed["clusterID"]), (&json!(3), &id));
 
     let objects = &fixture.bucket.unwrap().objects;
     let mut damaged = objects.get(&format!("{}/once", fixture.namespace).into()).await?.bytes().await?.to_vec();

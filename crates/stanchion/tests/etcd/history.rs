@@ -249,7 +249,9 @@ async fn deleted_keys_come_back_and_nothing_else_changes() -> Result<()> {
         write(many.chain(special).chain([put("/apple", "then", 0), put("/registry/pods/a", "then", 0)]).collect())
             .await?;
     let then = contents(client, revision).await?;
-    fixture.run(&format!("backup {endpoints} then.db")).await?.says("Saved")?;
+    let key = age::pq::Identity::generate();
+    std::fs::write(fixture.home.path().join("key.txt"), age::secrecy::ExposeSecret::expose_secret(&key.to_string()))?;
+    fixture.run(&format!("backup {endpoints} then.db --recipient {}", key.to_public())).await?.says("Saved")?;
     write(vec![Operation::DeletePrefix { prefix: "/".into() }]).await?;
     client.revoke_lease(2).await?;
     let later = write(vec![put("/app/7", "now", 0), put("/app/new", "now", 0), put("/other", "now", 0)]).await?;
@@ -277,9 +279,10 @@ async fn deleted_keys_come_back_and_nothing_else_changes() -> Result<()> {
     restore(&from_cluster).await?.fails_with("has compacted revision")?;
     restore("--prefix /app/ --to-time latest").await?.fails_with("etcd keeps no times")?;
     restore(&format!("history/ {from_cluster} --overwrite --delete --yes")).await?.says("Wrote 2 of 2 keys")?;
-    restore("then.db --prefix / --yes").await?.fails_with("need --allow-kubernetes")?;
-    restore("then.db --prefix /").await?.says("the garbage collector")?;
-    restore("then.db --prefix / --yes --allow-kubernetes").await?.says("Wrote 2 of 2 keys")?;
+    restore("then.db --prefix /").await?.fails_with("it is encrypted")?;
+    restore("then.db --identity key.txt --prefix / --yes").await?.fails_with("need --allow-kubernetes")?;
+    restore("then.db --identity key.txt --prefix /").await?.says("the garbage collector")?;
+    restore("then.db --identity key.txt --prefix / --yes --allow-kubernetes").await?.says("Wrote 2 of 2 keys")?;
     let mut expected = then;
     expected.remove(b"/app/ended".as_slice());
     expected.insert("/other".into(), ("now".into(), 0));

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use stanchion_etcd_client::Operation;
 use stanchion_lab::etcd_fixture::EtcdCluster;
+use stanchion_lab::tools::{self, Tool};
 use stanchion_lab::{manual, wait};
 use tokio::process::Command;
 
@@ -69,6 +70,15 @@ pub async fn a_continuous_backup_is_verified_and_gives_back_keys_moments_and_a_l
     assert_eq!(etcd.keys().await?, ["app/in-segment", "app/in-snapshot", "later"]);
     assert_eq!(fixture.etcd("example-then").keys().await?, ["app/in-segment", "app/in-snapshot"]);
     fixture.etcd("example-then").delete().await?;
+    // With a key on this machine, the replay is here too.
+    let file = fixture.shared.lab.folder(&fixture.namespace)?.join("key.txt");
+    std::fs::write(&file, key.to_string().expose_secret())?;
+    let words = format!("restore example --to-revision {revision} --into here --identity {}", file.display());
+    let mut restore = fixture.shared.command(&words);
+    restore.args(["-n", &fixture.namespace]).env("PATH", tools::path(Tool::NewEtcd)?.with_file_name(""));
+    run(&mut restore).await?.says(&format!("at revision {revision};"))?;
+    assert_eq!(fixture.etcd("here").keys().await?, ["app/in-segment", "app/in-snapshot"]);
+    fixture.etcd("here").delete().await?;
     fixture
         .cli("restore example --to-revision 999 --into never")
         .await?

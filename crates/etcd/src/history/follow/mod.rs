@@ -124,6 +124,7 @@ pub struct Follower<A> {
     clock: Mutex<Clock>,
     progress: Mutex<Progress>,
     has_failed_verification: AtomicBool,
+    is_being_verified: AtomicBool,
     /// A snapshot is to be taken, whether or not one is due.
     wants_snapshot: AtomicBool,
 }
@@ -158,6 +159,7 @@ impl<A: Access> Follower<A> {
             clock: Mutex::default(),
             progress: Mutex::default(),
             has_failed_verification: AtomicBool::default(),
+            is_being_verified: AtomicBool::default(),
             wants_snapshot: AtomicBool::default(),
         }
     }
@@ -193,7 +195,9 @@ impl<A: Access> Follower<A> {
     }
 
     /// A failure stops pruning. It also calls for a snapshot, which needs no earlier object that may be damaged.
-    pub fn note_verification(&self, has_failed: bool) {
+    /// One that is under way only puts pruning off, since it may be reading what would go.
+    pub fn note_verification(&self, is_under_way: bool, has_failed: bool) {
+        self.is_being_verified.store(is_under_way, Ordering::Relaxed);
         let had_failed = self.has_failed_verification.swap(has_failed, Ordering::Relaxed);
         self.wants_snapshot.fetch_or(has_failed && !had_failed, Ordering::Relaxed);
     }

@@ -76,7 +76,9 @@ impl<A: Access> Follower<A> {
             progress.note_snapshot(Some(snapshot));
         }
         self.update_lag();
-        if let Some(retention) = &self.options.retention {
+        if let Some(retention) =
+            self.options.retention.as_ref().filter(|_| !self.is_being_verified.load(Ordering::Relaxed))
+        {
             let pruning = self.prune(client, &archive, tail.history, retention).await;
             if let Err(error) = &pruning {
                 tracing::warn!("{}: {error}", self.name);
