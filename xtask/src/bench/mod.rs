@@ -64,6 +64,12 @@ pub fn run(Arguments { job, binary }: Arguments) -> Result<()> {
     }
 }
 
+/// For a benchmark in which this program's own speed is part of the floor.
+fn run_again_optimised() -> Result<()> {
+    let again = ["run", "--workspace", "--bin", "xtask", "--locked", "--release", "--"];
+    cargo::step("the benchmark, optimised", cargo::cargo().args(again).args(std::env::args_os().skip(1)))
+}
+
 /// Prints each figure beside its target as it is measured.
 #[derive(Default)]
 pub struct Scorecard {

@@ -8,7 +8,7 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use serde_json::Value;
 use stanchion_etcd_client::Client;
-use stanchion_lab::fault_proxy::FaultProxy;
+use stanchion_lab::federation::{LinkState, Relay};
 use stanchion_lab::program::{self, Program};
 use stanchion_lab::s3::S3Server;
 use stanchion_lab::tools::{self, Tool};
@@ -35,7 +35,7 @@ struct Fixture<'a> {
     lab: &'a Lab,
     binary: &'a Path,
     server: S3Server,
-    proxy: FaultProxy,
+    relay: Relay,
     client: Client,
     etcd: PathBuf,
 }
@@ -43,9 +43,11 @@ struct Fixture<'a> {
 pub async fn measure(lab: &Lab, binary: &Path, scorecard: &mut Scorecard) -> Result<()> {
     let server = S3Server::start().await?;
     server.create_bucket("backups").await?;
-    let (proxy, client) =
-        (FaultProxy::to_cloud(&server.endpoint()).await?, Client::new(URL, None, Duration::from_mins(1))?);
-    let fixture = Fixture { lab, binary, server, proxy, client, etcd: tools::path(Tool::NewEtcd)? };
+    let (relay, client) = (
+        Relay::to(server.endpoint().replace("http://", "").parse()?).await?,
+        Client::new(URL, None, Duration::from_mins(1))?,
+    );
+    let fixture = Fixture { lab, binary, server, relay, client, etcd: tools::path(Tool::NewEtcd)? };
     let mut etcd = fixture.start_etcd("load").await?;
     fixture.under_load(scorecard).await?;
     etcd.kill().await?;
@@ -64,7 +66,10 @@ impl Fixture<'_> {
 
     fn command(&self, words: &str) -> Result<Command> {
         let mut command = program::command(self.binary, &format!("etcd {words}"), &self.lab.folder("history")?);
-        command.envs(self.server.env()).env("S3_ENDPOINT", self.proxy.url()).env("PATH", self.etcd.with_file_name(""));
+        command
+            .envs(self.server.env())
+            .env("S3_ENDPOINT", format!("http://{}", self.relay.address))
+            .env("PATH", self.etcd.with_file_name(""));
         Ok(command)
     }
 
@@ -147,9 +152,9 @@ impl Fixture<'_> {
         let memory = peak_memory(backup.id()?)?;
         scorecard.check("  the backup's peak memory", format_args!("{memory:.1} MiB"), "64 MiB", memory < 64.0);
 
-        self.proxy.set_down(true);
+        self.relay.set(LinkState::Cut);
         self.write_for(OUTAGE).await?;
-        self.proxy.set_down(false);
+        self.relay.set(LinkState::Open);
         let (_, lag) = self.longest_lag("lag", self.write_for(2 * ROUND)).await?;
         self.until_saved("lag").await?;
         let memory = peak_memory(backup.id()?)?;

@@ -42,6 +42,10 @@ enum Part {
 }
 
 pub fn run(binary: &Path, Arguments { only, rounds }: Arguments) -> Result<()> {
+    // This program is the client whose writes a history is measured against.
+    if cfg!(debug_assertions) && only.is_none_or(|only| only == Part::History) {
+        return super::run_again_optimised();
+    }
     etcd_fixture::install()?;
     stanchion_lab::run(async |lab| {
         let runs = |part| only.is_none_or(|only| only == part);

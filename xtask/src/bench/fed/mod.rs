@@ -12,7 +12,6 @@ use fixture::{Backlog, Disturbance, Fixture};
 use serde_json::json;
 
 use super::{Scorecard, median, peak_memory};
-use crate::cargo::{cargo, step};
 
 const OBJECTS: usize = 1000;
 const MANY: usize = 10_000;
@@ -47,8 +46,7 @@ pub fn run(binary: &Path, Arguments { only, rounds }: Arguments) -> Result<()> {
     // This program is the floor's client. Unoptimised, it would raise the floor and flatter the controller.
     // Memory and stages are compared with no floor.
     if cfg!(debug_assertions) && !matches!(only, Some(Part::LargeObjects | Part::Stages)) {
-        let again = ["run", "--workspace", "--bin", "xtask", "--locked", "--release", "--"];
-        return step("the benchmark, optimised", cargo().args(again).args(std::env::args_os().skip(1)));
+        return super::run_again_optimised();
     }
     let in_lab = stanchion_lab::run(async |lab| {
         println!("Starting a host and three members");
