@@ -21,7 +21,7 @@ data:
 
     local under_way = {
       Creating = true, AddingMember = true, RemovingMember = true, RestartingMember = true, MovingLeader = true,
-      WaitingForMember = true, Maintaining = true, BackingUp = true, Restoring = true,
+      WaitingForMember = true, Maintaining = true, BackingUp = true, Restoring = true, NotVerified = true,
       WaitingForNode = true, BelowFullSize = true, Progressing = true, WaitingForRollout = true,
     }
     local is_progressing = under_way[ready.reason]

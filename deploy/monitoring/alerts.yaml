@@ -99,7 +99,7 @@ groups:
             stanchion_etcd_state{
               reason!~"Healthy|Succeeded|Paused|QuorumLost|DataLost|NoSpace|Corrupt",
               reason!~"Creating|AddingMember|RemovingMember|RestartingMember|MovingLeader|WaitingForMember",
-              reason!~"Maintaining|BackingUp|Restoring|WaitingForNode|BelowFullSize"
+              reason!~"Maintaining|BackingUp|Restoring|NotVerified|WaitingForNode|BelowFullSize"
             }
             and on (job, instance) stanchion_leader{controller="etcd"} == 1
           )

@@ -112,11 +112,14 @@ impl Arguments {
 
     async fn restore_in_cluster(&self) -> Result<()> {
         let named = self.source.as_deref().map(|source| self.store.place(source, &self.keys)).transpose()?;
-        // What is wrong with a file is said before the API server is asked.
+        // What is wrong with the source is said before the API server is asked.
         let is_plain_file = self.moment.moment().is_none() && !self.keys.is_given();
         let mut upload = match &named {
             Some(Place::Disk(path)) if is_plain_file && !path.is_dir() => {
                 Some((describe_upload(path).await?, path.clone()))
+            }
+            Some(Place::Bucket(Location { endpoint: Some(_), secret: None, .. })) if self.keys.identity.is_empty() => {
+                bail!("the operator uses --store-endpoint only with --secret")
             }
             None if self.moment.moment().is_none() => bail!("give a source, or --to-time or --to-revision"),
             _ => None,
@@ -135,7 +138,7 @@ impl Arguments {
 
         let mut scratch = None;
         let mut spec = match &place {
-            Place::Bucket(location) if self.keys.identity.is_empty() => spec_for(location, self.moment.moment())?,
+            Place::Bucket(location) if self.keys.identity.is_empty() => spec_for(location, self.moment.moment()),
             _ => {
                 if upload.is_none() {
                     let file =
@@ -159,9 +162,8 @@ impl Arguments {
 }
 
 /// The part of an EtcdRestore's spec that names its source.
-fn spec_for(location: &Location, moment: Option<Moment>) -> Result<Map<String, Value>> {
+fn spec_for(location: &Location, moment: Option<Moment>) -> Map<String, Value> {
     let Location { cloud, bucket, key, secret, endpoint, identity_secret } = location;
-    ensure!(endpoint.is_none() || secret.is_some(), "the operator uses --store-endpoint only with --secret");
     let (block, secret_field) = cloud.fields();
     let store = json!({"path": format!("{bucket}/{key}"), secret_field: secret, "endpoint": endpoint});
     let moment = moment.map(|moment| match moment {
@@ -173,5 +175,5 @@ fn spec_for(location: &Location, moment: Option<Moment>) -> Result<Map<String, V
         .into_iter()
         .chain(moment)
         .chain(identity_secret.as_ref().map(|it| ("identitySecret", json!(it))));
-    Ok(fields.map(|(name, value)| (name.to_owned(), value)).collect())
+    fields.map(|(name, value)| (name.to_owned(), value)).collect()
 }
