@@ -205,10 +205,15 @@ async fn a_move_outlasts_a_failed_action_locks_and_a_spent_quota(fixture: Fixtur
     fixture.cloud.inject("/assign", 2, Fault::Refuse(423, "locked"));
     fixture.cloud.exhaust_quota();
     set_cordoned(&client, "faults-0", true).await?;
+    // The quota refills, so it is kept spent until a request has been refused.
+    let is_refused = async || {
+        fixture.cloud.exhaust_quota();
+        fixture.cloud.calls().iter().any(|call| call.status == 429)
+    };
+    eventually("a request over the quota", is_refused).await?;
     replica.says("action_failed").await?;
     replica.says("moved 203.0.113.10 from faults-0").await?;
     assert_ne!(fixture.cloud.holder(address), Some(fixture.servers[0]));
-    assert!(fixture.cloud.calls().iter().any(|call| call.status == 429));
     replica.serves("/readyz", "200 OK").await.map(drop)
 }
 
