@@ -2,13 +2,12 @@
 
 use std::net::{IpAddr, Ipv6Addr};
 
-use ipnet::IpNet;
 use kube::core::SelectorExt;
 use stanchion_aws as aws;
 use stanchion_hetzner as hetzner;
 
 use super::aliases;
-use crate::api::config::{Aliases, Scope};
+use crate::api::config::{Aliases, Scope, network_of};
 use crate::cloud::{Cloud, CloudError, hetzner_id, permitted};
 use crate::picture::{Address, AddressId, AddressKind, Inventory, Power, Server, ServerId};
 use stanchion_control::selector;
@@ -85,11 +84,6 @@ fn keep_listed(inventory: &mut Inventory, listed: &[IpAddr]) {
     }
     let is_found = |ip: &&IpAddr| inventory.addresses.iter().any(|address| address.network.contains(*ip));
     inventory.missing = listed.iter().filter(|ip| !is_found(ip)).copied().collect();
-}
-
-/// Hetzner hands out IPv6 by the /64.
-fn network_of(ip: IpAddr) -> IpNet {
-    IpNet::new(ip, 64).map_or(ip.into(), |network| network.trunc())
 }
 
 fn server_id(id: hetzner::ServerId) -> ServerId {

@@ -22,8 +22,8 @@ pub(super) fn parse(word: &str) -> Result<IpAddr, String> {
 }
 
 /// Hetzner hands out IPv6 by the /64.
-fn network_of(ip: IpAddr) -> IpAddr {
-    IpNet::new(ip, 64).map_or(ip, |network| network.network())
+pub(crate) fn network_of(ip: IpAddr) -> IpNet {
+    IpNet::new(ip, 64).map_or(ip.into(), |network| network.trunc())
 }
 
 impl Settings {
@@ -59,7 +59,9 @@ impl Settings {
     ) -> Result<Vec<IpAddr>, Error> {
         self.list("service_addresses", |word| {
             let ip = match parse(word)? {
-                ip @ IpAddr::V6(prefix) if ip == network_of(ip) => Ipv6Addr::from_bits(prefix.to_bits() | 1).into(),
+                ip @ IpAddr::V6(prefix) if ip == network_of(ip).network() => {
+                    Ipv6Addr::from_bits(prefix.to_bits() | 1).into()
+                }
                 ip => ip,
             };
             let is_among = |listed: &[IpAddr]| listed.iter().any(|&it| network_of(it) == network_of(ip));

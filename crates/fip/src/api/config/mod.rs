@@ -17,6 +17,7 @@ use stanchion_input::{go, is_plain_name};
 use tracing::Level;
 
 pub use addresses::Aliases;
+pub(crate) use addresses::network_of;
 pub use error::Error;
 pub use keys::{KEYS, Key, LISTS};
 pub use sources::Sources;
